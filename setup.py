@@ -1,0 +1,63 @@
+"""Build the extension modules. The package's metadata is in pyproject.toml."""
+
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+c_build = runpy.run_path("src_c/build.py")
+
+# Each module in sparseops/_cpu, and the parts of src_c that it links.
+MODULES = {
+    "runtime": ["runtime"],
+    "pattern": ["pattern"],
+    "products": ["products"],
+    "graph": ["graph", "products"],
+}
+# Apple's Clang takes the OpenMP runtime from a separate libomp, found through $CFLAGS and $LDFLAGS.
+OPENMP_COMPILE = ["-Xpreprocessor", "-fopenmp"] if sys.platform == "darwin" else ["-fopenmp"]
+OPENMP_LINK = ["-lomp"] if sys.platform == "darwin" else ["-fopenmp"]
+
+
+class BuildKernels(build_ext):
+    """Compile src_c first, then link its objects into the Cython modules."""
+
+    def run(self) -> None:
+        folder = Path(self.build_temp, "kernels")
+        folder.mkdir(parents=True, exist_ok=True)
+        parts = {name: list(c_build["family_units"](name, folder)) for name in c_build["FAMILIES"]}
+        parts["runtime"] = c_build["runtime_units"](folder, OPENMP_COMPILE)
+        c_build["compile_all"]([unit for units in parts.values() for unit in units])
+        for extension in self.extensions:
+            linked = MODULES[extension.name.rpartition(".")[2]]
+            extension.extra_objects = [str(unit.target) for name in linked for unit in parts[name]]
+            extension.depends = extension.extra_objects
+        self.parallel = os.cpu_count()
+        super().run()
+
+
+def extension(name: str) -> Extension:
+    return Extension(
+        f"sparseops._cpu.{name}",
+        [f"sparseops/_cpu/{name}.pyx"],
+        include_dirs=["src_c", np.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
+        extra_compile_args=["-O2", "-g0"],
+        extra_link_args=OPENMP_LINK if name == "runtime" else [],
+        libraries=["m"],
+    )
+
+
+setup(
+    ext_modules=cythonize(
+        [extension(name) for name in MODULES],
+        build_dir="build/cython",
+        compiler_directives={"language_level": 3, "cdivision": True},
+    ),
+    cmdclass={"build_ext": BuildKernels},
+)

@@ -1,0 +1,28 @@
+"""Fast, exact sparse, graph and broadcast kernels for NumPy, SciPy, PyTorch and CuPy arrays."""
+
+from sparseops._devices import to_device
+from sparseops._graph import attention, edge_softmax, gsddmm, gspmm
+from sparseops._matrix import COO, CSC, CSR, asparse
+from sparseops._products import masked_matmul, matmul, mv
+from sparseops._runtime import cuda_available, get_num_threads, info, set_num_threads
+from sparseops._version import __version__
+
+__all__ = [
+    "COO",
+    "CSC",
+    "CSR",
+    "__version__",
+    "asparse",
+    "attention",
+    "cuda_available",
+    "edge_softmax",
+    "get_num_threads",
+    "gsddmm",
+    "gspmm",
+    "info",
+    "masked_matmul",
+    "matmul",
+    "mv",
+    "set_num_threads",
+    "to_device",
+]

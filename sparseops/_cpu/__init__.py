@@ -1,0 +1,28 @@
+"""The CPU back end. `sparseops._backend.Backend` describes its functions."""
+
+from sparseops._cpu.graph import attention, edge_softmax, gsddmm, gspmm
+from sparseops._cpu.layout import copy, overlap, to_host
+from sparseops._cpu.pattern import expand, first_fall, first_outside, group, is_packed, take
+from sparseops._cpu.products import masked_matmul, matmul, mv, scatter_matmul
+from sparseops._cpu.runtime import empty
+
+__all__ = [
+    "attention",
+    "copy",
+    "edge_softmax",
+    "empty",
+    "expand",
+    "first_fall",
+    "first_outside",
+    "group",
+    "gsddmm",
+    "gspmm",
+    "is_packed",
+    "masked_matmul",
+    "matmul",
+    "mv",
+    "overlap",
+    "scatter_matmul",
+    "take",
+    "to_host",
+]

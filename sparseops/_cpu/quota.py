@@ -1,0 +1,35 @@
+"""The CPU quota of the container that the process runs in, which OpenMP does not look at."""
+
+import os
+
+
+def cpu_quota(root: str = "/") -> int | None:
+    """Return the tightest quota on this process's control group or its ancestors, in whole cores.
+
+    None if there is none, or if OMP_NUM_THREADS states the user's wish.
+    """
+    if os.environ.get("OMP_NUM_THREADS"):
+        return None
+    cores = []
+    for line in _words(root, "proc/self/cgroup"):
+        _, _, rest = line.partition(":")
+        controllers, _, group = rest.partition(":")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # Version 2 names no controller, and has both numbers in one file.
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        path = group.rstrip("/").split("/")
+        for depth in range(len(path)):
+            folder = os.path.join(root, "sys/fs/cgroup", controllers, *path[: depth + 1])
+            numbers = [int(word) for name in files for word in _words(folder, name) if word.isdigit()]
+            if len(numbers) == 2:
+                cores.append(-(-numbers[0] // numbers[1]))
+    return min(cores, default=None)
+
+
+def _words(folder: str, name: str) -> list[str]:
+    try:
+        with open(os.path.join(folder, name), errors="replace") as file:
+            return file.read().split()
+    except OSError:
+        return []

@@ -1,0 +1,37 @@
+"""(operation, dtype, device) -> kernel."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any, cast
+
+from sparseops._backend import Backend
+from sparseops._dtypes import COMPLEX, FLOATS, DType, name_of
+
+_PRODUCTS = (*FLOATS, *COMPLEX, "int64")
+
+# Each operation is a function of that name in a back end, and computes in these dtypes.
+DTYPES: dict[str, tuple[str, ...]] = {
+    "mv": _PRODUCTS,
+    "matmul": _PRODUCTS,
+    "scatter_matmul": _PRODUCTS,
+    "masked_matmul": _PRODUCTS,
+    "gsddmm": FLOATS,
+    "gspmm": FLOATS,
+    "edge_softmax": FLOATS,
+    "attention": FLOATS,
+}
+
+
+@cache
+def backend(device: str) -> Backend:
+    """The back end of "cpu" or "cuda:N", imported on first use."""
+    return cast(Backend, import_module("sparseops._cpu" if device == "cpu" else "sparseops._cuda"))
+
+
+@cache
+def kernel(operation: str, dtype: DType, device: str, operands: str = "the operands") -> Callable[..., Any]:
+    """Find a kernel, or raise a TypeError that blames `operands`."""
+    if name_of(dtype) not in DTYPES[operation]:
+        raise TypeError(f"{operation} needs {operands} to be {', '.join(DTYPES[operation])}, but got {dtype}")
+    return getattr(backend(device), operation)

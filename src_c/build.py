@@ -1,0 +1,94 @@
+"""Compile the C sources: each kernel family once for every build and dtype, and a table of the results."""
+
+import os
+import re
+import shlex
+import subprocess
+import sysconfig
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+SOURCES = Path("src_c")
+
+AVX2 = ("-mavx2", "-mfma", "-mf16c", "-mbmi2")
+AVX512 = (*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl")
+IS_X86 = sysconfig.get_platform().endswith("x86_64")
+ISAS: dict[str, Sequence[str]] = {"baseline": (), **({"avx2": AVX2, "avx512": AVX512} if IS_X86 else {})}
+# 64-bit indices are for sizes at which memory latency hides the instruction set, so one build serves.
+SPARSE_BUILDS = {**ISAS, "wide": ()}
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+COMPLEX = ("complex64", "complex128")
+
+# Kernels view one buffer as several vector types, hence no strict aliasing.
+FLAGS = ("-std=c11", "-O2", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-fno-math-errno")
+WARNINGS = ("-Wall", "-Wextra", "-Wshadow", "-Wstrict-prototypes")
+
+
+@dataclass(frozen=True)
+class Family:
+    """The kernels in src_c/NAME/kernels.c, which NAME.h declares as a struct `so_NAME_kernels`."""
+
+    builds: dict[str, Sequence[str]]
+    dtypes: Sequence[str]
+    flags: Sequence[str] = ()
+
+
+FAMILIES = {
+    "pattern": Family(SPARSE_BUILDS, ("int64",)),
+    "products": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), ("-ffp-contract=fast",)),
+    "graph": Family(SPARSE_BUILDS, FLOATS, ("-ffp-contract=fast",)),
+}
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One run of the compiler."""
+
+    source: Path
+    target: Path
+    flags: Sequence[str] = ()
+
+    def compile(self, compiler: Sequence[str]) -> None:
+        """Bring the object file up to date with its command and the files that it includes."""
+        depends, record = self.target.with_suffix(".d"), self.target.with_suffix(".command")
+        command = [*compiler, *self.flags, "-MMD", "-c", str(self.source), "-o", str(self.target)]
+        if self.target.exists() and record.exists() and record.read_text() == shlex.join(command):
+            inputs = map(Path, re.findall(r"\S+\.[ch]\b", depends.read_text()))
+            if all(path.exists() and path.stat().st_mtime <= self.target.stat().st_mtime for path in inputs):
+                return
+        subprocess.run(command, check=True)
+        record.write_text(shlex.join(command))
+
+
+def family_units(name: str, folder: Path) -> Iterator[Unit]:
+    """Yield every variant of a family, and then the table that lists them."""
+    family, declarations, cells = FAMILIES[name], [], []
+    for build, isa_flags in family.builds.items():
+        for dtype in family.dtypes:
+            row, column, suffix = f"SO_{build.upper()}", f"SO_{dtype.upper()}", f"{build}_{dtype}"
+            flags = (*family.flags, *isa_flags, f"-DSO_BUILD={row}", f"-DSO_DTYPE={column}", f"-DSO_SUFFIX={suffix}")
+            yield Unit(SOURCES / name / "kernels.c", folder / f"{name}_{suffix}.o", flags)
+            declarations.append(f"extern const so_{name}_kernels so_{name}_{suffix};")
+            cells.append(f"    [{row}][{column}] = &so_{name}_{suffix},")
+    head = f"const so_{name}_kernels *const so_{name}[SO_BUILDS][SO_DTYPES] = {{"
+    text = "\n".join([f'#include "{name}/{name}.h"', *declarations, head, *cells, "};", ""])
+    table = folder / f"{name}_table.c"
+    if not table.exists() or table.read_text() != text:
+        table.write_text(text)
+    yield Unit(table, table.with_suffix(".o"))
+
+
+def runtime_units(folder: Path, openmp_flags: Sequence[str]) -> list[Unit]:
+    """The files that hold the process's state."""
+    return [Unit(SOURCES / "common" / f"{name}.c", folder / f"{name}.o", openmp_flags) for name in ("isa", "team")]
+
+
+def compile_all(units: Sequence[Unit]) -> None:
+    """Compile on every core, with $CC and $CFLAGS."""
+    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
+    compiler += [*FLAGS, *WARNINGS, f"-I{SOURCES}", *shlex.split(os.environ.get("CFLAGS", ""))]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda unit: unit.compile(compiler), units))

@@ -1,0 +1,34 @@
+/* Whether a kernel should prefetch the rows that it looks up. */
+#pragma once
+
+#include "rows.h"
+
+enum {
+    /* Entries between a prefetch and its use: enough to cover memory latency, few enough to stay in L1. */
+    PREFETCH_AHEAD = 12,
+    /* An operand up to this size stays in L2, from where out-of-order execution hides the latency. */
+    CACHED_BYTES = 1 << 19,
+    /* The sample: this many windows of this many entries. */
+    LOCALITY_WINDOWS = 4,
+    LOCALITY_WINDOW = 256,
+};
+
+/* Prefetches take load slots. They pay when the operand is large and ids jump about, as in a social graph; in
+ * a mesh, most ids are near a recent one, and the hardware follows by itself. */
+static inline bool prefetch_pays(const index_t *ids, int64_t count, int64_t rows, int64_t row_bytes) {
+    if (!ids || (double)rows * (double)llabs(row_bytes) <= CACHED_BYTES ||
+        count < LOCALITY_WINDOWS * LOCALITY_WINDOW)
+        return false;
+    int64_t jumps = 0;
+    for (int64_t w = 0; w < LOCALITY_WINDOWS; w++) {
+        const index_t *window =
+            ids + part_start(count, 2 * LOCALITY_WINDOWS, 2 * w + 1) - LOCALITY_WINDOW / 2;
+        index_t recent[256] = {0};
+        for (int64_t i = 0; i < LOCALITY_WINDOW; i++) {
+            const index_t block = window[i] / 8;
+            jumps += recent[block % 256] != block;
+            recent[block % 256] = block;
+        }
+    }
+    return 4 * jumps > LOCALITY_WINDOWS * LOCALITY_WINDOW;
+}

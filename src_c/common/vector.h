@@ -1,0 +1,185 @@
+/* Vector types of the build's native width, and every operation that needs an intrinsic. */
+#pragma once
+
+#include "base.h"
+
+#if SO_BUILD == SO_AVX512
+#define VECTOR_BYTES 64
+#elif SO_BUILD == SO_AVX2
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#if VECTOR_BYTES > 16
+#include <immintrin.h>
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+/* X86(add_ps) names the intrinsic of the native width. */
+#if VECTOR_BYTES == 64
+#define X86(name) _mm512_##name
+typedef __m512i x86_int;
+#elif VECTOR_BYTES == 32
+#define X86(name) _mm256_##name
+typedef __m256i x86_int;
+#elif defined(__SSE2__)
+#define X86(name) _mm_##name
+typedef __m128i x86_int;
+#endif
+
+#define VECTOR_OF(type) type __attribute__((vector_size(VECTOR_BYTES)))
+typedef VECTOR_OF(float) f32v;
+typedef VECTOR_OF(double) f64v;
+typedef VECTOR_OF(int32_t) i32v;
+typedef VECTOR_OF(int64_t) i64v;
+typedef VECTOR_OF(uint8_t) u8v;
+typedef VECTOR_OF(uint32_t) u32v;
+typedef VECTOR_OF(uint64_t) u64v;
+/* As many 16-bit values as an f32v has lanes. */
+typedef uint16_t halfv __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+/* `yes` in the lanes where the comparison result `mask` is set, and `no` in the others. */
+#define SELECT(mask, yes, no) ((__typeof__(yes))(((u32v)(mask) & (u32v)(yes)) | (~(u32v)(mask) & (u32v)(no))))
+
+/* The larger or smaller lane; `b` on a tie, or if either is NaN. */
+#ifdef X86
+STAGE f32v max_f32(f32v a, f32v b) { return X86(max_ps)(a, b); }
+STAGE f32v min_f32(f32v a, f32v b) { return X86(min_ps)(a, b); }
+STAGE f64v max_f64(f64v a, f64v b) { return X86(max_pd)(a, b); }
+STAGE f64v min_f64(f64v a, f64v b) { return X86(min_pd)(a, b); }
+#else
+STAGE f32v max_f32(f32v a, f32v b) { return SELECT(a > b, a, b); }
+STAGE f32v min_f32(f32v a, f32v b) { return SELECT(a < b, a, b); }
+STAGE f64v max_f64(f64v a, f64v b) { return SELECT(a > b, a, b); }
+STAGE f64v min_f64(f64v a, f64v b) { return SELECT(a < b, a, b); }
+#endif
+
+/* Whether any lane of a comparison result is set. */
+STAGE bool any_lane(u8v mask) {
+#if VECTOR_BYTES == 64
+    return _mm512_movepi8_mask((x86_int)mask) != 0;
+#elif defined(X86)
+    return X86(movemask_epi8)((x86_int)mask) != 0;
+#else
+    return (((u64v)mask)[0] | ((u64v)mask)[1]) != 0;
+#endif
+}
+
+/* `bytes` (even, at most 8) from memory, in the low end of a word. */
+STAGE uint64_t load_word(const char *source, int64_t bytes) {
+    uint64_t word = 0;
+    uint32_t low;
+    uint16_t last;
+    if (bytes >= 8) {
+        memcpy(&word, source, 8);
+        return word;
+    }
+    if (bytes & 4) {
+        memcpy(&low, source, 4);
+        word = low;
+    }
+    if (bytes & 2) {
+        memcpy(&last, source + (bytes & 4), 2);
+        word |= (uint64_t)last << (8 * (bytes & 4));
+    }
+    return word;
+}
+
+/* The first `count` items of a vector, with zeros after them; touches no memory beyond. Items have 2, 4 or 8
+ * bytes, and those of 2 fill at most half the vector. */
+STAGE u8v load_items(const void *source, int64_t count, int64_t item_bytes) {
+    const int64_t bytes = count * item_bytes;
+#if VECTOR_BYTES == 64
+    return (u8v)_mm512_maskz_loadu_epi16((__mmask32)((UINT64_C(1) << (bytes / 2)) - 1), source);
+#else
+#if VECTOR_BYTES == 32
+    if (item_bytes >= 4)
+        return (u8v)_mm256_maskload_ps(source,
+                                       (x86_int)((i32v){0, 4, 8, 12, 16, 20, 24, 28} < (int32_t)bytes));
+#endif
+    return (u8v)(u64v){load_word(source, bytes),
+                       bytes > 8 ? load_word((const char *)source + 8, bytes - 8) : 0};
+#endif
+}
+
+/* Writes the first `bytes` (even, and more than 0) of a vector. AVX2's masked store is slower than this on
+ * AMD. */
+STAGE void store_bytes(void *target, u8v value, int64_t bytes) {
+#if VECTOR_BYTES == 64
+    _mm512_mask_storeu_epi16(target, (__mmask32)((UINT64_C(1) << (bytes / 2)) - 1), (x86_int)value);
+#else
+    char *to = target;
+    const char *from = (const char *)&value;
+    UNROLL for (int64_t size = VECTOR_BYTES; size >= 2; size /= 2) {
+        if (bytes & size) {
+            memcpy(to, from, (size_t)size);
+            to += size;
+            from += size;
+        }
+    }
+#endif
+}
+
+STAGE u32v extend_halves(halfv h) {
+#if VECTOR_BYTES == 64
+    return (u32v)_mm512_cvtepu16_epi32((__m256i)h);
+#elif VECTOR_BYTES == 32
+    return (u32v)_mm256_cvtepu16_epi32((__m128i)h);
+#else
+    return __builtin_convertvector(h, u32v);
+#endif
+}
+
+/* Every lane must be below 2^16. */
+STAGE halfv truncate_to_halves(u32v bits) {
+#if VECTOR_BYTES == 32
+    return (halfv)_mm_packus_epi32(_mm256_castsi256_si128((x86_int)bits),
+                                   _mm256_extracti128_si256((x86_int)bits, 1));
+#else
+    return __builtin_convertvector(bits, halfv);
+#endif
+}
+
+/* Conversions to 16 bits round to nearest even, and keep NaN a NaN. */
+STAGE f32v from_bfloat16(halfv h) { return (f32v)(extend_halves(h) << 16); }
+
+STAGE halfv to_bfloat16(f32v x) {
+    const u32v bits = (u32v)x, rounded = bits + 0x7fff + ((bits >> 16) & 1);
+    return truncate_to_halves(SELECT(x != x, bits | 0x400000, rounded) >> 16);
+}
+
+#if VECTOR_BYTES == 64
+STAGE f32v from_float16(halfv h) { return _mm512_cvtph_ps((__m256i)h); }
+STAGE halfv to_float16(f32v x) { return (halfv)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
+#elif VECTOR_BYTES == 32
+STAGE f32v from_float16(halfv h) { return _mm256_cvtph_ps((__m128i)h); }
+STAGE halfv to_float16(f32v x) { return (halfv)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
+#elif defined(__aarch64__)
+STAGE f32v from_float16(halfv h) { return (f32v)vcvt_f32_f16((float16x4_t)h); }
+STAGE halfv to_float16(f32v x) { return (halfv)vcvt_f16_f32((float32x4_t)x); }
+#else
+enum { REBIAS = (127 - 15) << 23 }; /* Between the two formats' exponent fields. */
+
+STAGE f32v from_float16(halfv h) {
+    const u32v bits = extend_halves(h);
+    const i32v size = (i32v)(bits & 0x7fff);
+    const i32v normal = (size << 13) + REBIAS + ((size >= 0x7c00) & REBIAS);
+    const i32v subnormal = (i32v)(__builtin_convertvector(size, f32v) * 0x1p-24f);
+    return (f32v)((u32v)SELECT(size < 0x400, subnormal, normal) | ((bits & 0x8000) << 16));
+}
+
+STAGE halfv to_float16(f32v x) {
+    const u32v size = (u32v)x & 0x7fffffff;
+    const f32v magnitude = (f32v)size;
+    /* Adding 0.5 leaves a last place of 2^-24, so the hardware does the rounding. */
+    const u32v subnormal = (u32v)(magnitude + 0.5f) - 0x3f000000;
+    const u32v normal = (size - REBIAS + 0xfff + ((size >> 13) & 1)) >> 13;
+    const u32v special = 0x7c00 | ((u32v)(x != x) & 0x200);
+    const u32v finite = SELECT(magnitude < 0x1p-14f, subnormal, normal);
+    return truncate_to_halves(SELECT(magnitude < 0x1p16f, finite, special) | (((u32v)x >> 16) & 0x8000));
+}
+#endif

@@ -1,0 +1,39 @@
+/* Message passing. The conventions are those of products.h, whose inner loops do much of the work. */
+#pragma once
+
+#include "products/products.h"
+
+typedef enum { SO_ADD, SO_SUB, SO_MUL, SO_DIV, SO_COPY, SO_DOT } so_message;
+
+/* An edge's message is `groups` runs of `width` items. Along a run a side either advances or stays on one
+ * item. For SO_DOT the run is summed; SO_COPY reads only lhs. */
+typedef struct {
+    so_message op;
+    so_side lhs, rhs;
+    bool lhs_advances, rhs_advances;
+    int64_t nnz, groups, width;
+} so_messages;
+
+typedef struct {
+    so_view view;
+    so_array query, key, value; /* Groups are heads. */
+    so_array bias;              /* By entry number; its data may be NULL. */
+    int64_t heads, depth, width;
+    double scale;
+    void *out;      /* [rows][heads][width] */
+    void *log_sums; /* Real [rows][heads], or NULL. */
+} so_attention;
+
+typedef struct {
+    /* out[nnz][groups][width], or out[nnz][groups] for SO_DOT. */
+    void (*gsddmm)(const so_team *, const so_messages *, void *out);
+    /* The sides' ids are by position in the view. out, and winners (indices, or NULL), are
+     * [rows][groups][width]. */
+    bool (*gspmm)(const so_team *, const so_view *, const so_messages *, so_reduce, void *out, void *winners);
+    /* ids[nnz] holds each entry's row of the view; logits and out are [nnz][heads]. */
+    bool (*edge_softmax)(const so_team *, const so_view *, const void *ids, const void *logits, int64_t heads,
+                         void *out);
+    bool (*attention)(const so_team *, const so_attention *);
+} so_graph_kernels;
+
+extern const so_graph_kernels *const so_graph[SO_BUILDS][SO_DTYPES];

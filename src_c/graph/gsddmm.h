@@ -1,0 +1,101 @@
+/* A message for each edge, in entry order. */
+#pragma once
+
+#include "message.h"
+
+typedef struct {
+    so_messages messages;
+    int64_t tasks;
+    stored_t *out;
+} gsddmm_job;
+
+/* A short run is stored as a whole vector while that stays before `limit`: the next run overwrites the
+ * excess. */
+STAGE void write_run(const so_messages *m, so_message op, const stored_t *a, const stored_t *b, int64_t width,
+                     stored_t *out, const stored_t *limit) {
+    if (width < LANES) {
+        const vec value =
+            combine(op, load_run(a, m->lhs_advances, 0, width), load_run(b, m->rhs_advances, 0, width));
+        limit - out >= LANES ? store(out, value) : store_first(out, value, width);
+        return;
+    }
+    for (int64_t next = 0; next < width; next += LANES) {
+        const int64_t k = smaller(next, width - LANES);
+        store(out + k,
+              combine(op, load_run(a, m->lhs_advances, k, LANES), load_run(b, m->rhs_advances, k, LANES)));
+    }
+}
+
+STAGE void write_messages(const so_messages *m, so_message op, int64_t groups, int64_t width, int64_t begin,
+                          int64_t end, stored_t *out) {
+    const int64_t lhs_items = groups > 1        ? items_read(m, &m->lhs, m->lhs_advances)
+                              : m->lhs_advances ? width
+                                                : 1;
+    const int64_t rhs_items = groups > 1        ? items_read(m, &m->rhs, m->rhs_advances)
+                              : m->rhs_advances ? width
+                                                : 1;
+    const stored_t *limit = out + (end - begin) * groups * width;
+    for (int64_t e = begin; e < end; e++) {
+        prefetch_sides(m, e, lhs_items, rhs_items);
+        const stored_t *a = side_row(&m->lhs, e), *b = side_row(&m->rhs, e);
+        for (int64_t g = 0; g < groups; g++, out += width)
+            write_run(m, op, groups > 1 ? a + m->lhs.offsets[g] : a, groups > 1 ? b + m->rhs.offsets[g] : b,
+                      width, out, limit);
+    }
+}
+
+/* With one item for each edge, the lanes are edges. */
+#define ONE_OF(lane, rows) *(rows)[lane]
+STAGE vec load_edges(const so_side *side, int64_t e, int64_t count) {
+    const stored_t *rows[LANES];
+    side_rows(side, e, count, LANES, rows);
+#if IS_HALF
+    return widen((halfv){EACH_LANE(ONE_OF, rows)});
+#else
+    return (vec){EACH_LANE(ONE_OF, rows)};
+#endif
+}
+
+KERNEL void write_scalars(so_messages m, int64_t e, int64_t end, stored_t *out) {
+    for (; e + LANES <= end; e += LANES, out += LANES)
+        store(out, combine(m.op, load_edges(&m.lhs, e, LANES), load_edges(&m.rhs, e, LANES)));
+    for (; e < end; e++, out++)
+        store_one(out, combine(m.op, load_splat(side_row(&m.lhs, e)), load_splat(side_row(&m.rhs, e)))[0]);
+}
+
+STAGE void write_shapes(so_messages m, so_message op, int64_t begin, int64_t end, stored_t *out) {
+    if (m.groups > 1 || !m.lhs_advances || !m.rhs_advances)
+        write_messages(&m, op, m.groups, m.width, begin, end, out);
+    else if (m.width == LANES)
+        write_messages(&m, op, 1, LANES, begin, end, out);
+    else
+        write_messages(&m, op, 1, m.width, begin, end, out);
+}
+
+static void gsddmm_task(const void *job_, int64_t task) {
+    const gsddmm_job *job = job_;
+    so_messages m = job->messages;
+    const int64_t begin = part_start(m.nnz, job->tasks, task), end = part_start(m.nnz, job->tasks, task + 1);
+    stored_t *out = job->out + begin * m.groups * m.width;
+    stop_prefetch_at_end(&m.lhs, &m.rhs, end, m.nnz);
+    if (m.groups * m.width == 1) {
+        write_scalars(m, begin, end, out);
+        return;
+    }
+    switch (m.op) {
+    case SO_ADD: write_shapes(m, SO_ADD, begin, end, out); break;
+    case SO_SUB: write_shapes(m, SO_SUB, begin, end, out); break;
+    case SO_MUL: write_shapes(m, SO_MUL, begin, end, out); break;
+    case SO_DIV: write_shapes(m, SO_DIV, begin, end, out); break;
+    default: write_shapes(m, SO_COPY, begin, end, out);
+    }
+}
+
+static void gsddmm(const so_team *team, const so_messages *m, void *out) {
+    if (m->op == SO_DOT) {
+        products->dots(team, &(so_dots){m->lhs, m->rhs, m->nnz, m->groups, m->width}, out);
+        return;
+    }
+    const gsddmm_job job = {with_prefetch(m), task_count((double)m->nnz * message_cycles(m)), out};
+    team->run(gsddmm_task, &job, job.tasks);
+}

@@ -1,0 +1,12 @@
+#include "graph.h"
+
+/* The inner loops of the same build and dtype. */
+extern const so_products_kernels SO_VARIANT(so_products);
+static const so_products_kernels *const products = &SO_VARIANT(so_products);
+
+#include "attention.h"
+#include "edge_softmax.h"
+#include "gsddmm.h"
+#include "gspmm.h"
+
+const so_graph_kernels SO_VARIANT(so_graph) = {gsddmm, gspmm, edge_softmax, attention};

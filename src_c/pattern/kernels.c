@@ -1,0 +1,7 @@
+#include "pattern.h"
+
+#include "check.h"
+#include "group.h"
+#include "move.h"
+
+const so_pattern_kernels SO_VARIANT(so_pattern) = {first_outside, first_fall, expand, group, take, copy};

@@ -1,0 +1,86 @@
+/* Sparse times dense, and dense times dense at sampled places. The graph kernels reuse these inner loops.
+ *
+ * Index arrays have the build's index type. Strides and widths count stored items, so a complex number is
+ * two. A function that returns false ran out of memory, and wrote nothing. */
+#pragma once
+
+#include "common/team.h"
+
+typedef struct {
+    const void *indptr;  /* [rows + 1] */
+    const void *indices; /* [nnz], each below `columns` */
+    const void *order;   /* [nnz]: the number of the entry at each position; NULL if that is the position */
+    int64_t rows, columns, nnz;
+} so_view;
+
+/* Rows of `groups` runs of items. */
+typedef struct {
+    void *data;
+    int64_t row, group; /* Strides. */
+    bool real;          /* The items are unrounded, in the type that sums are kept in. */
+} so_array;
+
+typedef enum { SO_SUM, SO_MEAN, SO_MAX, SO_MIN } so_reduce;
+
+/* out[r, g, :] = the reduction, over the entries e of row r, of weights[order[e], g] * dense[indices[e], g,
+ * :] */
+typedef struct {
+    so_view view;
+    int64_t groups, width;
+    so_array dense;
+    so_array weights; /* Null data stands for ones; max and min take no other. */
+    so_array out;
+    so_reduce reduce;
+    bool add_to_out; /* Only for a sum into a real array. */
+    bool prefetch;
+} so_gather;
+
+/* One operand of a per-edge operation. */
+typedef struct {
+    const void *data;
+    int64_t rows, row;      /* Its length, and its stride. */
+    const void *ids;        /* [nnz]: each edge's row; NULL if that is the edge's number */
+    const int64_t *offsets; /* [groups]: where each group begins within a row */
+    bool prefetch;
+} so_side;
+
+/* out[e, g] = the dot product of the `depth` items of group g on each side of edge e */
+typedef struct {
+    so_side lhs, rhs;
+    int64_t nnz, groups, depth;
+} so_dots;
+
+/* out[targets[e], :] += values[e] * dense[the source of e, :], from zero */
+typedef struct {
+    const void *targets; /* [nnz], each below `rows` */
+    const void *sources; /* [nnz], or if `compressed` an indptr[columns + 1] */
+    bool compressed;
+    const void *values; /* [nnz]; NULL for ones */
+    int64_t rows, columns, nnz, width;
+    so_array dense;
+    void *out; /* [rows][width] */
+} so_scatter;
+
+/* A matrix repacked for mv. */
+typedef struct {
+    int64_t *starts; /* [MAX_TASKS + 1]: where each task's bytes begin */
+    char *bytes;     /* On a cache line boundary. */
+} so_slices;
+
+typedef struct {
+    bool (*gather)(const so_team *, const so_gather *);
+    void (*dots)(const so_team *, const so_dots *, void *out);
+    bool (*scatter)(const so_team *, const so_scatter *);
+    /* The same loops, for use within another kernel's task. */
+    void (*gather_rows)(const so_gather *);
+    void (*dot_range)(const so_dots *, int64_t begin, int64_t end, void *out, bool real);
+
+    /* The last two are NULL for complex and integer types. values[nnz] are in the view's order; NULL for
+     * ones. out[rows] = matrix @ x[columns]. `slices` may be NULL. */
+    bool (*mv)(const so_team *, const so_view *, const void *values, const so_slices *, const void *x,
+               void *out);
+    /* With null bytes, fills in `starts`, whose last is the size needed; otherwise fills in the bytes. */
+    bool (*slice)(const so_team *, const so_view *, const void *values, const so_slices *);
+} so_products_kernels;
+
+extern const so_products_kernels *const so_products[SO_BUILDS][SO_DTYPES];

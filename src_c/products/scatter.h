@@ -1,0 +1,194 @@
+/* A product taken in stored order, for a CSC or COO matrix that serves one call. No two tasks write one
+ * place.
+ *
+ * With a vector, each of a fixed number of parts sums its entries into a vector of its own. With wider rows
+ * that would cost too much memory, so each task owns a range of the result, and picks its entries out of all.
+ */
+#pragma once
+
+#include "common/element.h"
+#include "common/locality.h"
+#include "products.h"
+
+enum {
+    SCATTER_TILE = 1024,
+    /* A part must clear and add its own vector, so it needs about this many entries for each element. */
+    PART_DENSITY = 16,
+    MAX_PARTS = 16,
+    /* Each range reads every index, which bounds how many can pay. */
+    MAX_RANGES = 16,
+    /* Ranges are balanced on a histogram of this many sampled targets. */
+    RANGE_SAMPLES = 1024,
+    RANGE_BUCKETS = 256,
+    /* Shorter columns are expanded to ids, to save the mispredicted branch at the end of each. */
+    LONG_COLUMN = 12,
+};
+
+typedef struct {
+    so_scatter s;
+    int64_t tasks, merge_tasks;
+    real_t *sums;  /* [rows][width]: the result itself, unless that is rounded */
+    real_t *parts; /* [tasks - 1][rows] */
+    int64_t bounds[MAX_RANGES + 1];
+    bool prefetch;
+} scatter_job;
+
+/* The sources of the entries [begin, end). `column` carries the position from one tile to the next. */
+STAGE const index_t *tile_sources(const so_scatter *s, int64_t *column, int64_t begin, int64_t end,
+                                  index_t *tile) {
+    if (!s->compressed)
+        return (const index_t *)s->sources + begin;
+    *column = expand_rows(s->sources, *column, begin, end, tile);
+    return tile;
+}
+
+STAGE void add_entries(so_scatter s, const stored_t *values, int64_t e, int64_t end, real_t *sums) {
+    const index_t *targets = s.targets, *indptr = s.sources;
+    const stored_t *x = s.dense.data;
+    int64_t column = s.compressed ? row_at(indptr, s.columns, 0, e) : 0;
+    if (s.compressed && s.nnz >= LONG_COLUMN * s.columns) {
+        for (; e < end; column++) {
+            const real_t operand = load_one(x + column * s.dense.row);
+            const int64_t stop = smaller(indptr[column + 1], end);
+            _Pragma("GCC unroll 4") for (; e < stop; e++) sums[targets[e]] +=
+                values ? load_one(values + e) * operand : operand;
+        }
+    }
+    index_t tile[SCATTER_TILE + ID_RUN];
+    while (e < end) {
+        const int64_t stop = smaller(e + SCATTER_TILE, end);
+        for (const index_t *source = tile_sources(&s, &column, e, stop, tile); e < stop; e++, source++) {
+            const real_t operand = load_one(x + *source * s.dense.row);
+            sums[targets[e]] += values ? load_one(values + e) * operand : operand;
+        }
+    }
+}
+
+static void part_task(const void *job_, int64_t task) {
+    const scatter_job *job = job_;
+    const so_scatter *s = &job->s;
+    real_t *sums = task ? job->parts + (task - 1) * s->rows : job->sums;
+    const int64_t begin = part_start(s->nnz, job->tasks, task),
+                  end = part_start(s->nnz, job->tasks, task + 1);
+    memset(sums, 0, (size_t)s->rows * sizeof *sums);
+    s->values ? add_entries(*s, s->values, begin, end, sums) : add_entries(*s, NULL, begin, end, sums);
+}
+
+STAGE void round_rows(const scatter_job *job, int64_t first, int64_t end) {
+    const int64_t width = job->s.width;
+    if (IS_HALF)
+        store_quotients((stored_t *)job->s.out + first * width, job->sums + first * width,
+                        (end - first) * width, 1);
+}
+
+static void merge_task(const void *job_, int64_t task) {
+    const scatter_job *job = job_;
+    const int64_t rows = job->s.rows, first = part_start(rows, job->merge_tasks, task);
+    const int64_t end = part_start(rows, job->merge_tasks, task + 1);
+    for (int64_t part = 0; part < job->tasks - 1; part++)
+        add_reals(job->sums + first, job->parts + part * rows + first, end - first);
+    round_rows(job, first, end);
+}
+
+STAGE vec add_weighted(vec sum, const stored_t *weight, vec x) {
+    return weight ? add_product(sum, load_splat(weight), turn_of(weight), x) : sum + x;
+}
+
+STAGE void add_row(real_t *sums, const stored_t *weight, const stored_t *x, int64_t width) {
+    if (width < LANES) {
+        store_real_first(sums, add_weighted(load_real_first(sums, width), weight, load_first(x, width)),
+                         width);
+        return;
+    }
+    /* The last vector may overlap the others, so it is read before they are written. */
+    const int64_t last = width - LANES;
+    const vec end = add_weighted(load_real(sums + last), weight, load(x + last));
+    for (int64_t k = 0; k < last; k += LANES)
+        store_real(sums + k, add_weighted(load_real(sums + k), weight, load(x + k)));
+    store_real(sums + last, end);
+}
+
+STAGE void add_range(const scatter_job *job, bool weighted, int64_t low, int64_t high) {
+    const so_scatter s = job->s;
+    real_t *sums = job->sums;
+    const bool prefetch = job->prefetch;
+    index_t tile[SCATTER_TILE + ID_RUN];
+    uint16_t picked[SCATTER_TILE + PREFETCH_AHEAD] = {0};
+    for (int64_t begin = 0, column = 0; begin < s.nnz; begin += SCATTER_TILE) {
+        const index_t *targets = (const index_t *)s.targets + begin;
+        const int64_t size = smaller(SCATTER_TILE, s.nnz - begin);
+        int64_t count = 0;
+        _Pragma("GCC unroll 4") for (int64_t i = 0; i < size; i++) {
+            picked[count] = (uint16_t)i;
+            count += (uint64_t)(targets[i] - low) < (uint64_t)(high - low);
+        }
+        if (!count)
+            continue;
+        memset(picked + count, 0, PREFETCH_AHEAD * sizeof *picked);
+        const index_t *sources = tile_sources(&s, &column, begin, begin + size, tile);
+        for (int64_t i = 0; i < count; i++) {
+            if (prefetch) {
+                const real_t *next = sums + targets[picked[i + PREFETCH_AHEAD]] * s.width;
+                __builtin_prefetch(next);
+                __builtin_prefetch(next + s.width - 1);
+            }
+            const int64_t e = picked[i];
+            stored_t weight[2] = {0};
+            if (weighted)
+                memcpy(weight, (const stored_t *)s.values + (begin + e) * PARTS, PARTS * sizeof *weight);
+            add_row(sums + targets[e] * s.width, weighted ? weight : NULL,
+                    (const stored_t *)s.dense.data + sources[e] * s.dense.row, s.width);
+        }
+    }
+}
+
+static void range_task(const void *job_, int64_t task) {
+    const scatter_job *job = job_;
+    const int64_t low = job->bounds[task], high = job->bounds[task + 1];
+    memset(job->sums + low * job->s.width, 0, (size_t)((high - low) * job->s.width) * sizeof(real_t));
+    job->s.values ? add_range(job, true, low, high) : add_range(job, false, low, high);
+    round_rows(job, low, high);
+}
+
+/* Each result row sums its entries in stored order, so these bounds may depend on the number of threads. */
+static void choose_ranges(scatter_job *job) {
+    const so_scatter *s = &job->s;
+    const int64_t bucket_rows = ceil_div(s->rows, RANGE_BUCKETS), samples = smaller(RANGE_SAMPLES, s->nnz);
+    int32_t counts[RANGE_BUCKETS] = {0};
+    for (int64_t i = 0; job->tasks > 1 && i < samples; i++)
+        counts[((const index_t *)s->targets)[part_start(s->nnz, samples, i)] / bucket_rows]++;
+    double work = 0;
+    for (int64_t task = 1, bucket = 0; task < job->tasks; task++) {
+        for (;
+             bucket < RANGE_BUCKETS && work < (double)(s->nnz + s->rows) * (double)task / (double)job->tasks;
+             bucket++)
+            work += (double)bucket_rows + counts[bucket] * (double)s->nnz / (double)larger(samples, 1);
+        job->bounds[task] = smaller(bucket * bucket_rows, s->rows);
+    }
+    job->bounds[job->tasks] = s->rows;
+}
+
+static bool scatter(const so_team *team, const so_scatter *s) {
+    const bool by_parts = s->width == 1;
+    const int64_t useful = task_count((double)(s->nnz + s->rows) * (2 + (double)s->width / LANES));
+    const int64_t parts = s->nnz < s->rows ? 1 : 2 + 2 * (s->nnz / s->rows / PART_DENSITY);
+    scatter_job job = {.s = *s};
+    job.tasks = smaller(useful, by_parts ? smaller(parts, MAX_PARTS) : smaller(team->size(), MAX_RANGES));
+    const int64_t own = IS_HALF ? s->rows * s->width : 0;
+    real_t *scratch = allocate(own + (by_parts ? (job.tasks - 1) * s->rows : 0), REAL_BYTES);
+    if (!scratch)
+        return false;
+    job.sums = IS_HALF ? scratch : s->out;
+    job.parts = scratch + own;
+    if (by_parts) {
+        team->run(part_task, &job, job.tasks);
+        job.merge_tasks = task_count((double)s->rows * (double)job.tasks / 2);
+        team->run(merge_task, &job, job.merge_tasks);
+    } else {
+        job.prefetch = prefetch_pays(s->targets, s->nnz, s->rows, s->width * REAL_BYTES);
+        choose_ranges(&job);
+        team->run(range_task, &job, job.tasks);
+    }
+    free(scratch);
+    return true;
+}

@@ -1,0 +1,42 @@
+/* Finding an edge's row in an operand that lies on sources, destinations or edges. */
+#pragma once
+
+#include "common/element.h"
+#include "common/locality.h"
+#include "products.h"
+
+/* Beyond this many bytes of a row, the hardware's own prefetcher has caught on. */
+enum { PREFETCH_BYTES = 512 };
+
+STAGE const stored_t *side_row(const so_side *side, int64_t e) {
+    return (const stored_t *)side->data + (side->ids ? ((const index_t *)side->ids)[e] : e) * side->row;
+}
+
+/* The rows of `count` edges from e, with the last repeated up to `size`. */
+STAGE void side_rows(const so_side *side, int64_t e, int64_t count, int size, const stored_t **rows) {
+    const stored_t *data = side->data;
+    const index_t *ids = side->ids;
+    if (ids) {
+        UNROLL for (int i = 0; i < size; i++) rows[i] = data + ids[e + smaller(i, count - 1)] * side->row;
+    } else {
+        UNROLL for (int i = 0; i < size; i++) rows[i] = data + (e + smaller(i, count - 1)) * side->row;
+    }
+}
+
+static inline void choose_prefetch(so_side *side, int64_t nnz) {
+    side->prefetch = prefetch_pays(side->ids, nnz, side->rows, side->row * (int64_t)sizeof(stored_t));
+}
+
+/* A range that ends with the ids has none to look ahead at. */
+STAGE void stop_prefetch_at_end(so_side *lhs, so_side *rhs, int64_t end, int64_t nnz) {
+    if (end + PREFETCH_AHEAD > nnz)
+        lhs->prefetch = rhs->prefetch = false;
+}
+
+/* Asks for the first `items` of the row that is needed PREFETCH_AHEAD edges after e. */
+STAGE void prefetch_row(const so_side *side, int64_t e, int64_t items) {
+    const stored_t *row =
+        (const stored_t *)side->data + ((const index_t *)side->ids)[e + PREFETCH_AHEAD] * side->row;
+    items = smaller(items, PREFETCH_BYTES / sizeof(stored_t));
+    prefetch_items(row, items, items);
+}

@@ -1,0 +1,133 @@
+/* The repacked form of a matrix for mv, and its kernel.
+ *
+ * SLICE rows go side by side, one in each lane, and advance a step at a time. A task's rows are cut into
+ * windows, and a window is a stream of records: a header, each step's indices, and each step's SLICE values.
+ *
+ * Lanes with no entry at a step hold a zero. That changes a sum only if x is infinite or NaN there, and then
+ * it gives NaN; so no lane is masked, and a slice that ends with a NaN is done again from the compressed
+ * arrays. */
+#pragma once
+
+#include "common/reduction.h"
+#include "row_dot.h"
+
+enum {
+    SLICE = LANES > 8 ? LANES : 8,
+    SLICE_VECTORS = SLICE / LANES,
+    /* Rows are sorted by length within a window. Longer ones pad less; shorter ones keep results in L1. */
+    WINDOW = 4096,
+    RECORD_ALIGNMENT = 32,
+};
+
+typedef enum {
+    NEAR_STEPS,     /* Each lane has a 16-bit offset from `base`. */
+    FAR_STEPS,      /* Each lane has a full index. */
+    DIAGONAL_STEPS, /* Adjacent rows; one index, and lane i has the column i after it: bands and stencils. */
+    COLUMN_STEPS,   /* Adjacent rows; one index for all lanes: blocks. */
+    LONG_ROWS,      /* `steps` rows that stay in the compressed arrays. */
+    CLEAR,          /* Zeroes the window, whose empty rows are in no slice. */
+    END_OF_WINDOW,
+} record_kind;
+
+typedef struct {
+    _Alignas(RECORD_ALIGNMENT) uint16_t rows[SLICE]; /* Within the window. Unused lanes repeat the first. */
+    int64_t base;
+    int32_t kind, steps;
+} record;
+
+STAGE int64_t index_bytes(record_kind kind, int64_t steps) {
+    const int64_t each =
+        kind == NEAR_STEPS ? SLICE * 2 : (kind == FAR_STEPS ? SLICE : 1) * (int64_t)sizeof(index_t);
+    return (steps * each + RECORD_ALIGNMENT - 1) & -RECORD_ALIGNMENT;
+}
+
+STAGE int64_t value_bytes(int64_t steps) {
+    return (steps * SLICE * (int64_t)sizeof(stored_t) + RECORD_ALIGNMENT - 1) & -RECORD_ALIGNMENT;
+}
+
+STAGE void take_step(record_kind kind, const void *indices, const stored_t *values, const stored_t *x,
+                     int64_t step, vec sums[SLICE_VECTORS]) {
+    UNROLL for (int v = 0; v < SLICE_VECTORS; v++) {
+        const int64_t at = step * SLICE + v * LANES;
+        vec operand;
+        if (kind == NEAR_STEPS)
+            operand = LOOK_UP((const uint16_t *)indices + at);
+        else if (kind == FAR_STEPS)
+            operand = LOOK_UP((const index_t *)indices + at);
+        else if (kind == DIAGONAL_STEPS)
+            operand = load(x + ((const index_t *)indices)[step] + v * LANES);
+        else
+            operand = load_splat(x + ((const index_t *)indices)[step]);
+        sums[v] += load(values + at) * operand;
+    }
+}
+
+KERNEL void compute_rows(const mv_job *job, int64_t window, const uint16_t *rows, int count) {
+    for (int i = 0; i < count; i++)
+        store_one(job->out + window + rows[i],
+                  span_dot(job, (const index_t *)job->view.indptr + window + rows[i]));
+}
+
+/* Returns the next record. */
+STAGE const record *run_slice(const mv_job *job, int64_t window, const record *r, record_kind kind,
+                              const stored_t *x, stored_t *out) {
+    const bool adjacent = kind == DIAGONAL_STEPS || kind == COLUMN_STEPS;
+    const int64_t steps = r->steps;
+    const char *indices = (const char *)(r + 1), *after = indices + index_bytes(kind, steps);
+    const stored_t *values = (const stored_t *)after;
+    vec sums[SLICE_VECTORS] = {{0}}, others[SLICE_VECTORS] = {{0}};
+    int64_t step = 0;
+    if (kind == NEAR_STEPS)
+        x += r->base;
+    /* These steps are shorter than an addition's latency. */
+    for (; adjacent && step + 2 <= steps; step += 2) {
+        take_step(kind, indices, values, x, step, sums);
+        take_step(kind, indices, values, x, step + 1, others);
+    }
+    for (; step < steps; step++)
+        take_step(kind, indices, values, x, step, sums);
+
+    stored_t results[SLICE];
+    ivec nan = {0};
+    UNROLL for (int v = 0; v < SLICE_VECTORS; v++) {
+        if (adjacent)
+            sums[v] += others[v];
+        nan |= sums[v] != sums[v];
+        store(adjacent ? out + r->rows[0] + v * LANES : results + v * LANES, sums[v]);
+    }
+    if (!adjacent) {
+        UNROLL for (int lane = SLICE - 1; lane >= 0; lane--) out[r->rows[lane]] = results[lane];
+    }
+    if (UNLIKELY(any_lane((u8v)nan)))
+        compute_rows(job, window, r->rows, SLICE);
+    return (const record *)(after + value_bytes(steps));
+}
+
+KERNEL const record *run_window(const mv_job *job, int64_t window, int64_t rows, const record *r) {
+    const stored_t *x = job->x;
+    stored_t *out = job->out + window;
+    for (;;) {
+        if (r->kind == NEAR_STEPS)
+            r = run_slice(job, window, r, NEAR_STEPS, x, out);
+        else if (r->kind == FAR_STEPS)
+            r = run_slice(job, window, r, FAR_STEPS, x, out);
+        else if (r->kind == DIAGONAL_STEPS)
+            r = run_slice(job, window, r, DIAGONAL_STEPS, x, out);
+        else if (r->kind == COLUMN_STEPS)
+            r = run_slice(job, window, r, COLUMN_STEPS, x, out);
+        else if (r->kind == END_OF_WINDOW)
+            return r + 1;
+        else if (r->kind == LONG_ROWS)
+            compute_rows(job, window, r->rows, r->steps), r++;
+        else
+            memset(out, 0, (size_t)rows * sizeof *out), r++;
+    }
+}
+
+static void sliced_rows(const void *job_, int64_t task, int64_t first, int64_t end, void *scratch) {
+    (void)scratch;
+    const mv_job *job = job_;
+    const record *r = (const record *)(job->slices->bytes + job->slices->starts[task]);
+    for (int64_t window = first; window < end; window += WINDOW)
+        r = run_window(job, window, smaller(WINDOW, end - window), r);
+}

@@ -1,0 +1,55 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from devices import Device
+
+import sparseops as so
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--large", action="store_true", help="also run the tests that need many gigabytes")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--large"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("large")])
+        items[:] = [item for item in items if not item.get_closest_marker("large")]
+
+
+@pytest.fixture(params=["cpu"])
+def device(request):
+    """Runs a test on each device. Call the library through it: `device.matmul(a, x)` takes and returns NumPy."""
+    return Device(request.param)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def shared():
+    """The folder of real matrices and recorded results, which lies beside the project."""
+    if not SHARED.is_dir():
+        pytest.skip("../shared is missing")
+    return SHARED
+
+
+@pytest.fixture
+def same_bits_with_any_threads():
+    """Returns the result of a call, having checked that the thread count does not change it."""
+
+    def check(call):
+        results = []
+        for count in (1, 2, 3, 8):
+            so.set_num_threads(count)
+            results.append(call())
+        assert len({result.tobytes() for result in results}) == 1
+        return results[0]
+
+    before = so.get_num_threads()
+    yield check
+    so.set_num_threads(before)
