@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 c_build = runpy.run_path("src_c/build.py")
+cuda_build = runpy.run_path("src_cuda/build.py")
 
 # Each module in sparseops/_cpu, and the parts of src_c that it links.
 MODULES = {
@@ -25,7 +27,7 @@ OPENMP_LINK = ["-lomp"] if sys.platform == "darwin" else ["-fopenmp"]
 
 
 class BuildKernels(build_ext):
-    """Compile src_c first, then link its objects into the Cython modules."""
+    """Compile src_c first, then link its objects into the Cython modules; then compile src_cuda."""
 
     def run(self) -> None:
         folder = Path(self.build_temp, "kernels")
@@ -39,6 +41,13 @@ class BuildKernels(build_ext):
             extension.depends = extension.extra_objects
         self.parallel = os.cpu_count()
         super().run()
+        cubins = cuda_build["build"](for_developer=self.inplace and not self.editable_mode)
+        if not self.inplace:
+            shipped = Path(self.build_lib, "sparseops", "_cuda", "cubins")
+            shutil.rmtree(shipped, ignore_errors=True)
+            shipped.mkdir(parents=True)
+            for cubin in cubins:
+                shutil.copy(cubin, shipped)
 
 
 def extension(name: str) -> Extension:

@@ -1,0 +1,173 @@
+// Copies between layouts and dtypes.
+#include "indexing.cuh"
+#include "numbers.cuh"
+
+// The size of the items that a copy moves is a run-time choice: it is uniform, and these kernels wait on
+// memory.
+template <class Function> INLINE void with_word(int64_t bytes, Function function) {
+    switch (bytes) {
+    case 1: return function(uint8_t());
+    case 2: return function(uint16_t());
+    case 4: return function(uint32_t());
+    case 8: return function(uint64_t());
+    default: return function(uint4());
+    }
+}
+
+struct CopyArguments {
+    const char *source;
+    char *target;
+    int64_t count, item_bytes;
+    Nest nest; // strides in bytes
+};
+
+KERNEL(copy_strided, CopyArguments) {
+    with_word(a.item_bytes, [&](auto word) {
+        using Item = decltype(word);
+        for (int64_t i = grid_thread(); i < a.count; i += grid_threads()) {
+            const Offsets at = a.nest.locate(i);
+            *reinterpret_cast<Item *>(a.target + at.second) =
+                *reinterpret_cast<const Item *>(a.source + at.first);
+        }
+    });
+}
+
+struct TakeArguments {
+    const void *source;
+    Indices order;
+    void *out;
+    int64_t count, item_bytes;
+};
+
+KERNEL(take_items, TakeArguments) {
+    with_word(a.item_bytes, [&](auto word) {
+        using Item = decltype(word);
+        for (int64_t i = grid_thread(); i < a.count; i += grid_threads())
+            static_cast<Item *>(a.out)[i] = static_cast<const Item *>(a.source)[a.order[i]];
+    });
+}
+
+struct TransposeArguments {
+    const void *source; // (rows, columns), with rows `source_stride` items apart
+    void *target;       // (columns, rows), with rows `target_stride` items apart
+    int64_t rows, columns, source_stride, target_stride, item_bytes, tiles;
+    Divisor tiles_across;
+};
+
+// A block turns a square tile in shared memory, so that both its loads and its stores are coalesced.
+KERNEL(copy_transposed, TransposeArguments) {
+    __shared__ uint4 storage[WARP * (WARP + 1)];
+    with_word(a.item_bytes, [&a, memory = &storage](auto word) {
+        using Item = decltype(word);
+        Item *const tile = reinterpret_cast<Item *>(memory);
+        for (int64_t number = blockIdx.x; number < a.tiles; number += gridDim.x) {
+            const int64_t down = a.tiles_across.quotient(number);
+            const int64_t top = down * WARP, left = (number - down * a.tiles_across.value) * WARP;
+#pragma unroll
+            for (int line = 0; line < WARP; line += BLOCK / WARP) {
+                const int i = line + threadIdx.x / WARP;
+                const int64_t row = lesser(top + i, a.rows - 1),
+                              column = lesser(left + lane(), a.columns - 1);
+                tile[i * (WARP + 1) + lane()] =
+                    static_cast<const Item *>(a.source)[row * a.source_stride + column];
+            }
+            __syncthreads();
+            for (int i = threadIdx.x / WARP; i < WARP; i += BLOCK / WARP)
+                if (left + i < a.columns && top + lane() < a.rows)
+                    static_cast<Item *>(a.target)[(left + i) * a.target_stride + top + lane()] =
+                        tile[lane() * (WARP + 1) + i];
+            __syncthreads();
+        }
+    });
+}
+
+// In the order of NUMBERS in sparseops/_dtypes.py.
+enum Dtype : int64_t {
+    BOOL,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    UINT16,
+    UINT32,
+    UINT64,
+    FLOAT16,
+    BFLOAT16,
+    FLOAT32,
+    FLOAT64,
+    COMPLEX64,
+    COMPLEX128
+};
+
+struct ConvertArguments {
+    const char *source;
+    char *target;
+    int64_t count;
+    Dtype from, to;
+    Nest nest; // strides in bytes
+};
+
+template <class T> INLINE T get(const char *at) { return *reinterpret_cast<const T *>(at); }
+template <class T> INLINE void put(char *at, T value) { *reinterpret_cast<T *>(at) = value; }
+
+// `Exact` holds the source's value without rounding, so the only rounding is here.
+template <class Exact> INLINE void put_as(Dtype dtype, char *at, Exact re, double im = 0) {
+    switch (dtype) {
+    case BOOL: return put<uint8_t>(at, re != 0 || im != 0);
+    case INT8:
+    case UINT8: return put(at, uint8_t(int64_t(re)));
+    case INT16:
+    case UINT16: return put(at, uint16_t(int64_t(re)));
+    case INT32:
+    case UINT32: return put(at, uint32_t(int64_t(re)));
+    case INT64: return put(at, int64_t(re));
+    case UINT64: return put(at, uint64_t(re));
+    case FLOAT16: return put(at, __double2half(double(re)));
+    case BFLOAT16: return put(at, __double2bfloat16(double(re)));
+    case FLOAT32: return put(at, float(re));
+    case FLOAT64: return put(at, double(re));
+    case COMPLEX64: return put(at, Complex<float>{float(re), float(im)});
+    case COMPLEX128: return put(at, Complex<double>{double(re), im});
+    }
+}
+
+INLINE int64_t get_integer(Dtype dtype, const char *at) {
+    switch (dtype) {
+    case BOOL: return get<uint8_t>(at) != 0;
+    case INT8: return get<int8_t>(at);
+    case INT16: return get<int16_t>(at);
+    case INT32: return get<int32_t>(at);
+    case UINT8: return get<uint8_t>(at);
+    case UINT16: return get<uint16_t>(at);
+    case UINT32: return get<uint32_t>(at);
+    default: return get<int64_t>(at);
+    }
+}
+
+INLINE Complex<double> get_inexact(Dtype dtype, const char *at) {
+    switch (dtype) {
+    case FLOAT16: return {widen(get<__half>(at)), 0};
+    case BFLOAT16: return {widen(get<__nv_bfloat16>(at)), 0};
+    case FLOAT32: return {get<float>(at), 0};
+    case FLOAT64: return {get<double>(at), 0};
+    case COMPLEX64: return {get<Complex<float>>(at).re, get<Complex<float>>(at).im};
+    default: return get<Complex<double>>(at);
+    }
+}
+
+KERNEL(copy_converted, ConvertArguments) {
+    for (int64_t i = grid_thread(); i < a.count; i += grid_threads()) {
+        const Offsets at = a.nest.locate(i);
+        const char *const source = a.source + at.first;
+        char *const target = a.target + at.second;
+        if (a.from < UINT64) {
+            put_as(a.to, target, get_integer(a.from, source));
+        } else if (a.from == UINT64) {
+            put_as(a.to, target, get<uint64_t>(source));
+        } else {
+            const Complex<double> value = get_inexact(a.from, source);
+            put_as(a.to, target, value.re, value.im);
+        }
+    }
+}

@@ -1,0 +1,49 @@
+// The shape of a launch, and what the lanes of a warp do together.
+//
+// Every kernel takes one struct of 8-byte fields, which sparseops/_cuda packs in the order declared.
+// Every warp collective names the whole warp, so any loop around one has warp-uniform bounds.
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE __device__ __forceinline__
+#define KERNEL(name, Arguments)                                                                              \
+    extern "C" __global__ void __launch_bounds__(BLOCK) name(Arguments const __grid_constant__ a)
+
+// Threads in a block; sparseops/_cuda/runtime.py launches this many.
+constexpr int BLOCK = 256;
+constexpr int WARP = 32;
+constexpr unsigned WHOLE_WARP = ~0u;
+// Entries that a thread has in flight at once. More hides more latency, and takes more registers.
+constexpr int STEP = 4;
+
+INLINE int64_t grid_thread() { return int64_t(blockIdx.x) * BLOCK + threadIdx.x; }
+INLINE int64_t grid_threads() { return int64_t(gridDim.x) * BLOCK; }
+INLINE int lane() { return threadIdx.x % WARP; }
+// Whether any thread of this one's warp is below `limit`.
+INLINE bool warp_below(int64_t thread, int64_t limit) { return thread - lane() < limit; }
+
+template <class T> INLINE T lesser(T x, T y) { return y < x ? y : x; }
+template <class T> INLINE T greater(T x, T y) { return x < y ? y : x; }
+
+// The `value` of another lane, for a type of any number of 32-bit words.
+template <class T> INLINE T from_lane(T value, int source) {
+    static_assert(sizeof(T) % sizeof(unsigned) == 0);
+    unsigned words[sizeof(T) / sizeof(unsigned)];
+    memcpy(words, &value, sizeof value);
+#pragma unroll
+    for (unsigned &word : words)
+        word = __shfl_sync(WHOLE_WARP, word, source);
+    memcpy(&value, words, sizeof value);
+    return value;
+}
+
+// Sums each of `values` over every aligned group of `lanes` lanes. All of a group get the same bits.
+template <class T, int N> INLINE void sum_over_group(T (&values)[N], int lanes) {
+    for (int distance = 1; distance < lanes; distance *= 2) {
+#pragma unroll
+        for (T &value : values)
+            value = value + from_lane(value, lane() ^ distance);
+    }
+}

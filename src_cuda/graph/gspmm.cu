@@ -1,0 +1,150 @@
+// Messages reduced at their destinations, never stored. A lane holds N adjacent features of a result row.
+#include <math.h>
+
+#include "common/rows.cuh"
+#include "message.cuh"
+
+// In the order of REDUCERS in sparseops/_cuda/graph.py.
+enum Reducer : int64_t { SUM, MEAN, MAXIMUM, MINIMUM };
+
+struct GspmmArguments {
+    Rows rows;
+    Reducer reducer;
+    void *out;       // (rows, width)
+    Indices winners; // like out, or null
+    Message message; // Its operands' ids follow the view. Those of rhs are the edges.
+};
+
+// What both kinds of reduction share: a lane's place in the result, and its part of each message.
+template <class T, int N> struct Messages {
+    struct alignas(16) Entry {
+        int64_t lhs_id, edge;
+    };
+
+    const GspmmArguments &a;
+    Offsets offsets;
+    int64_t place;
+    bool busy;
+
+    INLINE Messages(const GspmmArguments &arguments, int64_t row, int64_t slice, int column) : a(arguments) {
+        const int64_t pack = (slice << int(a.rows.log2_columns)) + column;
+        busy = pack < a.message.packs.value;
+        offsets = a.message.nest.locate(pack);
+        place = (row * a.message.packs.value + pack) * N;
+    }
+
+    INLINE void stage(const int64_t (&at)[STEP], Entry (&entries)[STEP]) const {
+        int64_t lhs_id[STEP], edge[STEP];
+        a.message.lhs.ids.read(at, lhs_id);
+        a.message.rhs.ids.read(at, edge);
+#pragma unroll
+        for (int i = 0; i < STEP; ++i)
+            entries[i] = {lhs_id[i], edge[i]};
+    }
+
+    INLINE void compute(const Entry (&entries)[STEP], Wide<T> (&values)[STEP][N]) const {
+        int64_t lhs_id[STEP], edge[STEP];
+#pragma unroll
+        for (int i = 0; i < STEP; ++i)
+            lhs_id[i] = entries[i].lhs_id, edge[i] = entries[i].edge;
+        a.message.compute<T>(lhs_id, edge, offsets, values);
+    }
+};
+
+template <class T, int N> struct Total : Messages<T, N>, Summing<Wide<T>, N> {
+    using Messages<T, N>::Messages, Messages<T, N>::a, Messages<T, N>::busy, Messages<T, N>::place;
+    using typename Messages<T, N>::Entry, typename Summing<Wide<T>, N>::State;
+
+    INLINE void add(State &state, const Entry (&entries)[STEP], int count) const {
+        if (!busy || count <= 0)
+            return;
+        Wide<T> values[STEP][N];
+        this->compute(entries, values);
+#pragma unroll
+        for (int i = 0; i < STEP; ++i) {
+#pragma unroll
+            for (int j = 0; j < N; ++j)
+                state.sum[j] += i < count ? values[i][j] : 0;
+        }
+    }
+
+    INLINE void finish(State state, int64_t degree) const {
+        if (a.reducer == MEAN && degree > 1) {
+#pragma unroll
+            for (Wide<T> &sum : state.sum)
+                sum /= Wide<T>(degree);
+        }
+        if (busy)
+            store(static_cast<T *>(a.out) + place, state.sum);
+    }
+};
+
+// The maximum and the first edge that attains it. A minimum is the maximum of the negated messages.
+template <class T, int N> struct Extreme : Messages<T, N> {
+    using Messages<T, N>::Messages, Messages<T, N>::a, Messages<T, N>::busy, Messages<T, N>::place;
+    using typename Messages<T, N>::Entry;
+
+    struct State {
+        int64_t edge[N];
+        Wide<T> best[N];
+
+        // NaN beats every number, and a tie goes to the earlier edge, so the order of offers does not matter.
+        INLINE void offer(int j, Wide<T> value, int64_t from) {
+            const bool is_nan = value != value, holds_nan = best[j] != best[j];
+            const bool wins = (value > best[j]) | (is_nan & !holds_nan) |
+                              (((value == best[j]) | is_nan) & (from < edge[j]));
+            best[j] = wins ? value : best[j];
+            edge[j] = wins ? from : edge[j];
+        }
+    };
+
+    static INLINE State start() {
+        State state;
+#pragma unroll
+        for (int j = 0; j < N; ++j)
+            state.best[j] = -INFINITY, state.edge[j] = INT64_MAX;
+        return state;
+    }
+
+    static INLINE State merge(State x, const State &y) {
+#pragma unroll
+        for (int j = 0; j < N; ++j)
+            x.offer(j, y.best[j], y.edge[j]);
+        return x;
+    }
+
+    INLINE Wide<T> oriented(Wide<T> value) const { return a.reducer == MINIMUM ? -value : value; }
+
+    // A repeated entry changes nothing.
+    INLINE void add(State &state, const Entry (&entries)[STEP], int count) const {
+        if (!busy || count <= 0)
+            return;
+        Wide<T> values[STEP][N];
+        this->compute(entries, values);
+#pragma unroll
+        for (int i = 0; i < STEP; ++i) {
+#pragma unroll
+            for (int j = 0; j < N; ++j)
+                state.offer(j, oriented(values[i][j]), entries[i].edge);
+        }
+    }
+
+    INLINE void finish(State state, int64_t degree) const {
+        if (!busy)
+            return;
+#pragma unroll
+        for (int j = 0; j < N; ++j) {
+            state.best[j] = degree ? oriented(state.best[j]) : 0;
+            if (a.winners.data)
+                a.winners.set(place + j, degree ? state.edge[j] : -1);
+        }
+        store(static_cast<T *>(a.out) + place, state.best);
+    }
+};
+
+#define KERNELS(dtype, T)                                                                                    \
+    KERNEL(gspmm_total_##dtype, GspmmArguments) { reduce_rows<Total<T, 1>>(a); }                             \
+    KERNEL(gspmm_total_##dtype##_vector, GspmmArguments) { reduce_rows<Total<T, VECTOR<T>>>(a); }            \
+    KERNEL(gspmm_extreme_##dtype, GspmmArguments) { reduce_rows<Extreme<T, 1>>(a); }                         \
+    KERNEL(gspmm_extreme_##dtype##_vector, GspmmArguments) { reduce_rows<Extreme<T, VECTOR<T>>>(a); }
+FLOAT_DTYPES(KERNELS)
