@@ -55,7 +55,7 @@ def as_output(out: Array, shape: Shape, dtype: DType, device: str) -> Dense:
         raise ValueError(f"out must have the result's shape {shape}, but it has shape {dense.shape}")
     if native(dense.dtype) != dtype:
         raise TypeError(f"out must have the result's dtype {dtype}, but it has dtype {dense.dtype}")
-    if isinstance(dense, np.ndarray) and not dense.flags.writeable:
+    if not (dense.flags.writeable if isinstance(dense, np.ndarray) else dense.memory.writable):
         raise ValueError("out must be writable, but it is read-only")
     if dense.size and any(size > 1 and stride == 0 for size, stride in zip(shape, dense.strides, strict=True)):
         raise ValueError("out is a broadcast view, in which several elements share one place in memory")

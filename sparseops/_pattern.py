@@ -62,6 +62,8 @@ class Pattern:
         device, indptr = backend(keys.device), self._new_indices(self.shape[axis] + 1)
         view = View(indptr, self._new_indices(self.nnz), self._new_indices(self.nnz))
         device.group(keys, others, view)
+        if self.lasting and keys.device != "cpu":  # Asking whether the keys were in order would wait for the device.
+            return view
         return view if device.first_fall(keys) >= 0 else View(indptr, others, None)
 
     def _new_indices(self, length: int) -> Dense:

@@ -1,6 +1,7 @@
 """Threads, devices and what the library found on this machine."""
 
 import operator
+from importlib import import_module
 from typing import Any
 
 from sparseops._cpu import runtime
@@ -36,15 +37,19 @@ def get_num_threads() -> int:
 
 def cuda_available() -> bool:
     """Return whether operations can run on a CUDA device. `info` gives the reason if not."""
-    return False
+    return info()["cuda"]["available"]
 
 
 def info() -> dict[str, Any]:
     """Describe the installation: its ``version``, ``isa`` (instruction set), ``threads`` and ``cuda`` support.
+
+    The last is a dict: whether CUDA is ``available``, the ``reason`` if not, the usable ``devices``, and the
+    ``architectures`` that were built.
 
     Examples
     --------
     >>> so.info()["isa"] in ("baseline", "avx2", "avx512")
     True
     """
-    return {"version": __version__, "isa": runtime.ISA, "threads": get_num_threads(), "cuda": cuda_available()}
+    cuda = import_module("sparseops._cuda").describe()
+    return {"version": __version__, "isa": runtime.ISA, "threads": get_num_threads(), "cuda": cuda}

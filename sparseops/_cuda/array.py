@@ -1,0 +1,138 @@
+"""An array in device memory, whichever library owns it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Protocol
+
+from sparseops._broadcast import Shape, contiguous_strides, merge_loops
+from sparseops._cuda.runtime import Gpu
+from sparseops._dtypes import DType
+
+
+class DeviceLibrary(Protocol):
+    """A kind of device array: a `Library` that also allocates, and has a stream."""
+
+    def view(self, array: Any, name: str) -> "DeviceArray":
+        """The array's own memory."""
+
+    def wrap(self, dense: "DeviceArray") -> Any:
+        """An array of this library on the same memory."""
+
+    def allocate(self, gpu: Gpu, shape: Shape, dtype: DType) -> "DeviceArray":
+        """An uninitialised C-contiguous array."""
+
+    def stream(self, gpu: Gpu) -> int:
+        """The handle of the stream that the caller's work on its arrays is queued on."""
+
+
+@dataclass(slots=True, eq=False)
+class Memory:
+    """What the views of one array share."""
+
+    gpu: Gpu
+    library: DeviceLibrary
+    owner: Any
+    # The stream on which the allocator may reuse it as soon as the owner goes; None where that is not our concern.
+    reused_on: int | None = None
+    writable: bool = True
+
+
+@dataclass(slots=True, eq=False)
+class DeviceArray:
+    """The part of np.ndarray's surface that the layers above the back ends use. Strides are in bytes."""
+
+    memory: Memory
+    pointer: int
+    shape: Shape
+    strides: Shape
+    dtype: DType
+
+    @property
+    def device(self) -> str:
+        return self.memory.gpu.name
+
+    @property
+    def library(self) -> DeviceLibrary:
+        return self.memory.library
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def T(self) -> "DeviceArray":
+        return self.strided(self.shape[::-1], self.strides[::-1])
+
+    def strided(self, shape: Shape, strides: Shape, offset: int = 0) -> "DeviceArray":
+        """Another view of the same memory, `offset` bytes on."""
+        return DeviceArray(self.memory, self.pointer + offset, shape, strides, self.dtype)
+
+    def transpose(self, axes: Sequence[int]) -> "DeviceArray":
+        return self.strided(tuple(self.shape[axis] for axis in axes), tuple(self.strides[axis] for axis in axes))
+
+    def reshape(self, shape: Shape) -> "DeviceArray":
+        """A view in another shape of the same size. It never copies."""
+        if shape == self.shape:
+            return self
+        if self.size == 0:
+            return self.strided(shape, contiguous_strides(shape, self.itemsize))
+        runs = merge_loops(self.shape, [self.strides])
+        remaining, stride, strides = 1, self.itemsize, []
+        unused = list(zip(runs.sizes, runs.strides[0], strict=True))
+        for size in reversed(shape):
+            if remaining == 1 and size > 1:
+                remaining, stride = unused.pop()
+            if remaining % size:
+                raise ValueError(f"an array of shape {self.shape} and strides {self.strides} has no view as {shape}")
+            strides.append(stride)
+            remaining, stride = remaining // size, stride * size
+        return self.strided(shape, tuple(reversed(strides)))
+
+    def __getitem__(self, index: int) -> "DeviceArray":
+        return self.strided(self.shape[1:], self.strides[1:], range(self.shape[0])[index] * self.strides[0])
+
+    def extent(self) -> tuple[int, int]:
+        """The lowest address in use, and the one after the highest."""
+        if self.size == 0:
+            return self.pointer, self.pointer
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        below, above = sum(reach for reach in reaches if reach < 0), sum(reach for reach in reaches if reach > 0)
+        return self.pointer + below, self.pointer + above + self.itemsize
+
+    def is_aligned(self, unit: int, axes: int | None = None) -> bool:
+        """Whether its start, and each step along its first `axes` axes or all of them, is a multiple of `unit`."""
+        bits = self.pointer
+        for size, stride in zip(self.shape[:axes], self.strides, strict=False):
+            bits |= stride if size > 1 else 0
+        return bits % unit == 0
+
+
+def empty(shape: Shape, dtype: DType, like: DeviceArray) -> DeviceArray:
+    if prod(size or 1 for size in shape) * dtype.itemsize >= 2**63:
+        raise MemoryError(f"an array of shape {shape} and dtype {dtype} is too large to allocate")
+    return like.library.allocate(like.memory.gpu, shape, dtype)
+
+
+def is_packed(array: DeviceArray, dtype: DType, from_axis: int) -> bool:
+    if array.dtype != dtype:
+        return False
+    expected = dtype.itemsize
+    for size, stride in zip(reversed(array.shape[from_axis:]), reversed(array.strides), strict=False):
+        if size > 1 and stride != expected:
+            return array.size == 0
+        expected *= size
+    return array.is_aligned(dtype.itemsize)
+
+
+def overlap(first: DeviceArray, second: DeviceArray) -> bool:
+    (first_start, first_end), (second_start, second_end) = first.extent(), second.extent()
+    return max(first_start, second_start) < min(first_end, second_end)

@@ -1,0 +1,126 @@
+"""Copies: between layouts and dtypes on a device, and to and from the host."""
+
+from math import gcd, prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparseops._broadcast import LoopNest, Shape, merge_loops
+from sparseops._cuda.array import DeviceArray, empty, is_packed
+from sparseops._cuda.launch import VECTOR_BYTES, WARP, divisor, enqueue, indices, launch, nest
+from sparseops._cuda.runtime import BLOCK
+from sparseops._dtypes import NUMBERS, name_of, native
+
+# A transposed copy goes through square tiles once both sides are this long. Below it, most of a tile would be idle.
+SHORTEST_TILED_SIDE = 8
+
+
+def copy(source: DeviceArray, target: DeviceArray) -> None:
+    if target.size == 0:
+        return
+    source_dtype, target_dtype = native(source.dtype), native(target.dtype)
+    if source_dtype == target_dtype:
+        _copy_bytes(source, target)
+    elif not is_packed(source, source_dtype, source.ndim):
+        copy(_staged(source), target)
+    elif not is_packed(target, target_dtype, target.ndim):
+        converted = empty(target.shape, target_dtype, target)
+        copy(source, converted)
+        _copy_bytes(converted, target)
+    else:
+        loops = merge_loops(*_in_target_order(source, target))
+        dtypes = NUMBERS.index(name_of(source_dtype)), NUMBERS.index(name_of(target_dtype))
+        launch(
+            "copy",
+            "copy_converted",
+            target.size,
+            source,
+            target,
+            target.size,
+            dtypes,
+            nest(loops.sizes, *loops.strides),
+        )
+
+
+def _staged(array: DeviceArray) -> DeviceArray:
+    """An aligned, native and contiguous copy."""
+    staged = empty(array.shape, native(array.dtype), array)
+    _copy_bytes(array, staged)
+    return staged
+
+
+def _in_target_order(source: DeviceArray, target: DeviceArray) -> tuple[Shape, list[Shape]]:
+    """The shape and both arrays' strides, with the axes sorted so that neighbouring threads write side by side."""
+    axes = sorted(range(target.ndim), key=lambda axis: -abs(target.strides[axis]))
+    return target.transpose(axes).shape, [source.transpose(axes).strides, target.transpose(axes).strides]
+
+
+def _copy_bytes(source: DeviceArray, target: DeviceArray) -> None:
+    """Copy items as they are, or with their bytes swapped, in the largest units that alignment allows."""
+    sizes, (reads, writes) = _in_target_order(source, target)
+    if source.dtype != target.dtype:
+        parts = 2 if source.dtype.kind == "c" else 1
+        part = source.itemsize // parts
+        backwards = source.strided(source.shape, source.strides, part - 1)
+        _copy_units(backwards, target, merge_loops((*sizes, parts, part), [(*reads, part, -1), (*writes, part, 1)]), 1)
+        return
+    run = source.itemsize  # The bytes that are contiguous in both.
+    loops = merge_loops(sizes, [reads, writes])
+    sizes, (reads, writes) = loops
+    if reads[-1] == writes[-1] == run:
+        run, sizes, reads, writes = run * sizes[-1], sizes[:-1], reads[:-1], writes[:-1]
+    if prod(sizes) == 1:
+        cuda = target.memory.gpu.cuda
+        enqueue([source.memory, target.memory], lambda: cuda.memcpy_dtod_async(target.pointer, source.pointer, run))
+        return
+    unit = gcd(VECTOR_BYTES, run, source.pointer, target.pointer, *reads, *writes)
+    _copy_units(source, target, merge_loops((*sizes, run // unit), [(*reads, unit), (*writes, unit)]), unit)
+
+
+def _copy_units(source: DeviceArray, target: DeviceArray, loops: LoopNest, unit: int) -> None:
+    sizes, (reads, writes) = loops
+    if len(sizes) == 2 and reads[0] == writes[1] == unit and min(sizes) >= SHORTEST_TILED_SIDE:
+        columns, rows = sizes
+        across = -(-columns // WARP)
+        tiles, strides = across * -(-rows // WARP), (reads[1] // unit, writes[0] // unit)
+        launch(
+            "copy",
+            "copy_transposed",
+            tiles * BLOCK,
+            source,
+            target,
+            rows,
+            columns,
+            strides,
+            unit,
+            tiles,
+            divisor(across),
+        )
+    else:
+        launch("copy", "copy_strided", prod(sizes), source, target, prod(sizes), unit, nest(sizes, reads, writes))
+
+
+def take(source: DeviceArray, order: DeviceArray, out: DeviceArray) -> None:
+    if out.size:
+        launch("copy", "take_items", out.size, source, indices(order), out, out.size, out.itemsize)
+
+
+def _bytes_of(host: NDArray[Any]) -> NDArray[np.uint8]:
+    """bfloat16 cannot go through the buffer protocol as itself."""
+    return host.reshape(-1).view(np.uint8)
+
+
+def to_host(array: DeviceArray) -> NDArray[Any]:
+    host = np.empty(array.shape, native(array.dtype))
+    if host.size:
+        packed = array if is_packed(array, host.dtype, 0) else _staged(array)
+        enqueue([packed.memory], lambda: packed.memory.gpu.cuda.memcpy_dtoh(_bytes_of(host), packed.pointer))
+    return host
+
+
+def from_host(host: NDArray[Any], target: DeviceArray) -> None:
+    """Fill a contiguous array."""
+    if host.size:
+        packed = _bytes_of(np.ascontiguousarray(host, target.dtype))
+        enqueue([target.memory], lambda: target.memory.gpu.cuda.memcpy_htod(target.pointer, packed))

@@ -1,0 +1,80 @@
+"""Launches of the kernels in src_cuda/graph."""
+
+from sparseops._backend import Features, View
+from sparseops._broadcast import merge_loops
+from sparseops._cuda.array import DeviceArray, empty
+from sparseops._cuda.launch import STEP, Field, divisor, indices, launch, nest, pack_size, variant
+from sparseops._cuda.products import dot, operand
+from sparseops._cuda.rows import log2_columns_for, reduce_packs, reduce_rows
+from sparseops._dtypes import accumulator
+
+OPERATIONS = ("add", "sub", "mul", "div", "copy")
+REDUCERS = ("sum", "mean", "max", "min")
+
+Ids = DeviceArray | None
+
+
+def _message(
+    op: str, lhs: DeviceArray, lhs_ids: Ids, rhs: DeviceArray, rhs_ids: Ids, how: Features, out: DeviceArray
+) -> tuple[int, Field]:
+    """The pack size, and a `Message`. Along the innermost loop an operand is contiguous, or one item throughout."""
+    sizes, strides = how.nest
+    pack = pack_size(out, *(array for array, steps in zip((lhs, rhs), strides, strict=True) if steps[-1]))
+    pack = 1 if sizes[-1] % pack else pack
+    loops = merge_loops((*sizes[:-1], sizes[-1] // pack), [(*steps[:-1], steps[-1] * pack) for steps in strides])
+    operands = operand(lhs, lhs_ids, not strides[0][-1]), operand(rhs, rhs_ids, not strides[1][-1])
+    code = OPERATIONS.index(op.partition("_")[0])
+    return pack, (code, operands, divisor(out.shape[1] // pack), nest(loops.sizes, *loops.strides))
+
+
+def gsddmm(
+    op: str, lhs: DeviceArray, lhs_ids: Ids, rhs: DeviceArray, rhs_ids: Ids, how: Features, out: DeviceArray
+) -> None:
+    if op == "dot":
+        dot(lhs, lhs_ids, rhs, rhs_ids, how, out)
+        return
+    pack, message = _message(op, lhs, lhs_ids, rhs, rhs_ids, how, out)
+    launch("gsddmm", variant("gsddmm", out, pack), out.size // pack, out, out.size // pack, message)
+
+
+def gspmm(
+    op: str, reduce: str, view: View, lhs: DeviceArray, rhs: DeviceArray, how: Features, out: DeviceArray, winners: Ids
+) -> None:
+    pack, message = _message(op, lhs, view.order if op == "copy_rhs" else view.indices, rhs, view.order, how, out)
+    if reduce in ("sum", "mean"):
+        kernel, item_bytes = "gspmm_total", accumulator(out.dtype).itemsize
+    else:
+        kernel, item_bytes = "gspmm_extreme", 16  # An edge and a value.
+    fields = REDUCERS.index(reduce), out, indices(winners), message
+    reduce_packs("gspmm", variant(kernel, out, pack), view, out.shape[1] // pack, pack * item_bytes, fields)
+
+
+def edge_softmax(view: View, ids: DeviceArray, logits: DeviceArray, out: DeviceArray) -> None:
+    heads = logits.shape[1]
+    denominators = empty((view.indptr.size - 1, heads, 2), accumulator(out.dtype), out)
+    fields = indices(view.order), logits, heads, denominators
+    reduce_packs("edge_softmax", variant("softmax_denominators", out), view, heads, denominators.strides[1], fields)
+    weights = indices(ids), logits, denominators, out, out.size, divisor(heads)
+    launch("edge_softmax", variant("softmax_weights", out), -(-out.size // STEP), weights)
+
+
+def attention(
+    view: View,
+    query: DeviceArray,
+    key: DeviceArray,
+    value: DeviceArray,
+    scale: float,
+    bias: DeviceArray | None,
+    out: DeviceArray,
+    log_sums: DeviceArray | None,
+) -> None:
+    (_, heads, value_width), key_width = out.shape, key.shape[2]
+    pack = pack_size(query, key, value, out)
+    log2_columns = log2_columns_for(max(key_width, value_width) // pack)
+    slices_per_head = -(-value_width // pack >> log2_columns)
+    state_bytes = (2 + max(pack, 2)) * accumulator(out.dtype).itemsize
+    operands = operand(query, None), operand(key, view.indices), operand(value, None)
+    biases = operand(bias, None if bias is None else view.order, bias is not None and bias.shape[1] == 1)
+    fields = operands, biases, out, log_sums, heads, key_width, value_width, divisor(slices_per_head), float(scale)
+    kernel = variant("attention", out, pack)
+    reduce_rows("attention", kernel, view, log2_columns, heads * slices_per_head, state_bytes, fields)

@@ -1,0 +1,76 @@
+"""Checking index arrays, and building a pattern's views."""
+
+from sparseops._backend import View
+from sparseops._cuda.array import DeviceArray, empty
+from sparseops._cuda.copying import take, to_host
+from sparseops._cuda.launch import WARP, Field, enqueue, indices, launch
+from sparseops._dtypes import INT64
+
+# The sort takes this many bits of the keys in each pass, as in src_cuda/pattern/pattern.cu.
+DIGIT_BITS = 8
+# Each warp of the sort owns a span of the keys. More spans fill a large device; each needs a table of counts.
+MOST_SPANS = 8192
+SHORTEST_SPAN = 1024
+
+
+def find_first(kernel: str, module: str, values: DeviceArray, count: int, *fields: Field) -> int:
+    """Run a kernel that lowers its last field to the first position that it objects to. This waits for the device."""
+    if count == 0:
+        return -1
+    first = empty((), INT64, values)
+    enqueue([first.memory], lambda: first.memory.gpu.cuda.memset_d8_async(first.pointer, 0xFF, first.itemsize))
+    launch(module, kernel, count, *fields, first)
+    return int(to_host(first))
+
+
+def first_outside(values: DeviceArray, limit: int) -> int:
+    return find_first("first_outside", "pattern", values, values.size, indices(values), values.size, limit)
+
+
+def first_fall(indptr: DeviceArray) -> int:
+    steps = max(indptr.size - 1, 0)
+    return find_first("first_fall", "pattern", indptr, steps, indices(indptr), steps, 0)
+
+
+def _count_below(ordered: DeviceArray, out: DeviceArray, *, slope: int = 0, start: int = 0, step: int = 1) -> None:
+    """out[i] = how many positions p have ordered[p] + slope * p < start + step * i."""
+    if out.size:
+        search = ordered.size, slope, start, step
+        launch("pattern", "count_below", out.size, indices(ordered), search, indices(out), out.size)
+
+
+def rows_ended(indptr: DeviceArray, out: DeviceArray, step: int, *, ends_are_items: bool = False) -> None:
+    """out[i] = how many rows end within the first step * i items: entries, and on request the rows' ends too."""
+    ends = indptr.strided((indptr.size - 1,), indptr.strides, indptr.itemsize)
+    _count_below(ends, out, slope=ends_are_items, start=not ends_are_items, step=step)
+
+
+def expand(indptr: DeviceArray, out: DeviceArray) -> None:
+    rows_ended(indptr, out, 1)
+
+
+def group(keys: DeviceArray, others: DeviceArray, view: View) -> None:
+    assert view.order is not None
+    ordered = _sort(keys, view.indptr.size - 2, view.order, view.indices) if keys.size else keys
+    _count_below(ordered, view.indptr)
+    take(others, view.order, view.indices)
+
+
+def _sort(keys: DeviceArray, largest: int, order: DeviceArray, spare: DeviceArray) -> DeviceArray:
+    """Return the keys sorted, and write where each came from. `spare`, of their size, may be overwritten."""
+    count, digits = keys.size, 1 << DIGIT_BITS
+    span = max(SHORTEST_SPAN, -(-count // (MOST_SPANS * WARP)) * WARP)
+    spans = -(-count // span)
+    tables = empty((digits, spans), INT64, keys), empty((digits,), INT64, keys)
+    shifts = range(0, max(largest.bit_length(), 1), DIGIT_BITS)
+    # The passes alternate between two pairs of arrays, and the last one writes the first pair.
+    pairs = [(spare, order)]
+    if len(shifts) > 1:
+        pairs.append((empty(keys.shape, keys.dtype, keys), empty(keys.shape, keys.dtype, keys)))
+    so_far = None
+    for later, shift in zip(reversed(range(len(shifts))), shifts, strict=True):
+        fields = tuple(map(indices, (keys, so_far, *pairs[later % 2]))), count, span, spans, shift, tables
+        for kernel, warps in (("sort_count", spans), ("sort_scan", digits), ("sort_scatter", spans)):
+            launch("pattern", kernel, warps * WARP, fields)
+        keys, so_far = pairs[later % 2]
+    return keys
