@@ -1,3 +1,5 @@
+import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +21,25 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("large")]
 
 
-@pytest.fixture(params=["cpu"])
+@cache
+def reasons_to_skip():
+    """For each CUDA marker, why its tests cannot run here, if they cannot."""
+    cuda, on_stand_in = so.info()["cuda"], "CUDA_HOST_BUILD" in os.environ
+    if on_stand_in:
+        assert cuda["available"], cuda["reason"]
+        return {"gpu": "needs a real GPU, not the stand-in driver"}
+    missing = {} if cuda["available"] else dict.fromkeys(("cuda", "gpu"), cuda["reason"])
+    return missing | {"stand_in": "needs the stand-in driver: use tests/cuda_host/run"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for marker in ("cuda", "gpu", "stand_in"):
+        if item.get_closest_marker(marker) and marker in reasons_to_skip():
+            pytest.skip(reasons_to_skip()[marker])
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     """Runs a test on each device. Call the library through it: `device.matmul(a, x)` takes and returns NumPy."""
     return Device(request.param)

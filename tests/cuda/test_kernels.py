@@ -1,0 +1,155 @@
+"""Each variant of each kernel, on inputs that reach the seams of its work split, against NumPy and SciPy.
+
+Values are small integers, so that sums are exact in any order and in every dtype's accumulator.
+"""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import scipy.sparse
+import scipy.special
+
+import sparseops as so
+from sparseops import _cuda
+from sparseops._dtypes import COMPLEX, FLOATS, NUMBERS
+from sparseops._graph import attend, reduce_messages
+
+pytestmark = pytest.mark.cuda
+
+PRODUCTS = (*FLOATS, *COMPLEX, "int64")
+SOURCES = 300
+# Runs of empty and of short rows, rows around the length at which they are cut, and one across three tiles of mv.
+LENGTHS = [0, 0, 1, 63, 64, 65, 128, 129, *[0] * 40, 4000, *[1, 2, 3, 0, 5] * 20, 127, 200, 0]
+
+
+def gpu(array):
+    return so.to_device(array, "cuda")
+
+
+def host(array):
+    return so.to_device(array, "cpu")
+
+
+def numbers(rng, shape, dtype, low=-3):
+    values = rng.integers(low, 4, shape)
+    return (values + 1j * rng.integers(low, 4, shape) if dtype in COMPLEX else values).astype(dtype)
+
+
+def exact(array):
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def assert_rounded_once(result, expected, dtype):
+    result = host(result)
+    assert result.dtype == dtype
+    np.testing.assert_array_equal(exact(result), exact(expected.astype(dtype)))
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(params=[np.int32, np.int64])
+def skewed(request, rng):
+    """A shuffled graph whose destinations have LENGTHS edges, and its kernels' indices in that dtype."""
+    destinations = rng.permutation(np.repeat(np.arange(len(LENGTHS)), LENGTHS)).astype(request.param)
+    sources = rng.integers(0, SOURCES, destinations.size).astype(request.param)
+    graph = so.COO(sources, destinations, shape=(SOURCES, len(LENGTHS))).to("cuda")
+    graph._pattern.keep_index_width()
+    return graph, sources, destinations
+
+
+@pytest.mark.parametrize("dtype", PRODUCTS)
+@pytest.mark.parametrize("features", [(), (3,), (16,), (37,)])
+def test_products_with_long_and_empty_rows(skewed, rng, dtype, features):
+    graph, sources, destinations = skewed
+    values, x = numbers(rng, sources.size, dtype), numbers(rng, (SOURCES, *features), dtype)
+    expected = scipy.sparse.coo_array((exact(values), (destinations, sources)), shape=graph.T.shape) @ exact(x)
+    assert_rounded_once(graph.with_data(gpu(values)).T @ gpu(x), expected, dtype)
+
+
+@pytest.mark.parametrize("lengths", [[0] * 5000, [1] * 896, [1791], [1792, 0], [1790, 1, 1791], [7] * 40_000])
+def test_mv_where_rows_meet_the_ends_of_tiles_and_of_the_grid(rng, lengths):
+    indptr = np.cumsum([0, *lengths])
+    values, x = numbers(rng, indptr[-1], "float32"), numbers(rng, 50, "float32")
+    matrix = scipy.sparse.csr_array((values, rng.integers(0, 50, indptr[-1]), indptr), shape=(len(lengths), 50))
+    assert_rounded_once(so.mv(so.asparse(matrix).to("cuda"), gpu(x)), matrix @ x, "float32")
+
+
+@pytest.mark.parametrize("dtype", PRODUCTS)
+@pytest.mark.parametrize("depth", [3, 24, 152])
+def test_masked_matmul_at_each_group_size(rng, dtype, depth):
+    rows, cols = rng.integers(0, 40, (2, 203))
+    x, y = numbers(rng, (40, depth), dtype), numbers(rng, (depth, 40), dtype)
+    result = so.masked_matmul(gpu(x), gpu(y), so.COO(rows, cols, shape=(40, 40)).to("cuda"))
+    assert_rounded_once(result.data, (exact(x) @ exact(y))[rows, cols], dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("lhs", "rhs"), [((3,), (1,)), ((2, 1), (2, 8))])
+def test_messages_and_their_reductions(skewed, rng, dtype, lhs, rhs):
+    graph, sources, destinations = skewed
+    x, w = numbers(rng, (SOURCES, *lhs), dtype), numbers(rng, (sources.size, *rhs), dtype)
+    messages = exact(x)[sources] - exact(w)
+    assert_rounded_once(so.gsddmm(graph, "sub", gpu(x), gpu(w), "u", "e"), messages, dtype)
+
+    edges = [np.flatnonzero(destinations == node) for node in range(len(LENGTHS))]
+    assert_rounded_once(
+        so.gspmm(graph, "sub", "sum", gpu(x), gpu(w)), np.array([messages[own].sum(0) for own in edges]), dtype
+    )
+    first_least = np.array(
+        [own[messages[own].argmin(0)] if own.size else np.full(messages.shape[1:], -1) for own in edges]
+    )
+    least, winners = reduce_messages(graph, "sub", "min", gpu(x), gpu(w), winners=True)
+    np.testing.assert_array_equal(_cuda.to_host(winners), first_least)
+    expected = np.where(first_least < 0, 0, np.take_along_axis(messages, first_least, 0))
+    np.testing.assert_array_equal(exact(_cuda.to_host(least)), expected)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("depth", "width"), [(3, 35), (16, 8)])
+def test_softmax_and_attention_across_cut_rows(skewed, rng, dtype, depth, width):
+    graph, sources, destinations = skewed
+    query, key = numbers(rng, (len(LENGTHS), 2, depth), dtype), numbers(rng, (SOURCES, 2, depth), dtype)
+    value, bias = numbers(rng, (SOURCES, 2, width), dtype), numbers(rng, (sources.size, 2), dtype)
+    bias[(destinations == LENGTHS.index(4000)) & (np.arange(sources.size) < 2000)] = -np.inf
+    scores = (exact(key)[sources] * exact(query)[destinations]).sum(-1) / 8 + exact(bias)
+    log_sums, bias_sums = (
+        np.array([scipy.special.logsumexp(logits[destinations == node], 0) for node in range(len(LENGTHS))])
+        for logits in (scores, exact(bias))
+    )
+    expected = np.zeros((len(LENGTHS), 2, width))
+    np.add.at(expected, destinations, np.exp(scores - log_sums[destinations])[..., None] * exact(value)[sources])
+
+    tolerance = max(float(ml_dtypes.finfo(dtype).eps), 1e-13 if dtype == "float64" else 1e-5)
+    result, sums = attend(graph, gpu(query), gpu(key), gpu(value), 1 / 8, gpu(bias), log_sums=True)
+    np.testing.assert_allclose(exact(_cuda.to_host(result)), expected, tolerance, tolerance)
+    np.testing.assert_allclose(_cuda.to_host(sums), log_sums, tolerance, tolerance)
+    weights = host(so.edge_softmax(graph, gpu(bias)))
+    np.testing.assert_allclose(
+        exact(weights), np.exp(exact(bias) - bias_sums[destinations]), tolerance, tolerance / 1e3
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 256, 257, 70_000])
+def test_grouping_is_stable_after_any_number_of_passes(rng, rows):
+    row = rng.integers(0, rows, 40_000)
+    matrix = so.COO(row, np.arange(row.size), shape=(rows, row.size)).to("cuda").tocsr()
+    np.testing.assert_array_equal(host(matrix.indices), np.argsort(row, kind="stable"))
+    np.testing.assert_array_equal(np.diff(host(matrix.indptr)), np.bincount(row, minlength=rows))
+
+
+@pytest.mark.parametrize("source", NUMBERS)
+def test_copy_converts_to_every_dtype(rng, source):
+    values = numbers(rng, (5, 3), source, low=0)
+    for target in COMPLEX if source in COMPLEX else NUMBERS:
+        converted = _cuda.upload(np.zeros((3, 5), target), "cuda:0")
+        _cuda.copy(_cuda.upload(values, "cuda:0").T, converted)
+        np.testing.assert_array_equal(_cuda.to_host(converted), exact(values).T.astype(target))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "int64", "complex128"])
+def test_transposed_copy_with_ragged_tiles(rng, dtype):
+    values = rng.integers(-100, 100, (45, 70)).astype(dtype)
+    np.testing.assert_array_equal(_cuda.to_host(_cuda.upload(values, "cuda:0").T), values.T)
