@@ -42,7 +42,7 @@ STAGE void batch_products(const stored_t *const a[BATCH], const stored_t *const 
     }
 }
 
-#if LANES >= BATCH && !IS_COMPLEX
+#if LANES >= 4 && !IS_COMPLEX
 /* Each fold halves the lanes of two vectors and interleaves them, with shuffles that are single instructions.
  */
 #if REAL_BYTES == 4
