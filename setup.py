@@ -18,6 +18,7 @@ cuda_build = runpy.run_path("src_cuda/build.py")
 MODULES = {
     "runtime": ["runtime"],
     "pattern": ["pattern"],
+    "elementwise": ["elementwise"],
     "products": ["products"],
     "graph": ["graph", "products"],
 }

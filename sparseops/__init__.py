@@ -1,6 +1,19 @@
 """Fast, exact sparse, graph and broadcast kernels for NumPy, SciPy, PyTorch and CuPy arrays."""
 
 from sparseops._devices import to_device
+from sparseops._elementwise import (
+    bitwise_and,
+    bitwise_left_shift,
+    bitwise_not,
+    bitwise_or,
+    bitwise_right_shift,
+    bitwise_xor,
+    floor_divide,
+    maximum,
+    minimum,
+    pow,
+    remainder,
+)
 from sparseops._graph import attention, edge_softmax, gsddmm, gspmm
 from sparseops._matrix import COO, CSC, CSR, asparse
 from sparseops._products import masked_matmul, matmul, mv
@@ -8,6 +21,17 @@ from sparseops._runtime import cuda_available, get_num_threads, info, set_num_th
 from sparseops._version import __version__
 
 __all__ = [
+    "bitwise_and",
+    "bitwise_left_shift",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "floor_divide",
+    "maximum",
+    "minimum",
+    "pow",
+    "remainder",
     "COO",
     "CSC",
     "CSR",

@@ -46,6 +46,16 @@ class Features(NamedTuple):
     depth: int  # The length of the contiguous run that `dot` sums at each position; otherwise 1.
 
 
+@dataclass(slots=True, eq=False)
+class Elementwise:
+    """An elementwise call, apart from where its memory is. Records are kept and reused."""
+
+    operation: str  # A key of `_dispatch.ELEMENTWISE`.
+    dtypes: tuple[DType, DType, DType]  # Of x, y and out. That of out is computed in; the others promote to it.
+    nest: LoopNest  # The strides of x, y and out, in bytes from each one's first element; any may be negative.
+    packed: Any = None  # The back end's own cache.
+
+
 class Backend(Protocol):
     """The functions of a back end's module."""
 
@@ -60,6 +70,9 @@ class Backend(Protocol):
 
     def overlap(self, first: Dense, second: Dense) -> bool:
         """Whether two arrays may share memory."""
+
+    def start_of(self, array: Dense) -> int:
+        """The address of the first element."""
 
     def to_host(self, array: Dense) -> Any:
         """The values as a NumPy array, which may share the memory."""
@@ -123,4 +136,12 @@ class Backend(Protocol):
 
         `bias` is (nnz, heads) or (nnz, 1). `log_sums` (rows, heads), in the accumulator's dtype, receives
         log(sum(exp(score))), which is -inf for a row with no finite score.
+        """
+
+    def elementwise(self, call: Elementwise, x: Dense, y: Dense, out: Dense, keep_out: bool) -> bool:
+        """out = x op y, as src_c/elementwise/scalar.h defines it, with any alignment and byte order.
+
+        Only the arrays' addresses are needed. On any device, `x` or `y` may be a scalar: a NumPy array with no axes.
+        `out` is not empty, and is either the very same view as an operand or apart from it.
+        Returns True if an integer divisor is zero; `out` is then unchanged if `keep_out`, and otherwise anything.
         """

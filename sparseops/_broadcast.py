@@ -31,10 +31,31 @@ def contiguous_strides(shape: Shape, itemsize: int = 1) -> Shape:
     return tuple(reversed(strides))
 
 
-def stretched_strides(shape: Shape, strides: Shape, rank: int) -> Shape:
+def align(values: Shape, rank: int, axis: int, filler: int) -> Shape:
+    """Pad an operand's sizes or strides to that rank, so that they begin at `axis`, or for -1 end last."""
+    missing = rank - len(values)
+    before = missing if axis == -1 else min(axis, missing)
+    return (filler,) * before + values + (filler,) * (missing - before)
+
+
+def stretched_strides(shape: Shape, strides: Shape, rank: int, axis: int = -1) -> Shape:
     """An operand's strides along the axes of a result of that rank: 0 where it is broadcast."""
-    own = tuple(0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
-    return (0,) * (rank - len(shape)) + own
+    return align(tuple(0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True)), rank, axis, 0)
+
+
+def loop_order(shape: Shape, strides: Sequence[Shape]) -> list[int]:
+    """The axes from the outermost in. One moves outside another if most operands that walk both have it so."""
+    order: list[int] = []
+    for axis in range(len(shape)):
+        place = len(order)
+        for position, other in reversed(list(enumerate(order))):
+            votes = [abs(each[axis]) > abs(each[other]) for each in strides if each[axis] and each[other]]
+            if 2 * sum(votes) > len(votes):
+                place = position
+            elif votes:
+                break
+        order.insert(place, axis)
+    return order
 
 
 def merge_loops(sizes: Shape, strides: Sequence[Shape]) -> LoopNest:

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any, cast
 
 from sparseops._backend import Backend
-from sparseops._dtypes import COMPLEX, FLOATS, DType, name_of
+from sparseops._dtypes import BOOL, COMPLEX, FLOATS, INTEGERS, DType, name_of
 
 _PRODUCTS = (*FLOATS, *COMPLEX, "int64")
 
@@ -20,6 +20,22 @@ DTYPES: dict[str, tuple[str, ...]] = {
     "gspmm": FLOATS,
     "edge_softmax": FLOATS,
     "attention": FLOATS,
+}
+
+# These share the function `elementwise`, and src_c/elementwise/operations.h numbers them in this order.
+ELEMENTWISE: dict[str, tuple[str, ...]] = {
+    "maximum": BOOL + INTEGERS + FLOATS,
+    "minimum": BOOL + INTEGERS + FLOATS,
+    "remainder": INTEGERS + FLOATS + COMPLEX,
+    "floor_divide": INTEGERS + FLOATS,
+    "pow": INTEGERS + FLOATS + COMPLEX,
+    "bitwise_and": BOOL + INTEGERS,
+    "bitwise_or": BOOL + INTEGERS,
+    "bitwise_xor": BOOL + INTEGERS,
+    "bitwise_not": BOOL + INTEGERS,
+    "bitwise_left_shift": INTEGERS,
+    "bitwise_right_shift": INTEGERS,
+    "logical_right_shift": INTEGERS,
 }
 
 

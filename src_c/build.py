@@ -19,6 +19,7 @@ ISAS: dict[str, Sequence[str]] = {"baseline": (), **({"avx2": AVX2, "avx512": AV
 # 64-bit indices are for sizes at which memory latency hides the instruction set, so one build serves.
 SPARSE_BUILDS = {**ISAS, "wide": ()}
 
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 COMPLEX = ("complex64", "complex128")
 
@@ -34,9 +35,13 @@ class Family:
     builds: dict[str, Sequence[str]]
     dtypes: Sequence[str]
     flags: Sequence[str] = ()
+    common: Sequence[str] = ()  # Other files of the folder, which are compiled once.
 
 
 FAMILIES = {
+    "elementwise": Family(
+        ISAS, ("bool", *INTEGERS, *FLOATS, *COMPLEX), ("-ffp-contract=off", "-fopenmp-simd"), ("walk",)
+    ),
     "pattern": Family(SPARSE_BUILDS, ("int64",)),
     "products": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), ("-ffp-contract=fast",)),
     "graph": Family(SPARSE_BUILDS, FLOATS, ("-ffp-contract=fast",)),
@@ -73,6 +78,7 @@ def family_units(name: str, folder: Path) -> Iterator[Unit]:
             yield Unit(SOURCES / name / "kernels.c", folder / f"{name}_{suffix}.o", flags)
             declarations.append(f"extern const so_{name}_kernels so_{name}_{suffix};")
             cells.append(f"    [{row}][{column}] = &so_{name}_{suffix},")
+    yield from (Unit(SOURCES / name / f"{stem}.c", folder / f"{name}_{stem}.o") for stem in family.common)
     head = f"const so_{name}_kernels *const so_{name}[SO_BUILDS][SO_DTYPES] = {{"
     text = "\n".join([f'#include "{name}/{name}.h"', *declarations, head, *cells, "};", ""])
     table = folder / f"{name}_table.c"

@@ -1,5 +1,6 @@
 """The CPU back end. `sparseops._backend.Backend` describes its functions."""
 
+from sparseops._cpu.elementwise import elementwise, start_of
 from sparseops._cpu.graph import attention, edge_softmax, gsddmm, gspmm
 from sparseops._cpu.layout import copy, overlap, to_host
 from sparseops._cpu.pattern import expand, first_fall, first_outside, group, is_packed, take
@@ -10,6 +11,7 @@ __all__ = [
     "attention",
     "copy",
     "edge_softmax",
+    "elementwise",
     "empty",
     "expand",
     "first_fall",
@@ -23,6 +25,7 @@ __all__ = [
     "mv",
     "overlap",
     "scatter_matmul",
+    "start_of",
     "take",
     "to_host",
 ]

@@ -37,6 +37,7 @@ typedef VECTOR_OF(double) f64v;
 typedef VECTOR_OF(int32_t) i32v;
 typedef VECTOR_OF(int64_t) i64v;
 typedef VECTOR_OF(uint8_t) u8v;
+typedef VECTOR_OF(uint16_t) u16v;
 typedef VECTOR_OF(uint32_t) u32v;
 typedef VECTOR_OF(uint64_t) u64v;
 /* As many 16-bit values as an f32v has lanes. */
@@ -182,4 +183,89 @@ STAGE halfv to_float16(f32v x) {
     const u32v finite = SELECT(magnitude < 0x1p-14f, subnormal, normal);
     return truncate_to_halves(SELECT(magnitude < 0x1p16f, finite, special) | (((u32v)x >> 16) & 0x8000));
 }
+#endif
+
+/* The lower (0) or upper (1) lanes, and their inverse. */
+STAGE halfv half_of_u16(u16v x, int half) {
+    halfv part;
+    memcpy(&part, (const char *)&x + half * sizeof part, sizeof part);
+    return part;
+}
+
+STAGE u16v join_halves(halfv lower, halfv upper) {
+#if VECTOR_BYTES == 64
+    return (u16v)_mm512_inserti64x4(_mm512_castsi256_si512((__m256i)lower), (__m256i)upper, 1);
+#elif VECTOR_BYTES == 32
+    return (u16v)_mm256_set_m128i((__m128i)upper, (__m128i)lower);
+#else
+    return (u16v)(u64v){(uint64_t)lower, (uint64_t)upper};
+#endif
+}
+
+/* As many floats as an f64v has lanes. */
+typedef float f32half __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+STAGE f64v half_to_f64(f32v x, int half) {
+    const f32half part = (f32half)half_of_u16((u16v)x, half);
+#if VECTOR_BYTES > 16
+    return X86(cvtps_pd)(part);
+#else
+    return __builtin_convertvector(part, f64v);
+#endif
+}
+
+STAGE f32v join_to_f32(f64v lower, f64v upper) {
+    return (f32v)join_halves((halfv) __builtin_convertvector(lower, f32half), (halfv) __builtin_convertvector(upper, f32half));
+}
+
+#if VECTOR_BYTES == 64
+STAGE f32v floor_f32(f32v x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF); }
+STAGE f64v floor_f64(f64v x) { return _mm512_roundscale_pd(x, _MM_FROUND_TO_NEG_INF); }
+#elif VECTOR_BYTES == 32
+STAGE f32v floor_f32(f32v x) { return _mm256_floor_ps(x); }
+STAGE f64v floor_f64(f64v x) { return _mm256_floor_pd(x); }
+#elif defined(__aarch64__)
+STAGE f32v floor_f32(f32v x) { return (f32v)vrndmq_f32((float32x4_t)x); }
+STAGE f64v floor_f64(f64v x) { return (f64v)vrndmq_f64((float64x2_t)x); }
+#else
+/* These two hold only below 2^22 and 2^51, and lose the sign of zero. */
+STAGE f32v floor_f32(f32v x) {
+    const f32v nearest = x + 0x1.8p23f - 0x1.8p23f;
+    return SELECT(nearest > x, nearest - 1, nearest);
+}
+STAGE f64v floor_f64(f64v x) {
+    const f64v nearest = x + 0x1.8p52 - 0x1.8p52;
+    return SELECT(nearest > x, nearest - 1, nearest);
+}
+#endif
+
+/* Only for builds with a fused multiply-add: a * b + c, rounded once. */
+#if VECTOR_BYTES > 16
+STAGE f32v fma_f32(f32v a, f32v b, f32v c) { return X86(fmadd_ps)(a, b, c); }
+STAGE f64v fma_f64(f64v a, f64v b, f64v c) { return X86(fmadd_pd)(a, b, c); }
+STAGE f32v sqrt_f32(f32v x) { return X86(sqrt_ps)(x); }
+STAGE f64v sqrt_f64(f64v x) { return X86(sqrt_pd)(x); }
+#elif defined(__aarch64__)
+STAGE f32v fma_f32(f32v a, f32v b, f32v c) { return (f32v)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b); }
+STAGE f64v fma_f64(f64v a, f64v b, f64v c) { return (f64v)vfmaq_f64((float64x2_t)c, (float64x2_t)a, (float64x2_t)b); }
+STAGE f32v sqrt_f32(f32v x) { return (f32v)vsqrtq_f32((float32x4_t)x); }
+STAGE f64v sqrt_f64(f64v x) { return (f64v)vsqrtq_f64((float64x2_t)x); }
+#endif
+
+/* The full product of each lane's lower 32 bits. */
+STAGE u64v multiply_low_u32(u64v a, u64v b) {
+#ifdef X86
+    return (u64v)X86(mul_epu32)((x86_int)a, (x86_int)b);
+#elif defined(__aarch64__)
+    return (u64v)vmull_u32(vmovn_u64((uint64x2_t)a), vmovn_u64((uint64x2_t)b));
+#else
+    return (a & UINT32_MAX) * (b & UINT32_MAX);
+#endif
+}
+
+#if VECTOR_BYTES > 16
+/* Unlike C's shifts, these take any count: from 32 up, every bit is shifted out. */
+STAGE u32v shift_left_u32(u32v x, u32v count) { return (u32v)X86(sllv_epi32)((x86_int)x, (x86_int)count); }
+STAGE u32v shift_right_u32(u32v x, u32v count) { return (u32v)X86(srlv_epi32)((x86_int)x, (x86_int)count); }
+STAGE i32v shift_right_i32(i32v x, u32v count) { return (i32v)X86(srav_epi32)((x86_int)x, (x86_int)count); }
 #endif

@@ -1,0 +1,143 @@
+/* Integer floor_divide and remainder on vectors: through floats, or by a reciprocal of a constant divisor.
+ *
+ * If x is well within a float's consecutive integers, a rounded x / y never reaches the next integer, so its floor is
+ * exact. Conversions add a large power of two and read the low bits, which is defined even for a zero divisor. */
+#pragma once
+
+#include "item.h"
+
+#define ROUNDER_F32 0x1.8p23f
+#define ROUNDER_F64 0x1.8p52
+#define ROUNDER_F32_BITS 0x4b400000
+#define ROUNDER_F64_BITS 0x4338000000000000
+
+/* Whether every lane is in [-2^bits, 2^bits). */
+STAGE bool all_within(vec x, vec y, int bits) {
+    const unsigned_t bias = IS_SIGNED ? (unsigned_t)(UINT64_C(1) << bits) : 0;
+    return !any_lane((u8v)((((bitvec)x + bias) | ((bitvec)y + bias)) >> (bits + IS_SIGNED) != 0));
+}
+
+#if ITEM_BYTES <= 4
+/* Item `i` of those that share a 32-bit lane. */
+STAGE f32v float_of(vec x, int i) {
+    const u32v top = (u32v)x << (32 - BITS - i * BITS);
+    return __builtin_convertvector(IS_SIGNED ? (i32v)top >> (32 - BITS) : (i32v)(top >> (32 - BITS)), f32v);
+}
+
+/* For operands within 2^22. */
+STAGE bitvec quotient_by_floats(vec x, vec y) {
+    u32v result = {0};
+    UNROLL for (int i = 0; i < 4 / ITEM_BYTES; i++) {
+        const u32v whole = (u32v)(floor_f32(float_of(x, i) / float_of(y, i)) + ROUNDER_F32) - ROUNDER_F32_BITS;
+        result |= (whole & UINT32_MAX >> (32 - BITS)) << i * BITS;
+    }
+    return (bitvec)result;
+}
+#endif
+
+#if ITEM_BYTES == 4
+/* Item `i` of the two that share a 64-bit lane. */
+STAGE f64v double_of(vec x, int i) {
+    const uint32_t bias = IS_SIGNED ? 1u << 31 : 0;
+    const u64v biased = (u64v)((u32v)x ^ bias) >> 32 * i & UINT32_MAX;
+    return (f64v)(biased | ROUNDER_F64_BITS) - (ROUNDER_F64 + bias);
+}
+
+STAGE bitvec quotient_by_doubles(vec x, vec y) {
+    const u64v even = (u64v)(floor_f64(double_of(x, 0) / double_of(y, 0)) + ROUNDER_F64);
+    const u64v odd = (u64v)(floor_f64(double_of(x, 1) / double_of(y, 1)) + ROUNDER_F64);
+    return (bitvec)((even & UINT32_MAX) | odd << 32);
+}
+#endif
+
+STAGE vec divide(vec x, vec y, so_operation operation) {
+#if ITEM_BYTES == 8
+    if (UNLIKELY(!all_within(x, y, 50))) {
+        UNROLL for (int i = 0; i < LANES; i++) x[i] = apply(operation, x[i], y[i]);
+        return x;
+    }
+    const f64v left = (f64v)((u64v)x + ROUNDER_F64_BITS) - ROUNDER_F64;
+    const f64v right = (f64v)((u64v)y + ROUNDER_F64_BITS) - ROUNDER_F64, whole = floor_f64(left / right);
+    return (vec)((u64v)((operation == SO_REMAINDER ? left - whole * right : whole) + ROUNDER_F64) - ROUNDER_F64_BITS);
+#else
+#if ITEM_BYTES == 4
+    const bitvec quotient = all_within(x, y, 21) ? quotient_by_floats(x, y) : quotient_by_doubles(x, y);
+#else
+    const bitvec quotient = quotient_by_floats(x, y);
+#endif
+    return (vec)(operation == SO_REMAINDER ? (bitvec)x - quotient * (bitvec)y : quotient);
+#endif
+}
+
+STAGE vec any_quotient(vec x, vec y) { return divide(x, y, SO_FLOOR_DIVIDE); }
+STAGE vec any_remainder(vec x, vec y) { return divide(x, y, SO_REMAINDER); }
+
+#define DIVIDES
+#define OPERATION any_quotient
+#include "loop.h"
+#define DIVIDES
+#define OPERATION any_remainder
+#include "loop.h"
+
+/* The upper half of each lane's product. */
+STAGE bitvec high_product(bitvec x, unsigned_t factor) {
+#if ITEM_BYTES == 1
+    const u16v even = ((u16v)x & 0xff) * factor, odd = ((u16v)x >> 8) * factor;
+    return (bitvec)(even >> 8 | (odd & 0xff00));
+#elif ITEM_BYTES == 2
+    const u32v even = ((u32v)x & 0xffff) * factor, odd = ((u32v)x >> 16) * factor;
+    return (bitvec)(even >> 16 | (odd & 0xffff0000));
+#elif ITEM_BYTES == 4
+    const u64v by = (u64v){0} + factor;
+    return (bitvec)(multiply_low_u32((u64v)x, by) >> 32 | (multiply_low_u32((u64v)x >> 32, by) & ~(uint64_t)UINT32_MAX));
+#else
+    const u64v low = (u64v){0} + factor, high = low >> 32;
+    const u64v first = multiply_low_u32(x >> 32, low) + (multiply_low_u32(x, low) >> 32);
+    const u64v second = multiply_low_u32(x, high) + (first & UINT32_MAX);
+    return multiply_low_u32(x >> 32, high) + (first >> 32) + (second >> 32);
+#endif
+}
+
+#if ITEM_BYTES == 8
+typedef unsigned __int128 twice_wide;
+#else
+typedef uint64_t twice_wide;
+#endif
+
+/* Granlund and Montgomery's division by an unsigned invariant, which is not 0. A signed dividend first takes the
+ * divisor's sign, and is complemented while negative, since floor(n / d) = ~(~n / d). */
+STAGE void divide_by_reciprocal(const char *x, item_t divisor, char *out, int64_t count, so_operation operation) {
+    const unsigned_t flip = IS_SIGNED && (signed_t)divisor < 0 ? (unsigned_t)-1 : 0;
+    const unsigned_t size = (unsigned_t)(((unsigned_t)divisor ^ flip) - flip);
+    const int width = size > 1 ? 64 - __builtin_clzll((uint64_t)size - 1) : 0, first = width > 0;
+    const unsigned_t reciprocal = (unsigned_t)(((((twice_wide)1 << width) - size) << BITS) / size + 1);
+    for (int64_t at = 0; at < count * ITEM_BYTES; at += VECTOR_BYTES) {
+        const bitvec value = (bitvec)load(x + at);
+        const bitvec sign = IS_SIGNED ? (bitvec)((signedvec)(value ^ flip) < (signed_t)flip) : (bitvec){0};
+        const bitvec dividend = IS_SIGNED ? ((value ^ flip) - flip) ^ sign : value;
+        const bitvec high = high_product(dividend, reciprocal);
+        const bitvec quotient = ((high + ((dividend - high) >> first)) >> (width - first)) ^ sign;
+        store(out + at, (vec)(operation == SO_REMAINDER ? value - quotient * (unsigned_t)divisor : quotient));
+    }
+}
+
+/* A reciprocal costs about as much as dividing this many vectors. */
+enum { RECIPROCAL_VECTORS = 8 };
+
+STAGE bool reciprocal_pays(const char *y, int64_t count, so_form form) {
+    return form == SO_RIGHT_CONSTANT && count >= RECIPROCAL_VECTORS * LANES && load_item(y) != 0;
+}
+
+KERNEL bool floor_divide_loop(const char *x, const char *y, char *out, int64_t count, so_form form) {
+    if (!reciprocal_pays(y, count, form))
+        return any_quotient_loop(x, y, out, count, form);
+    divide_by_reciprocal(x, load_item(y), out, count, SO_FLOOR_DIVIDE);
+    return false;
+}
+
+KERNEL bool floor_remainder_loop(const char *x, const char *y, char *out, int64_t count, so_form form) {
+    if (!reciprocal_pays(y, count, form))
+        return any_remainder_loop(x, y, out, count, form);
+    divide_by_reciprocal(x, load_item(y), out, count, SO_REMAINDER);
+    return false;
+}

@@ -1,0 +1,47 @@
+/* The shifts on vectors. Counts are read as unsigned, so a negative one is too large. */
+#pragma once
+
+#include "item.h"
+
+#if VECTOR_BYTES > 16 && ITEM_BYTES <= 4
+/* AVX2 has no shifts by lane below 32 bits, so the items that share 32 bits are shifted in turn. */
+enum { SHARERS = 4 / ITEM_BYTES };
+#define LOWEST_ITEM (UINT32_MAX >> (32 - BITS))
+
+STAGE vec shift(vec x, vec counts, so_operation how) {
+    u32v result = {0};
+    UNROLL for (int i = 0; i < SHARERS; i++) {
+        const uint32_t own = LOWEST_ITEM << i * BITS, above = 32 - BITS - i * BITS;
+        const u32v count = (u32v)counts >> i * BITS & LOWEST_ITEM;
+        if (how == SO_LEFT_SHIFT)
+            result |= shift_left_u32(i ? (u32v)x & own : (u32v)x, count) & own;
+        else if (how == SO_RIGHT_SHIFT)
+            result |= (u32v)shift_right_i32((i32v)((u32v)x << above), count) >> above & own;
+        else
+            result |= shift_right_u32(above ? (u32v)x & own : (u32v)x, count) & own;
+    }
+    return (vec)result;
+}
+#else
+STAGE vec shift(vec x, vec counts, so_operation how) {
+    const bitvec count = (bitvec)counts & (BITS - 1), is_valid = (bitvec)(count == (bitvec)counts);
+    const bitvec sign = how == SO_RIGHT_SHIFT ? (bitvec)((signedvec)x < 0) : (bitvec){0}, size = (bitvec)x ^ sign;
+    return (vec)(((how == SO_LEFT_SHIFT ? size << count : size >> count) & is_valid) ^ sign);
+}
+#endif
+
+STAGE vec left_shift(vec x, vec y) { return shift(x, y, SO_LEFT_SHIFT); }
+STAGE vec logical_right_shift(vec x, vec y) { return shift(x, y, SO_LOGICAL_RIGHT_SHIFT); }
+
+#define OPERATION left_shift
+#include "loop.h"
+#define OPERATION logical_right_shift
+#include "loop.h"
+
+#if IS_SIGNED
+STAGE vec right_shift(vec x, vec y) { return shift(x, y, SO_RIGHT_SHIFT); }
+#define OPERATION right_shift
+#include "loop.h"
+#else
+#define right_shift_loop logical_right_shift_loop
+#endif

@@ -1,0 +1,141 @@
+/* Runs an elementwise call: shares its boxes among the threads, and gives each run to a kernel. */
+#include <stdatomic.h>
+
+#include "staging.h"
+
+typedef struct {
+    const so_elementwise_call *call;
+    char *const *data;
+    bool only_searches; /* For a zero in y. */
+    boxes cut;
+    int64_t counts[SO_MAX_LOOPS]; /* Boxes along each loop. */
+    int64_t total, tasks;
+    atomic_bool *found_zero;
+} walk;
+
+/* A task's buffers, and which box each input's holds: a broadcast operand often stays the same. */
+typedef struct {
+    _Alignas(CACHE_LINE) char buffers[SO_OPERANDS][STAGED_BYTES];
+    char scratch[STAGED_BYTES];
+    struct {
+        const char *start;
+        int64_t rows, length;
+    } held[SO_OUT];
+} workspace;
+
+static bool compute_run(const so_elementwise_call *call, char *const at[SO_OPERANDS], int64_t count, so_form form) {
+    const so_elementwise_kernels *kernels = so_elementwise[call->isa][call->dtypes[SO_OUT]];
+    so_loop *vectors = kernels->vectors[call->operation];
+    const int64_t whole = vectors ? count & -kernels->lanes : 0;
+    if (whole && vectors(at[SO_X], at[SO_Y], at[SO_OUT], whole, form))
+        return true;
+    if (whole == count)
+        return false;
+    /* The rest is one more vector that goes over some items again, unless those have been overwritten. */
+    const bool overlaps = whole && at[SO_OUT] != at[SO_X] && at[SO_OUT] != at[SO_Y];
+    const int64_t done = overlaps ? count - kernels->lanes : whole, offset = done * item_bytes(call, SO_OUT);
+    const char *x = at[SO_X] + (form == SO_LEFT_CONSTANT ? 0 : offset);
+    const char *y = at[SO_Y] + (form == SO_RIGHT_CONSTANT ? 0 : offset);
+    return overlaps ? vectors(x, y, at[SO_OUT] + offset, count - done, form)
+                    : kernels->items(call->operation, x, y, at[SO_OUT] + offset, count - done, form);
+}
+
+static bool compute_box(const walk *w, char *const starts[SO_OPERANDS], const int64_t *extents, workspace *space) {
+    const boxes *cut = &w->cut;
+    const operand_box result = {w->call, cut, SO_OUT, extents};
+    const int64_t rows = cut->first < cut->run_first ? extents[cut->first] : 1, length = box_items(&result, cut->run_first);
+    const so_form form = cut->constant[SO_Y] ? SO_RIGHT_CONSTANT : cut->constant[SO_X] ? SO_LEFT_CONSTANT : SO_BOTH_VARY;
+    char *first_row[SO_OPERANDS];
+    int64_t row_strides[SO_OPERANDS];
+    for (int operand = SO_X; operand < SO_OPERANDS; operand++) {
+        const bool staged = cut->staged[operand];
+        first_row[operand] = staged ? space->buffers[operand] : starts[operand];
+        row_strides[operand] = staged ? length * item_bytes(w->call, SO_OUT) : cut->loops[cut->first].strides[operand];
+        if (!staged || operand == SO_OUT || (w->only_searches && operand == SO_X))
+            continue;
+        __typeof__(space->held[0]) *held = &space->held[operand];
+        if (held->start != starts[operand] || held->rows != rows || held->length != length)
+            stage_input(&(operand_box){w->call, cut, operand, extents}, starts[operand], first_row[operand], space->scratch);
+        held->start = starts[operand], held->rows = rows, held->length = length;
+    }
+    for (int64_t row = 0; row < rows; row++) {
+        char *const at[] = {first_row[SO_X] + row * row_strides[SO_X], first_row[SO_Y] + row * row_strides[SO_Y],
+                            first_row[SO_OUT] + row * row_strides[SO_OUT]};
+        if (w->only_searches ? so_elementwise[w->call->isa][w->call->dtypes[SO_OUT]]->has_zero(at[SO_Y], length)
+                             : compute_run(w->call, at, length, form))
+            return true;
+    }
+    if (cut->staged[SO_OUT] && !w->only_searches)
+        unstage_result(&result, starts[SO_OUT], first_row[SO_OUT]);
+    return false;
+}
+
+static void walk_task(const void *job, int64_t task) {
+    const walk *w = job;
+    const boxes *cut = &w->cut;
+    const int64_t begin = part_start(w->total, w->tasks, task), end = part_start(w->total, w->tasks, task + 1);
+    int64_t position[SO_MAX_LOOPS], extents[SO_MAX_LOOPS];
+    for (int64_t loop = cut->rank - 1, rest = begin; loop >= 0; rest /= w->counts[loop--])
+        position[loop] = rest % w->counts[loop] * cut->extents[loop];
+    workspace space;
+    memset(space.held, 0, sizeof space.held);
+    for (int64_t box = begin; box < end; box++) {
+        char *starts[] = {w->data[SO_X], w->data[SO_Y], w->data[SO_OUT]};
+        for (int loop = 0; loop < cut->rank; loop++) {
+            extents[loop] = smaller(cut->extents[loop], cut->loops[loop].size - position[loop]);
+            for (int operand = SO_X; operand < SO_OPERANDS; operand++)
+                starts[operand] += position[loop] * cut->loops[loop].strides[operand];
+        }
+        if (compute_box(w, starts, extents, &space)) {
+            atomic_store_explicit(w->found_zero, true, memory_order_relaxed);
+            return;
+        }
+        for (int loop = cut->rank - 1; loop >= 0 && (position[loop] += cut->extents[loop]) >= cut->loops[loop].size; loop--)
+            position[loop] = 0;
+    }
+}
+
+STAGE bool divides(so_operation operation) { return operation == SO_REMAINDER || operation == SO_FLOOR_DIVIDE; }
+
+/* Roughly, for choosing the number of tasks. */
+static double item_cycles(const walk *w) {
+    const int dtype = w->call->dtypes[SO_OUT];
+    const so_operation operation = w->only_searches ? SO_OR : w->call->operation;
+    const double bytes = SO_ITEM_BYTES(dtype);
+    if (!so_elementwise[w->call->isa][dtype]->vectors[operation])
+        return 50;
+    const double arithmetic = operation == SO_POW ? bytes : divides(operation) ? 0.8 : 0;
+    return bytes / 8 + arithmetic + (w->cut.staged[SO_X] + w->cut.staged[SO_Y] + w->cut.staged[SO_OUT]) * bytes / 8;
+}
+
+static bool run_walk(const so_team *team, const so_elementwise_call *call, char *const data[SO_OPERANDS], bool only_searches) {
+    atomic_bool found_zero = false;
+    walk w;
+    w.call = call, w.data = data, w.only_searches = only_searches, w.found_zero = &found_zero;
+    /* A search need not repeat what is broadcast. */
+    w.cut.rank = 0;
+    for (int loop = 0; loop < call->rank; loop++) {
+        const so_level level = call->loops[loop];
+        if (!only_searches)
+            w.cut.loops[w.cut.rank++] = level;
+        else if (level.strides[SO_Y])
+            w.cut.loops[w.cut.rank++] = (so_level){level.size, {0, level.strides[SO_Y], 0}};
+    }
+    if (!w.cut.rank)
+        w.cut.loops[w.cut.rank++] = (so_level){.size = 1};
+    cut_into_boxes(&w.cut, call);
+    double items = 1;
+    w.total = 1;
+    for (int loop = 0; loop < w.cut.rank; loop++) {
+        w.total *= w.counts[loop] = ceil_div(w.cut.loops[loop].size, w.cut.extents[loop]);
+        items *= (double)w.cut.loops[loop].size;
+    }
+    w.tasks = w.total > 1 ? smaller(w.total, task_count(items * item_cycles(&w))) : 1;
+    team->run(walk_task, &w, w.tasks);
+    return found_zero;
+}
+
+bool so_run_elementwise(const so_team *team, const so_elementwise_call *call, char *const data[SO_OPERANDS], bool keep_out) {
+    const bool may_fail = divides(call->operation) && call->dtypes[SO_OUT] < SO_FLOAT16;
+    return (keep_out && may_fail && run_walk(team, call, data, true)) || run_walk(team, call, data, false);
+}
