@@ -31,7 +31,11 @@ class BuildKernels(build_ext):
     """Compile src_c first, then link its objects into the Cython modules; then compile src_cuda."""
 
     def run(self) -> None:
-        folder = Path(self.build_temp, "kernels")
+        # pip gives an editable build a temporary folder, and the kernels are the same for every Python.
+        base = self.get_finalized_command("build").build_base
+        if self.editable_mode:
+            self.build_temp = self.build_lib = str(Path(base, "editable"))
+        folder = Path(base, "kernels")
         folder.mkdir(parents=True, exist_ok=True)
         parts = {name: list(c_build["family_units"](name, folder)) for name in c_build["FAMILIES"]}
         parts["runtime"] = c_build["runtime_units"](folder, OPENMP_COMPILE)

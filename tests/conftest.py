@@ -13,6 +13,11 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 def pytest_addoption(parser):
     parser.addoption("--large", action="store_true", help="also run the tests that need many gigabytes")
+    parser.addoption("--no-skip", action="store_true", help="fail the tests that lack ../shared or CUDA")
+
+
+def missing(config, reason):
+    (pytest.fail if config.getoption("--no-skip") else pytest.skip)(reason)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -28,15 +33,17 @@ def reasons_to_skip():
     if on_stand_in:
         assert cuda["available"], cuda["reason"]
         return {"gpu": "needs a real GPU, not the stand-in driver"}
-    missing = {} if cuda["available"] else dict.fromkeys(("cuda", "gpu"), cuda["reason"])
-    return missing | {"stand_in": "needs the stand-in driver: use tests/cuda_host/run"}
+    reasons = {} if cuda["available"] else dict.fromkeys(("cuda", "gpu"), cuda["reason"])
+    return reasons | {"stand_in": "needs the stand-in driver: use tests/cuda_host/run"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    for marker in ("cuda", "gpu", "stand_in"):
+    if item.get_closest_marker("gpu") and "gpu" in reasons_to_skip():
+        pytest.skip(reasons_to_skip()["gpu"])
+    for marker in ("cuda", "stand_in"):
         if item.get_closest_marker(marker) and marker in reasons_to_skip():
-            pytest.skip(reasons_to_skip()[marker])
+            missing(item.config, reasons_to_skip()[marker])
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
@@ -51,10 +58,10 @@ def rng():
 
 
 @pytest.fixture
-def shared():
+def shared(pytestconfig):
     """The folder of real matrices and recorded results, which lies beside the project."""
     if not SHARED.is_dir():
-        pytest.skip("../shared is missing")
+        missing(pytestconfig, "../shared is missing")
     return SHARED
 
 

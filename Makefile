@@ -1,0 +1,87 @@
+# Each target does its own set-up in .venv, given Python 3.11 or newer and a C compiler.
+# docs/contributing.md describes them. ARGS goes to `sparseops bench` or to pytest.
+
+PYTHON ?= python3
+VENV := .venv
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
+
+files = $(shell find $(1) -type f \( $(foreach suffix,$(2),-name '*.$(suffix)' -o) -false \))
+CPU_TESTS := -m "not cuda and not stand_in"
+KERNEL_TESTS := $(wildcard tests/products tests/graph tests/elementwise)
+LESSER_ISAS := from sparseops._cpu.runtime import ISA, ISA_NAMES as names; print(*names[:names.index(ISA)])
+HAS_NVCC := $(BIN)/python -c 'import runpy; exit(not runpy.run_path("src_cuda/build.py")["find_nvcc"]())'
+
+.PHONY: bench test test-cpu test-stand-in test-gpu lint sanitize wheel build nvcc clean
+
+bench: build
+	$(BIN)/sparseops bench $(ARGS)
+
+test: test-cpu
+	@if $(HAS_NVCC) && command -v g++ >/dev/null; then $(MAKE) --no-print-directory test-stand-in; \
+	else echo "The CUDA tests were left out: they need g++ and nvcc 13, which 'make nvcc' installs."; fi
+
+test-cpu: build $(VENV)/group-test
+	$(BIN)/pytest $(CPU_TESTS) $(ARGS)
+	for isa in $$($(BIN)/python -c '$(LESSER_ISAS)'); do \
+	    SPARSEOPS_ISA=$$isa $(BIN)/pytest $(CPU_TESTS) $(KERNEL_TESTS) $(ARGS) || exit; \
+	done
+
+test-stand-in: build $(VENV)/group-test
+	tests/cuda_host/run --every-kernel $(BIN)/pytest -m "cuda or stand_in" $(ARGS)
+
+# Without the pool each array is an allocation of its own, so that the sanitizer knows its bounds.
+test-gpu: build $(VENV)/group-test $(VENV)/group-gpu
+	$(BIN)/python src_cuda/build.py
+	$(BIN)/pytest --no-skip -m "not stand_in" $(ARGS)
+	SPARSEOPS_CUDA_POOL=0 compute-sanitizer --error-exitcode 1 --report-api-errors no \
+	    $(BIN)/pytest --no-skip -m "(cuda or gpu) and not stand_in" $(ARGS)
+	$(BIN)/sparseops bench --device cuda
+
+lint: $(VENV)/group-lint
+	$(BIN)/ruff check . tests/cuda_host/run
+	$(BIN)/ruff format --check . tests/cuda_host/run
+	$(BIN)/cython-lint $(call files,sparseops,pyx pxd)
+	@$(BIN)/clang-format --dry-run -Werror $(call files,src_c src_cuda tests,c h cu cuh cpp)
+	$(BIN)/mypy
+
+# Python itself is not instrumented, so the runtime is preloaded, and what Python keeps at exit is no leak.
+# libstdc++ comes with it, for the C++ exceptions of SciPy and PyTorch.
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+sanitize: build $(VENV)/group-test
+	SPARSEOPS_CUDA_ARCHS=none CFLAGS="-Og -g1 $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
+	    $(BIN)/python setup.py --quiet build --build-base build/sanitize --build-lib build/sanitize/lib
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+	    PYTHONPATH=$(CURDIR)/build/sanitize/lib PYTHONSAFEPATH=1 \
+	    $(BIN)/pytest --capture=sys $(CPU_TESTS) $(KERNEL_TESTS) $(ARGS)
+
+wheel: $(VENV)/group-wheel
+	rm -rf dist wheelhouse
+	$(BIN)/python -m build --no-isolation
+	$(BIN)/auditwheel repair --wheel-dir wheelhouse dist/*.whl
+
+nvcc: $(VENV)/group-build
+	$(HAS_NVCC) || $(INSTALL) --group nvcc
+
+clean:
+	rm -rf $(VENV) build dist wheelhouse sparseops/_cpu/*.so sparseops/_cuda/cubins
+
+# The targets that use CUBINs build them, so that `make bench` never waits for nvcc.
+build: $(VENV)/built
+$(VENV)/built: $(VENV)/group-build setup.py src_c/build.py $(call files,src_c sparseops,c h pyx pxd)
+	@echo "Compiling the kernels, which takes a few minutes the first time."
+	SPARSEOPS_CUDA_ARCHS=none $(INSTALL) --no-build-isolation --editable ".[bench]"
+	@touch $@
+
+$(VENV)/group-%: $(VENV)/ready pyproject.toml
+	$(INSTALL) --group $*
+	@touch $@
+
+# Dependency groups need pip 25.1.
+$(VENV)/ready:
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Python 3.11 or newer is needed: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	@touch $@
