@@ -1,5 +1,7 @@
 """A matrix's values: a private copy that kernels may repack, or the caller's array, read afresh on each call."""
 
+from typing import Any
+
 import numpy as np
 
 from sparseops._arrays import as_dense, copy_of, packed, require_device
@@ -31,7 +33,7 @@ def take(dense: Dense, order: Dense) -> Dense:
 class Values:
     """One value for each entry of a pattern, or none at all. A matrix and its transpose share one."""
 
-    __slots__ = ("_factors", "_library", "_own", "_pattern", "shared")
+    __slots__ = ("_factors", "_library", "_own", "_pattern", "ready", "shared")
 
     def __init__(self, pattern: Pattern, data: Array | None, *, copy: bool, name: str = "data") -> None:
         self._pattern = pattern
@@ -39,6 +41,7 @@ class Values:
         self._own: Dense | None = None
         self._library: Library | None = None
         self.shared: Array | None = None
+        self.ready: list[Any] = [None, None]  # For each axis, the latest product that `quick_product` can repeat.
         if data is None:
             return
         dense = self._checked(data, name)
