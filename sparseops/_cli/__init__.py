@@ -1,0 +1,34 @@
+"""The `sparseops` command."""
+
+import json
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+import sparseops as so
+from sparseops._cli.arguments import parse
+from sparseops._cli.command import run_benchmark
+from sparseops._cli.console import Failure
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    options = parse(argv)
+    try:
+        if options.command == "info":
+            print(json.dumps(so.info(), indent=2), flush=True)
+        else:
+            with warnings.catch_warnings(action="ignore"):  # The peers' notices would break up the tables.
+                run_benchmark(options)
+    except Failure as failure:
+        for line in failure.args:
+            print(f"sparseops: {line}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("sparseops: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # The reader has left, as `head` does. Python would complain again when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0

@@ -1,0 +1,58 @@
+"""Reading a user's matrix."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import sparseops as so
+from sparseops._cli.console import Failure, cause
+from sparseops._cli.generated import Csr, canonical
+from sparseops._cli.machine import memory_size
+
+# About what the benchmark holds at once: for each item of a dense operand, and for each entry of the matrix.
+_BYTES_PER_ITEM, _BYTES_PER_ENTRY = 24, 100
+
+
+def read_matrix(name: str, width: int) -> Csr:
+    """Read a file whose matrix will be multiplied by `width` columns. A `Failure` names the file and the cause."""
+    import scipy.io
+    import scipy.sparse
+
+    try:
+        Path(name).open("rb").close()  # The system's own words for a missing file or a directory are the clearest.
+        matrix = scipy.sparse.load_npz(name) if name.lower().endswith(".npz") else scipy.io.mmread(name)
+        _check(matrix, width)
+        return canonical(matrix.astype(_benchmark_dtype(matrix)))
+    except Exception as error:  # SciPy passes on whatever zipfile, zlib, NumPy or its own parser raises.
+        raise Failure(f"cannot read {name}: {cause(error)}") from None
+
+
+def _check(matrix: Any, width: int) -> None:
+    if matrix.ndim != 2:
+        raise ValueError(f"it holds a {matrix.ndim}-D array, not a matrix")
+    if matrix.dtype.kind not in "biufc":
+        raise ValueError(f"its values have dtype {matrix.dtype}, which is not numeric")
+    m, n = map(int, matrix.shape)
+    needed, available = (m + n) * width * _BYTES_PER_ITEM + matrix.size * _BYTES_PER_ENTRY, memory_size()
+    if needed > available:
+        raise ValueError(
+            f"a {m} x {n} matrix needs about {needed / 1e9:,.0f} GB at --width {width}, "
+            f"and this machine has {available / 1e9:.0f} GB"
+        )
+    # SciPy trusts the indices in an .npz file, and would write out of bounds when converting them.
+    if hasattr(matrix, "indptr"):
+        down, across = getattr(matrix, "blocksize", (1, 1))
+        if m % down or n % across:
+            raise ValueError(f"its {down} x {across} blocks do not tile its shape, {m} x {n}")
+        (so.CSC if matrix.format == "csc" else so.CSR)(matrix.indptr, matrix.indices, shape=(m // down, n // across))
+
+
+def _benchmark_dtype(matrix: Any) -> Any:
+    """The file's own kind of number, except for a pattern of ones, which has none."""
+    kind, size = matrix.dtype.kind, matrix.dtype.itemsize
+    if kind == "c":
+        return np.complex64 if size == 8 else np.complex128
+    if np.all((matrix if isinstance(matrix, np.ndarray) else matrix.data) == 1) or kind == "b":
+        return np.float32
+    return np.int64 if kind in "iu" else np.float32 if size <= 4 else np.float64

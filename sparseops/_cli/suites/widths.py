@@ -1,0 +1,39 @@
+"""Every width from 1 to 300, against the next multiple of 8."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from sparseops._cli import cases
+from sparseops._cli.bench import Bench, Case
+from sparseops._cli.results import OURS, Column, Row, Table
+
+COST = Column("column_cost", "column cost", "the time for each column, over that at the next multiple of 8", worst=max)
+
+_WIDTHS, _STEP = range(1, 301), 8
+_TURN_SECONDS = 0.004  # Short, as there are hundreds of cases, and no other library's threads to wait out.
+
+
+def run(bench: Bench) -> Iterator[Table]:
+    groups: dict[int, list[int]] = {}
+    for width in bench.widths or _WIDTHS:
+        groups.setdefault(width + -width % _STEP, []).append(width)
+    rows = [
+        _worst(bench, partial(job, bench, name, a, dtype=dtype), widths, multiple)
+        for name, a in bench.inputs("rmat", scale=1 / 32)
+        for dtype in cases.product_dtypes(bench, a)
+        for job in (cases.product, cases.masked_product)
+        for multiple, widths in groups.items()
+    ]
+    yield Table("Widths (the worst of each run of 8)", rows)
+
+
+def _worst(bench: Bench, make: Callable[[int], Case], widths: list[int], multiple: int) -> Row:
+    made = {width: make(width) for width in {*widths, multiple}}
+    times = bench.time({str(width): bench.checked(case) for width, case in made.items()}, _TURN_SECONDS)
+    each = {width: times[str(width)] / width for width in made}
+    worst = max({*widths} - {multiple} or widths, key=each.__getitem__)
+    row = made[worst].row({OURS: times[str(worst)], "next multiple": times[str(multiple)]})
+    row.figures[COST] = each[worst] / each[multiple]
+    if worst < _STEP:  # The indices cost as much for one column as for eight.
+        row.operation += ", narrow"
+    return row
