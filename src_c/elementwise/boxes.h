@@ -1,19 +1,22 @@
 /* How a loop nest is cut into boxes, and how each operand reaches a kernel within one.
  *
- * A box is some rows of one run each. A run is what a kernel gets in one call: a stretch of a long innermost loop, or
- * several short loops laid end to end. An operand that is not a plain array along the run is staged in a buffer. */
+ * A box is some rows of one run each. A run is what a kernel gets in one call: a stretch of a long innermost
+ * loop, or several short loops laid end to end. An operand that is not a plain array along the run is staged
+ * in a buffer. */
 #pragma once
 
 #include "elementwise.h"
 
 enum {
-    /* A staged box. Larger spreads the cost of starting a box; all the buffers should fit the first-level cache. */
+    /* A staged box. Larger spreads the cost of starting a box; all the buffers should fit the first-level
+       cache. */
     STAGED_BYTES = 8192,
     /* A box that needs no buffer is limited only so that tasks can share the work evenly. */
     DIRECT_BYTES = 32768,
     /* From this length a kernel call for each row costs less than staging rows end to end. */
     LONG_RUN_BYTES = 512,
-    /* The rows of a transposing box span this much of the transposed operand: whole cache lines, few pages. */
+    /* The rows of a transposing box span this much of the transposed operand: whole cache lines, few pages.
+     */
     TILE_BYTES = 128,
     /* Runs are cut at multiples of this many items, which are whole vectors in every build. */
     RUN_STEP = 64,
@@ -28,7 +31,9 @@ typedef struct {
     bool constant[SO_OPERANDS], staged[SO_OPERANDS];
 } boxes;
 
-STAGE int64_t item_bytes(const so_elementwise_call *call, int operand) { return SO_ITEM_BYTES(call->dtypes[operand]); }
+STAGE int64_t item_bytes(const so_elementwise_call *call, int operand) {
+    return SO_ITEM_BYTES(call->dtypes[operand]);
+}
 
 /* Whether the operand's items lie `step` bytes apart throughout the loops from `first` on. */
 static bool has_step(const boxes *cut, const int64_t *extents, int first, int operand, int64_t step) {
@@ -42,9 +47,11 @@ static bool has_step(const boxes *cut, const int64_t *extents, int first, int op
 /* Returns whether any operand is staged. */
 static bool choose_access(boxes *cut, const so_elementwise_call *call) {
     for (int operand = SO_OUT; operand >= SO_X; operand--) {
-        const bool contiguous = has_step(cut, cut->extents, cut->run_first, operand, item_bytes(call, operand));
+        const bool contiguous =
+            has_step(cut, cut->extents, cut->run_first, operand, item_bytes(call, operand));
         const bool may_be_constant = operand == SO_Y || (operand == SO_X && !cut->constant[SO_Y]);
-        cut->constant[operand] = !contiguous && may_be_constant && has_step(cut, cut->extents, cut->run_first, operand, 0);
+        cut->constant[operand] =
+            !contiguous && may_be_constant && has_step(cut, cut->extents, cut->run_first, operand, 0);
         cut->staged[operand] = !(contiguous || cut->constant[operand]) || call->swapped[operand] ||
                                call->dtypes[operand] != call->dtypes[SO_OUT];
     }
@@ -62,7 +69,8 @@ static bool bring_dense_loop_in(boxes *cut) {
         }
         if (densest != inner) {
             const so_level rows = cut->loops[densest];
-            memmove(&cut->loops[densest], &cut->loops[densest + 1], (size_t)(inner - 1 - densest) * sizeof rows);
+            memmove(&cut->loops[densest], &cut->loops[densest + 1],
+                    (size_t)(inner - 1 - densest) * sizeof rows);
             cut->loops[inner - 1] = rows;
             return true;
         }
@@ -77,7 +85,8 @@ static void cut_long_runs(boxes *cut, const so_elementwise_call *call) {
     cut->first = inner ? inner - 1 : 0;
     cut->extents[inner] = length;
     const int64_t room = (choose_access(cut, call) ? STAGED_BYTES : DIRECT_BYTES) / bytes;
-    const int64_t least_rows = bring_dense_loop_in(cut) ? smaller(cut->loops[inner - 1].size, TILE_BYTES / bytes) : 1;
+    const int64_t least_rows =
+        bring_dense_loop_in(cut) ? smaller(cut->loops[inner - 1].size, TILE_BYTES / bytes) : 1;
     if (length * least_rows > room)
         cut->extents[inner] = smaller(length, larger(room / least_rows / RUN_STEP, 1) * RUN_STEP);
     if (inner)

@@ -4,7 +4,12 @@
 #include "common/team.h"
 #include "operations.h"
 
-#define SO_ITEM_BYTES(dtype) ((dtype) == SO_COMPLEX128 ? 16 : (dtype) == SO_INT64 || (dtype) == SO_UINT64 || (dtype) >= SO_FLOAT64 ? 8 : (dtype) == SO_INT32 || (dtype) == SO_UINT32 || (dtype) == SO_FLOAT32 ? 4 : (dtype) <= SO_INT8 || (dtype) == SO_UINT8 ? 1 : 2)
+#define SO_ITEM_BYTES(dtype)                                                                                 \
+    ((dtype) == SO_COMPLEX128                                               ? 16                             \
+     : (dtype) == SO_INT64 || (dtype) == SO_UINT64 || (dtype) >= SO_FLOAT64 ? 8                              \
+     : (dtype) == SO_INT32 || (dtype) == SO_UINT32 || (dtype) == SO_FLOAT32 ? 4                              \
+     : (dtype) <= SO_INT8 || (dtype) == SO_UINT8                            ? 1                              \
+                                                                            : 2)
 
 typedef enum { SO_BOTH_VARY, SO_RIGHT_CONSTANT, SO_LEFT_CONSTANT } so_form;
 
@@ -17,11 +22,13 @@ typedef struct {
     /* For a count that is a positive multiple of `lanes`. NULL where the build has no vector code. */
     so_loop *vectors[SO_OPERATIONS];
     /* Gives the same bits for any count. */
-    bool (*items)(so_operation operation, const char *x, const char *y, char *out, int64_t count, so_form form);
+    bool (*items)(so_operation operation, const char *x, const char *y, char *out, int64_t count,
+                  so_form form);
     /* For integers. */
     bool (*has_zero)(const char *items, int64_t count);
     /* Strides are in bytes. */
-    void (*copy)(const char *source, int64_t source_stride, char *target, int64_t target_stride, int64_t count);
+    void (*copy)(const char *source, int64_t source_stride, char *target, int64_t target_stride,
+                 int64_t count);
     /* From contiguous items of a dtype that promotes to this one. */
     void (*convert)(const char *source, int dtype, char *target, int64_t count);
 } so_elementwise_kernels;
@@ -46,4 +53,5 @@ typedef struct {
 } so_elementwise_call;
 
 /* True if an integer divisor was zero. The result is then unchanged if `keep_out`, and otherwise anything. */
-bool so_run_elementwise(const so_team *team, const so_elementwise_call *call, char *const data[SO_OPERANDS], bool keep_out);
+bool so_run_elementwise(const so_team *team, const so_elementwise_call *call, char *const data[SO_OPERANDS],
+                        bool keep_out);

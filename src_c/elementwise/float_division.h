@@ -10,9 +10,12 @@
 STAGE realvec where(real_bits mask, realvec value) { return (realvec)(mask & (real_bits)value); }
 
 /* Whether a remainder has the wrong sign for its divisor. */
-STAGE real_bits opposes(realvec rest, realvec y) { return (real_bits)((realvec)((real_bits)rest ^ sign_of(y)) < 0); }
+STAGE real_bits opposes(realvec rest, realvec y) {
+    return (real_bits)((realvec)((real_bits)rest ^ sign_of(y)) < 0);
+}
 
-/* C's fmod, for finite x / y and finite y. Each step is exact, and clears a mantissa's worth of the quotient. */
+/* C's fmod, for finite x / y and finite y. Each step is exact, and clears a mantissa's worth of the quotient.
+ */
 STAGE realvec truncated_rest(realvec x, realvec y) {
     const realvec divisor = size_of(y);
     realvec rest = size_of(x);
@@ -46,7 +49,8 @@ STAGE realvec divide(realvec x, realvec y, so_operation operation) {
     if (UNLIKELY(any_lane((u8v)((size_of(whole) >= MODEST_QUOTIENT) | (size_of(y) == INFINITY)))))
         return divide_far(x, y, operation);
     const real_bits wraps = opposes(rest, y);
-    return operation == SO_REMAINDER ? with_sign_of(size_of(rest + where(wraps, y)), y) : whole - where(wraps, ONES);
+    return operation == SO_REMAINDER ? with_sign_of(size_of(rest + where(wraps, y)), y)
+                                     : whole - where(wraps, ONES);
 }
 
 STAGE vec divide_items(vec x, vec y, so_operation operation) {
@@ -54,7 +58,8 @@ STAGE vec divide_items(vec x, vec y, so_operation operation) {
     const f32v even = divide((f32v)((u32v)x << 16), (f32v)((u32v)y << 16), operation);
     const f32v odd = divide((f32v)((u32v)x & 0xffff0000), (f32v)((u32v)y & 0xffff0000), operation);
     /* A NaN that comes of these operands has nothing in its lower half to carry. */
-    const u32v low = (u32v)even + 0x7fff + ((u32v)even >> 16 & 1), high = (u32v)odd + 0x7fff + ((u32v)odd >> 16 & 1);
+    const u32v low = (u32v)even + 0x7fff + ((u32v)even >> 16 & 1),
+               high = (u32v)odd + 0x7fff + ((u32v)odd >> 16 & 1);
     return (vec)(low >> 16 | (high & 0xffff0000));
 #elif SO_DTYPE == SO_FLOAT16
     const halfv first = narrow(divide(widen(half_of_u16(x, 0)), widen(half_of_u16(y, 0)), operation));

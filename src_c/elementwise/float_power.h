@@ -1,7 +1,7 @@
 /* pow on vectors of floats, with the bits of scalar.h.
  *
- * The series are long chains of dependent steps. A batch of vectors goes through one stage after another, so that the
- * processor always sees several chains at once. */
+ * The series are long chains of dependent steps. A batch of vectors goes through one stage after another, so
+ * that the processor always sees several chains at once. */
 #pragma once
 
 #include "reals.h"
@@ -17,7 +17,8 @@ enum { BATCH = 32 };
 #if SO_DTYPE == SO_FLOAT64
 #define MANTISSA_BITS 52
 #define LEAST_NORMAL 0x1p-1022
-/* Results up to this many octaves from 1 are normal numbers, and those beyond FAR_OCTAVES are 0 or infinite. */
+/* Results up to this many octaves from 1 are normal numbers, and those beyond FAR_OCTAVES are 0 or infinite.
+ */
 #define NEAR_OCTAVES 1020
 #define FAR_OCTAVES 1100
 #else
@@ -29,7 +30,8 @@ enum { BATCH = 32 };
 
 typedef struct {
     realvec x[BATCH], y[BATCH];
-    f64v log[BATCH][2]; /* float64: a high and a low part. Otherwise: log2 of the lower and the upper lanes. */
+    f64v log[BATCH]
+            [2]; /* float64: a high and a low part. Otherwise: log2 of the lower and the upper lanes. */
 } power_batch;
 
 /* As so_split_base, for a normal number. */
@@ -69,7 +71,8 @@ KERNEL realvec finish_unusual(realvec x, realvec y, realvec octaves, realvec pow
 }
 
 STAGE realvec finish(realvec x, realvec y, realvec octaves, realvec power) {
-    const bool is_usual = !any_lane((u8v) ~((x >= LEAST_NORMAL) & (x < INFINITY) & (size_of(octaves) <= NEAR_OCTAVES)));
+    const bool is_usual =
+        !any_lane((u8v) ~((x >= LEAST_NORMAL) & (x < INFINITY) & (size_of(octaves) <= NEAR_OCTAVES)));
     return UNLIKELY(!is_usual) ? finish_unusual(x, y, octaves, power) : power;
 }
 
@@ -111,7 +114,8 @@ STAGE void take_powers(const power_batch *batch, int vectors, char *out) {
             power[half] = scaled(short_exp2(octaves[half] - (rounded - SO_ROUNDER)), rounded);
         }
         store_reals(out + i * REAL_LANES * ITEM_BYTES,
-                    finish(batch->x[i], batch->y[i], join_to_f32(octaves[0], octaves[1]), join_to_f32(power[0], power[1])));
+                    finish(batch->x[i], batch->y[i], join_to_f32(octaves[0], octaves[1]),
+                           join_to_f32(power[0], power[1])));
     }
 }
 #endif

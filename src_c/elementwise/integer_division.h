@@ -1,7 +1,8 @@
 /* Integer floor_divide and remainder on vectors: through floats, or by a reciprocal of a constant divisor.
  *
- * If x is well within a float's consecutive integers, a rounded x / y never reaches the next integer, so its floor is
- * exact. Conversions add a large power of two and read the low bits, which is defined even for a zero divisor. */
+ * If x is well within a float's consecutive integers, a rounded x / y never reaches the next integer, so its
+ * floor is exact. Conversions add a large power of two and read the low bits, which is defined even for a
+ * zero divisor. */
 #pragma once
 
 #include "item.h"
@@ -28,7 +29,8 @@ STAGE f32v float_of(vec x, int i) {
 STAGE bitvec quotient_by_floats(vec x, vec y) {
     u32v result = {0};
     UNROLL for (int i = 0; i < 4 / ITEM_BYTES; i++) {
-        const u32v whole = (u32v)(floor_f32(float_of(x, i) / float_of(y, i)) + ROUNDER_F32) - ROUNDER_F32_BITS;
+        const u32v whole =
+            (u32v)(floor_f32(float_of(x, i) / float_of(y, i)) + ROUNDER_F32) - ROUNDER_F32_BITS;
         result |= (whole & UINT32_MAX >> (32 - BITS)) << i * BITS;
     }
     return (bitvec)result;
@@ -58,7 +60,8 @@ STAGE vec divide(vec x, vec y, so_operation operation) {
     }
     const f64v left = (f64v)((u64v)x + ROUNDER_F64_BITS) - ROUNDER_F64;
     const f64v right = (f64v)((u64v)y + ROUNDER_F64_BITS) - ROUNDER_F64, whole = floor_f64(left / right);
-    return (vec)((u64v)((operation == SO_REMAINDER ? left - whole * right : whole) + ROUNDER_F64) - ROUNDER_F64_BITS);
+    return (vec)((u64v)((operation == SO_REMAINDER ? left - whole * right : whole) + ROUNDER_F64) -
+                 ROUNDER_F64_BITS);
 #else
 #if ITEM_BYTES == 4
     const bitvec quotient = all_within(x, y, 21) ? quotient_by_floats(x, y) : quotient_by_doubles(x, y);
@@ -89,7 +92,8 @@ STAGE bitvec high_product(bitvec x, unsigned_t factor) {
     return (bitvec)(even >> 16 | (odd & 0xffff0000));
 #elif ITEM_BYTES == 4
     const u64v by = (u64v){0} + factor;
-    return (bitvec)(multiply_low_u32((u64v)x, by) >> 32 | (multiply_low_u32((u64v)x >> 32, by) & ~(uint64_t)UINT32_MAX));
+    return (bitvec)(multiply_low_u32((u64v)x, by) >> 32 |
+                    (multiply_low_u32((u64v)x >> 32, by) & ~(uint64_t)UINT32_MAX));
 #else
     const u64v low = (u64v){0} + factor, high = low >> 32;
     const u64v first = multiply_low_u32(x >> 32, low) + (multiply_low_u32(x, low) >> 32);
@@ -104,9 +108,10 @@ typedef unsigned __int128 twice_wide;
 typedef uint64_t twice_wide;
 #endif
 
-/* Granlund and Montgomery's division by an unsigned invariant, which is not 0. A signed dividend first takes the
- * divisor's sign, and is complemented while negative, since floor(n / d) = ~(~n / d). */
-STAGE void divide_by_reciprocal(const char *x, item_t divisor, char *out, int64_t count, so_operation operation) {
+/* Granlund and Montgomery's division by an unsigned invariant, which is not 0. A signed dividend first takes
+ * the divisor's sign, and is complemented while negative, since floor(n / d) = ~(~n / d). */
+STAGE void divide_by_reciprocal(const char *x, item_t divisor, char *out, int64_t count,
+                                so_operation operation) {
     const unsigned_t flip = IS_SIGNED && (signed_t)divisor < 0 ? (unsigned_t)-1 : 0;
     const unsigned_t size = (unsigned_t)(((unsigned_t)divisor ^ flip) - flip);
     const int width = size > 1 ? 64 - __builtin_clzll((uint64_t)size - 1) : 0, first = width > 0;

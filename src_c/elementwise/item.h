@@ -1,4 +1,5 @@
-/* The build's dtype: `item_t` in memory, a vector `vec` of those, and `bitvec` for the same lanes as raw bits. */
+/* The build's dtype: `item_t` in memory, a vector `vec` of those, and `bitvec` for the same lanes as raw
+ * bits. */
 #pragma once
 
 #include "common/vector.h"

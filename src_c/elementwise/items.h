@@ -34,13 +34,16 @@ KERNEL bool has_zero(const char *items, int64_t count) {
     return found;
 }
 
-KERNEL bool by_items(so_operation operation, const char *x, const char *y, char *out, int64_t count, so_form form) {
-    const int64_t x_step = form == SO_LEFT_CONSTANT ? 0 : ITEM_BYTES, y_step = form == SO_RIGHT_CONSTANT ? 0 : ITEM_BYTES;
+KERNEL bool by_items(so_operation operation, const char *x, const char *y, char *out, int64_t count,
+                     so_form form) {
+    const int64_t x_step = form == SO_LEFT_CONSTANT ? 0 : ITEM_BYTES,
+                  y_step = form == SO_RIGHT_CONSTANT ? 0 : ITEM_BYTES;
     const bool divides = IS_INTEGER && (operation == SO_REMAINDER || operation == SO_FLOOR_DIVIDE);
     if (divides && has_zero(y, y_step ? count : 1))
         return true;
     for (int64_t i = 0; i < count; i++)
-        store_item(out + i * ITEM_BYTES, apply(operation, load_item(x + i * x_step), load_item(y + i * y_step)));
+        store_item(out + i * ITEM_BYTES,
+                   apply(operation, load_item(x + i * x_step), load_item(y + i * y_step)));
     return false;
 }
 
@@ -50,7 +53,8 @@ STAGE void gather_by_vectors(const char *source, int64_t items_apart, char *targ
     }
 }
 
-KERNEL void copy(const char *source, int64_t source_stride, char *target, int64_t target_stride, int64_t count) {
+KERNEL void copy(const char *source, int64_t source_stride, char *target, int64_t target_stride,
+                 int64_t count) {
     if (target_stride == ITEM_BYTES) {
         switch (source_stride) {
         case -ITEM_BYTES: gather_by_vectors(source, -1, target, count); return;

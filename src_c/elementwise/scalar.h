@@ -1,8 +1,8 @@
 /* What each elementwise operation gives for one pair of values, in code that is both C11 and CUDA C++.
  *
- * The entry points are so_apply_bool, _signed, _unsigned, _f32, _f64 and _complex. A narrower dtype is widened to
- * the nearest of these, and its result narrowed once. Compile without contraction: -ffp-contract=off, or
- * -fmad=false. */
+ * The entry points are so_apply_bool, _signed, _unsigned, _f32, _f64 and _complex. A narrower dtype is
+ * widened to the nearest of these, and its result narrowed once. Compile without contraction:
+ * -ffp-contract=off, or -fmad=false. */
 #pragma once
 
 #include <math.h>

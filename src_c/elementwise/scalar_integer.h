@@ -1,4 +1,5 @@
-/* Part of scalar.h: bool and the integers. Arithmetic is unsigned, so it wraps, and a zero divisor gives 0. */
+/* Part of scalar.h: bool and the integers. Arithmetic is unsigned, so it wraps, and a zero divisor gives 0.
+ */
 #pragma once
 
 SO_SCALAR bool so_apply_bool(so_operation operation, bool x, bool y) {

@@ -1,4 +1,5 @@
-/* Part of scalar.h: pow for floats. CUDA's own is not within 1 ULP, so it only decides C99's special cases. */
+/* Part of scalar.h: pow for floats. CUDA's own is not within 1 ULP, so it only decides C99's special cases.
+ */
 #pragma once
 
 #if SO_HAS_FMA

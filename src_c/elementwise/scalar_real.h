@@ -1,4 +1,5 @@
-/* Part of scalar.h: a template over the type SO_REAL. SO_NAME names its functions, and SO_MATH those of libm. */
+/* Part of scalar.h: a template over the type SO_REAL. SO_NAME names its functions, and SO_MATH those of libm.
+ */
 
 SO_SCALAR SO_REAL SO_NAME(remainder)(SO_REAL x, SO_REAL y) {
     const SO_REAL rest = SO_MATH(fmod)(x, y);

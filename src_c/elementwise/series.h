@@ -1,8 +1,9 @@
-/* The arithmetic of pow, as a template over SO_LANES: a double, or a vector of doubles. Both give the same bits.
+/* The arithmetic of pow, as a template over SO_LANES: a double, or a vector of doubles. Both give the same
+ * bits.
  *
- * SO_SERIES(name) begins a definition, and SO_FMA(a, b, c) rounds once. A base comes as 2^k * (1 + f), with 1 + f
- * in [sqrt(1/2), sqrt(2)). With s = f / (2 + f), log(1 + f) = 2s + 2s^3/3 + 2s^5/5 + ... The coefficients are
- * Chebyshev fits over the ranges stated. */
+ * SO_SERIES(name) begins a definition, and SO_FMA(a, b, c) rounds once. A base comes as 2^k * (1 + f), with 1
+ * + f in [sqrt(1/2), sqrt(2)). With s = f / (2 + f), log(1 + f) = 2s + 2s^3/3 + 2s^5/5 + ... The coefficients
+ * are Chebyshev fits over the ranges stated. */
 
 /* Adding it rounds to an integer, which the low bits of the sum then hold. */
 #define SO_ROUNDER 0x1.8p52
@@ -37,8 +38,8 @@ SO_SERIES(long_ratio)(SO_LANES f, SO_LANES *low) {
     return s;
 }
 
-/* For float64: the logarithm of the base, as the result plus `*low`, to a relative 2^-64. An exponent may multiply
- * it up to 745, so the terms in s and s^3 carry their rounding errors along. */
+/* For float64: the logarithm of the base, as the result plus `*low`, to a relative 2^-64. An exponent may
+ * multiply it up to 745, so the terms in s and s^3 carry their rounding errors along. */
 SO_SERIES(long_log)(SO_LANES k, SO_LANES s, SO_LANES s_low, SO_LANES *low) {
     const SO_LANES z = s * s, z_low = SO_FMA(s, s, -z), zz = z * z;
     SO_LANES sum = SO_FMA(z, 0x1.e03a7acf07f85p-4, 0x1.df7ba1f4809c3p-4);
@@ -49,7 +50,8 @@ SO_SERIES(long_log)(SO_LANES k, SO_LANES s, SO_LANES s_low, SO_LANES *low) {
     const SO_LANES factor_low =
         SO_FMA(z, sum, 0x1.5555555555555p-1 - factor) + SO_FMA(z_low, 0.4, 0x1.5555555555555p-55);
     const SO_LANES cube = s * z, cube_low = SO_FMA(s, z_low, SO_FMA(s, z, -cube));
-    const SO_LANES octaves = k * SO_LN2_HIGH, head = SO_FMA(s, 2.0, octaves), high = SO_FMA(cube, factor, head);
+    const SO_LANES octaves = k * SO_LN2_HIGH, head = SO_FMA(s, 2.0, octaves),
+                   high = SO_FMA(cube, factor, head);
     /* The logarithm's slope in s is 2 / (1 - z). */
     SO_LANES errors = SO_FMA(s_low + s_low, z + zz + 1, SO_FMA(s, 2.0, octaves - head));
     errors = SO_FMA(cube_low, factor, SO_FMA(k, SO_LN2_LOW, errors));

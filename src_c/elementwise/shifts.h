@@ -25,7 +25,8 @@ STAGE vec shift(vec x, vec counts, so_operation how) {
 #else
 STAGE vec shift(vec x, vec counts, so_operation how) {
     const bitvec count = (bitvec)counts & (BITS - 1), is_valid = (bitvec)(count == (bitvec)counts);
-    const bitvec sign = how == SO_RIGHT_SHIFT ? (bitvec)((signedvec)x < 0) : (bitvec){0}, size = (bitvec)x ^ sign;
+    const bitvec sign = how == SO_RIGHT_SHIFT ? (bitvec)((signedvec)x < 0) : (bitvec){0},
+                 size = (bitvec)x ^ sign;
     return (vec)(((how == SO_LEFT_SHIFT ? size << count : size >> count) & is_valid) ^ sign);
 }
 #endif

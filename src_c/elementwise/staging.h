@@ -20,13 +20,16 @@ static int64_t box_items(const operand_box *box, int first) {
     return items;
 }
 
-STAGE int64_t stride_along(const operand_box *box, int loop) { return box->cut->loops[loop].strides[box->operand]; }
+STAGE int64_t stride_along(const operand_box *box, int loop) {
+    return box->cut->loops[loop].strides[box->operand];
+}
 
 /* The densest of the loops that are long enough, or else the longest. */
 static int copying_loop(const operand_box *box, int first) {
     int best = box->cut->rank - 1;
     for (int loop = best - 1; loop >= first; loop--) {
-        const bool is_denser = stride_along(box, loop) && llabs(stride_along(box, loop)) < llabs(stride_along(box, best));
+        const bool is_denser =
+            stride_along(box, loop) && llabs(stride_along(box, loop)) < llabs(stride_along(box, best));
         if (box->extents[best] < WORTHWHILE_COPY ? box->extents[loop] > box->extents[best]
                                                  : box->extents[loop] >= WORTHWHILE_COPY && is_denser)
             best = loop;
@@ -78,7 +81,8 @@ static void swap_bytes(char *items, int dtype, int64_t count) {
     }
 }
 
-/* Fills `buffer` in the result's dtype. Outer loops along which the operand is broadcast are repeats of the rest. */
+/* Fills `buffer` in the result's dtype. Outer loops along which the operand is broadcast are repeats of the
+ * rest. */
 static void stage_input(const operand_box *box, char *array, char *buffer, char *scratch) {
     const so_elementwise_call *call = box->call;
     const int dtype = call->dtypes[box->operand];
@@ -87,7 +91,8 @@ static void stage_input(const operand_box *box, char *array, char *buffer, char 
     while (first < box->cut->rank - 1 && !stride_along(box, first))
         first++;
     const int64_t count = box_items(box, first);
-    if (!converts || swapped || !has_step(box->cut, box->extents, first, box->operand, SO_ITEM_BYTES(dtype))) {
+    if (!converts || swapped ||
+        !has_step(box->cut, box->extents, first, box->operand, SO_ITEM_BYTES(dtype))) {
         copy_box(box, first, array, converts ? scratch : buffer);
         array = converts ? scratch : buffer;
     }

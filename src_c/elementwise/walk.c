@@ -23,7 +23,8 @@ typedef struct {
     } held[SO_OUT];
 } workspace;
 
-static bool compute_run(const so_elementwise_call *call, char *const at[SO_OPERANDS], int64_t count, so_form form) {
+static bool compute_run(const so_elementwise_call *call, char *const at[SO_OPERANDS], int64_t count,
+                        so_form form) {
     const so_elementwise_kernels *kernels = so_elementwise[call->isa][call->dtypes[SO_OUT]];
     so_loop *vectors = kernels->vectors[call->operation];
     const int64_t whole = vectors ? count & -kernels->lanes : 0;
@@ -40,29 +41,37 @@ static bool compute_run(const so_elementwise_call *call, char *const at[SO_OPERA
                     : kernels->items(call->operation, x, y, at[SO_OUT] + offset, count - done, form);
 }
 
-static bool compute_box(const walk *w, char *const starts[SO_OPERANDS], const int64_t *extents, workspace *space) {
+static bool compute_box(const walk *w, char *const starts[SO_OPERANDS], const int64_t *extents,
+                        workspace *space) {
     const boxes *cut = &w->cut;
     const operand_box result = {w->call, cut, SO_OUT, extents};
-    const int64_t rows = cut->first < cut->run_first ? extents[cut->first] : 1, length = box_items(&result, cut->run_first);
-    const so_form form = cut->constant[SO_Y] ? SO_RIGHT_CONSTANT : cut->constant[SO_X] ? SO_LEFT_CONSTANT : SO_BOTH_VARY;
+    const int64_t rows = cut->first < cut->run_first ? extents[cut->first] : 1,
+                  length = box_items(&result, cut->run_first);
+    const so_form form = cut->constant[SO_Y]   ? SO_RIGHT_CONSTANT
+                         : cut->constant[SO_X] ? SO_LEFT_CONSTANT
+                                               : SO_BOTH_VARY;
     char *first_row[SO_OPERANDS];
     int64_t row_strides[SO_OPERANDS];
     for (int operand = SO_X; operand < SO_OPERANDS; operand++) {
         const bool staged = cut->staged[operand];
         first_row[operand] = staged ? space->buffers[operand] : starts[operand];
-        row_strides[operand] = staged ? length * item_bytes(w->call, SO_OUT) : cut->loops[cut->first].strides[operand];
+        row_strides[operand] =
+            staged ? length * item_bytes(w->call, SO_OUT) : cut->loops[cut->first].strides[operand];
         if (!staged || operand == SO_OUT || (w->only_searches && operand == SO_X))
             continue;
         __typeof__(space->held[0]) *held = &space->held[operand];
         if (held->start != starts[operand] || held->rows != rows || held->length != length)
-            stage_input(&(operand_box){w->call, cut, operand, extents}, starts[operand], first_row[operand], space->scratch);
+            stage_input(&(operand_box){w->call, cut, operand, extents}, starts[operand], first_row[operand],
+                        space->scratch);
         held->start = starts[operand], held->rows = rows, held->length = length;
     }
     for (int64_t row = 0; row < rows; row++) {
-        char *const at[] = {first_row[SO_X] + row * row_strides[SO_X], first_row[SO_Y] + row * row_strides[SO_Y],
+        char *const at[] = {first_row[SO_X] + row * row_strides[SO_X],
+                            first_row[SO_Y] + row * row_strides[SO_Y],
                             first_row[SO_OUT] + row * row_strides[SO_OUT]};
-        if (w->only_searches ? so_elementwise[w->call->isa][w->call->dtypes[SO_OUT]]->has_zero(at[SO_Y], length)
-                             : compute_run(w->call, at, length, form))
+        if (w->only_searches
+                ? so_elementwise[w->call->isa][w->call->dtypes[SO_OUT]]->has_zero(at[SO_Y], length)
+                : compute_run(w->call, at, length, form))
             return true;
     }
     if (cut->staged[SO_OUT] && !w->only_searches)
@@ -73,7 +82,8 @@ static bool compute_box(const walk *w, char *const starts[SO_OPERANDS], const in
 static void walk_task(const void *job, int64_t task) {
     const walk *w = job;
     const boxes *cut = &w->cut;
-    const int64_t begin = part_start(w->total, w->tasks, task), end = part_start(w->total, w->tasks, task + 1);
+    const int64_t begin = part_start(w->total, w->tasks, task),
+                  end = part_start(w->total, w->tasks, task + 1);
     int64_t position[SO_MAX_LOOPS], extents[SO_MAX_LOOPS];
     for (int64_t loop = cut->rank - 1, rest = begin; loop >= 0; rest /= w->counts[loop--])
         position[loop] = rest % w->counts[loop] * cut->extents[loop];
@@ -90,12 +100,15 @@ static void walk_task(const void *job, int64_t task) {
             atomic_store_explicit(w->found_zero, true, memory_order_relaxed);
             return;
         }
-        for (int loop = cut->rank - 1; loop >= 0 && (position[loop] += cut->extents[loop]) >= cut->loops[loop].size; loop--)
+        for (int loop = cut->rank - 1;
+             loop >= 0 && (position[loop] += cut->extents[loop]) >= cut->loops[loop].size; loop--)
             position[loop] = 0;
     }
 }
 
-STAGE bool divides(so_operation operation) { return operation == SO_REMAINDER || operation == SO_FLOOR_DIVIDE; }
+STAGE bool divides(so_operation operation) {
+    return operation == SO_REMAINDER || operation == SO_FLOOR_DIVIDE;
+}
 
 /* Roughly, for choosing the number of tasks. */
 static double item_cycles(const walk *w) {
@@ -105,10 +118,12 @@ static double item_cycles(const walk *w) {
     if (!so_elementwise[w->call->isa][dtype]->vectors[operation])
         return 50;
     const double arithmetic = operation == SO_POW ? bytes : divides(operation) ? 0.8 : 0;
-    return bytes / 8 + arithmetic + (w->cut.staged[SO_X] + w->cut.staged[SO_Y] + w->cut.staged[SO_OUT]) * bytes / 8;
+    return bytes / 8 + arithmetic +
+           (w->cut.staged[SO_X] + w->cut.staged[SO_Y] + w->cut.staged[SO_OUT]) * bytes / 8;
 }
 
-static bool run_walk(const so_team *team, const so_elementwise_call *call, char *const data[SO_OPERANDS], bool only_searches) {
+static bool run_walk(const so_team *team, const so_elementwise_call *call, char *const data[SO_OPERANDS],
+                     bool only_searches) {
     atomic_bool found_zero = false;
     walk w;
     w.call = call, w.data = data, w.only_searches = only_searches, w.found_zero = &found_zero;
@@ -135,7 +150,8 @@ static bool run_walk(const so_team *team, const so_elementwise_call *call, char 
     return found_zero;
 }
 
-bool so_run_elementwise(const so_team *team, const so_elementwise_call *call, char *const data[SO_OPERANDS], bool keep_out) {
+bool so_run_elementwise(const so_team *team, const so_elementwise_call *call, char *const data[SO_OPERANDS],
+                        bool keep_out) {
     const bool may_fail = divides(call->operation) && call->dtypes[SO_OUT] < SO_FLOAT16;
     return (keep_out && may_fail && run_walk(team, call, data, true)) || run_walk(team, call, data, false);
 }
