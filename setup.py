@@ -63,7 +63,7 @@ def extension(name: str) -> Extension:
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
         extra_compile_args=["-O2", "-g0"],
         extra_link_args=OPENMP_LINK if name == "runtime" else [],
-        libraries=["m"],
+        libraries=["dl", "m"],
     )
 
 

@@ -215,7 +215,8 @@ STAGE f64v half_to_f64(f32v x, int half) {
 }
 
 STAGE f32v join_to_f32(f64v lower, f64v upper) {
-    return (f32v)join_halves((halfv) __builtin_convertvector(lower, f32half), (halfv) __builtin_convertvector(upper, f32half));
+    return (f32v)join_halves((halfv) __builtin_convertvector(lower, f32half),
+                             (halfv) __builtin_convertvector(upper, f32half));
 }
 
 #if VECTOR_BYTES == 64
@@ -246,8 +247,12 @@ STAGE f64v fma_f64(f64v a, f64v b, f64v c) { return X86(fmadd_pd)(a, b, c); }
 STAGE f32v sqrt_f32(f32v x) { return X86(sqrt_ps)(x); }
 STAGE f64v sqrt_f64(f64v x) { return X86(sqrt_pd)(x); }
 #elif defined(__aarch64__)
-STAGE f32v fma_f32(f32v a, f32v b, f32v c) { return (f32v)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b); }
-STAGE f64v fma_f64(f64v a, f64v b, f64v c) { return (f64v)vfmaq_f64((float64x2_t)c, (float64x2_t)a, (float64x2_t)b); }
+STAGE f32v fma_f32(f32v a, f32v b, f32v c) {
+    return (f32v)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+}
+STAGE f64v fma_f64(f64v a, f64v b, f64v c) {
+    return (f64v)vfmaq_f64((float64x2_t)c, (float64x2_t)a, (float64x2_t)b);
+}
 STAGE f32v sqrt_f32(f32v x) { return (f32v)vsqrtq_f32((float32x4_t)x); }
 STAGE f64v sqrt_f64(f64v x) { return (f64v)vsqrtq_f64((float64x2_t)x); }
 #endif
