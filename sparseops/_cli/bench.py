@@ -160,12 +160,13 @@ class Bench:
     def compare(self, case: Case) -> Row:
         """Check a case, and time it beside the peers."""
         calls = {OURS: self.checked(case), **self.checked_peers(case)}
-        times = self.time(calls | ({"afresh": lambda: case.ours()()} if case.prepares else {}))
+        preparing = {"set-up": case.ours, "afresh": lambda: case.ours()()} if case.prepares else {}
+        times = self.time(calls | preparing)
         row, ours = case.row({who: times[who] for who in calls}), times[OURS]
         if len(calls) > 1:
             row.figures[SPEEDUP] = min(times[who] for who in calls if who != OURS) / ours
-        if case.prepares and times["afresh"] > ours:  # If not, it is too small to tell from noise.
-            row.figures[PREPARATION] = times["afresh"] - ours
+        if preparing:  # Beside a slow call, the difference may be lost in the noise.
+            row.figures[PREPARATION] = max(times["afresh"] - ours, times["set-up"])
         if case.traffic:
             column = BANDWIDTH if self.on_cpu else replace(BANDWIDTH, worst=min)
             row.figures[column] = case.traffic / ours / self.device.bandwidth

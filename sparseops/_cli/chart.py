@@ -20,16 +20,17 @@ def draw(summaries: dict[Column, list[Summary]], about: dict[str, Any], bench: B
     if not summaries:
         raise Failure(f"cannot draw {path}: this run has no ratios")
     heights = [0.8 + 0.36 * len(group) for group in summaries.values()]
-    figure = Figure(figsize=(8.5, sum(heights) + 1), dpi=150, layout="constrained")
+    figure = Figure(figsize=(8.5, sum(heights) + 1), dpi=150)
+    figure.set_layout_engine("constrained", w_pad=0.12, h_pad=0.1)
     panels = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
     for panel, (column, group) in zip(panels, summaries.items(), strict=True):
         _draw_panel(panel, column, group)
     title = f"sparseops {about['version']} on {report.hardware(about)}"
-    figure.suptitle(title, x=0.01, ha="left", weight="bold", color=_INK)
+    figure.suptitle(title, x=0.015, ha="left", weight="bold", color=_INK)
     caption = f"Bars: geometric means. Dots: single cases. Peers: {report.peer_versions(bench)}."
     if bench.used:
         caption += f" Inputs: {', '.join(bench.used)}."
-    figure.supxlabel(textwrap.fill(caption, 135), x=0.01, ha="left", size=8, color=_FAINT, parse_math=False)
+    figure.supxlabel(textwrap.fill(caption, 135), x=0.015, ha="left", size=8, color=_FAINT, parse_math=False)
     figure.savefig(path)
 
 

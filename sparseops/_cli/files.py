@@ -1,5 +1,9 @@
 """Reading a user's matrix."""
 
+import faulthandler
+import os
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +17,47 @@ from sparseops._cli.machine import memory_size
 # About what the benchmark holds at once: for each item of a dense operand, and for each entry of the matrix.
 _BYTES_PER_ITEM, _BYTES_PER_ENTRY = 24, 100
 
+# Messages of the readers that would mislead a user of this command.
+_PLAINER = {
+    "Missing banner": "line 1 must begin with %%MatrixMarket, in that case and with nothing before it "
+    "(no byte order mark), or the name must end in .npz",
+    "pickle": "it is not a plain .npz of scipy.sparse.save_npz, and pickled data is never loaded",
+    "context manager": "it holds one dense array, not a matrix from scipy.sparse.save_npz",
+}
+
 
 def read_matrix(name: str, width: int) -> Csr:
-    """Read a file whose matrix will be multiplied by `width` columns. A `Failure` names the file and the cause."""
+    """Read a file whose matrix will be multiplied by `width` columns. A `Failure` names the file and the cause.
+
+    SciPy's Matrix Market parser crashes on some malformed files, so the reading is done in a child process.
+    """
+    import scipy.io  # noqa: F401  Imported once here, and not by each child.
+
+    try:
+        with ProcessPoolExecutor(1, get_context("fork"), initializer=_silence) as child:
+            return child.submit(_read, name, width).result()
+    except BrokenProcessPool:
+        reason = "SciPy's reader crashed. Is the file cut short, without its final newline, or wrong about its shape?"
+    except Exception as error:  # SciPy passes on whatever zipfile, zlib, NumPy or its own parser raises.
+        reason = cause(error)
+        reason = next((plainer for text, plainer in _PLAINER.items() if text in reason.replace(name, "")), reason)
+    raise Failure(f"cannot read {name}: {reason}")
+
+
+def _silence() -> None:
+    """The parent reports a crash, in one line."""
+    faulthandler.disable()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
+def _read(name: str, width: int) -> Csr:
     import scipy.io
     import scipy.sparse
 
-    try:
-        Path(name).open("rb").close()  # The system's own words for a missing file or a directory are the clearest.
-        matrix = scipy.sparse.load_npz(name) if name.lower().endswith(".npz") else scipy.io.mmread(name)
-        _check(matrix, width)
-        return canonical(matrix.astype(_benchmark_dtype(matrix)))
-    except Exception as error:  # SciPy passes on whatever zipfile, zlib, NumPy or its own parser raises.
-        raise Failure(f"cannot read {name}: {cause(error)}") from None
+    Path(name).open("rb").close()  # The system's own words for a missing file or a directory are the clearest.
+    matrix = scipy.sparse.load_npz(name) if name.lower().endswith(".npz") else scipy.io.mmread(name)
+    _check(matrix, width)
+    return canonical(matrix.astype(_benchmark_dtype(matrix)))
 
 
 def _check(matrix: Any, width: int) -> None:

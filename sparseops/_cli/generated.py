@@ -64,6 +64,7 @@ def _giant_row(scale: float) -> _Edges:
 
 
 GENERATORS: dict[str, Callable[[float], _Edges]] = {
+    "power-law": lambda s: _rmat(s / 2),  # The default, which keeps a first run short.
     "rmat": _rmat,
     "stencil": _stencil,
     "uniform": lambda s: _uniform(_scaled(100_000, s), _scaled(20_000, min(s, 1)), _scaled(2_000_000, s)),

@@ -17,7 +17,7 @@ Call: TypeAlias = Callable[[], Any]
 # The length of a turn: enough to warm the caches, and for the last contender's threads to go idle.
 TURN_SECONDS = 0.03
 # A slow contender stops early, once it has had two turns and this much time for each round.
-_ALLOWANCE_SECONDS = 0.12
+_ALLOWANCE_SECONDS = 0.08
 # Each side of the copy that measures bandwidth: more than a cache holds.
 _COPY_BYTES = 1 << 28
 

@@ -14,7 +14,7 @@ def run(bench: Bench) -> Iterator[Table]:
     jobs = list(product(cases.graph_dtypes(bench), bench.widths or [cases.GRAPH_WIDTH], cases.GRAPH_JOBS))
     rows = [
         bench.compare(cases.graph_job(bench, name, a, label, width, dtype))
-        for name, a in bench.inputs("rmat")
+        for name, a in bench.inputs("power-law")
         for dtype, width, label in jobs
     ]
     yield Table("Graph operations (the peers do attention in three steps)", rows)

@@ -19,7 +19,7 @@ _FUNCTIONS = {"maximum": "float32", "pow": "float64", "floor_divide": "int32", "
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    a = generate("stencil", 0)
+    a = generate("stencil", 0)  # The smallest cube.
     tiny = [
         cases.product(bench, f"{a.nnz} entries", a, width, dtype)
         for dtype in cases.product_dtypes(bench, a)
@@ -37,6 +37,6 @@ def run(bench: Bench) -> Iterator[Table]:
         for dtype in cases.product_dtypes(bench, a)
     ]
     for row in rows:
-        seconds = row.figures.get(PREPARATION, 0)
+        seconds = row.figures[PREPARATION]
         row.figures = {PREPARATION: seconds, IN_PRODUCTS: seconds / row.seconds["scipy"]}
     yield Table("Preparing a matrix", rows)

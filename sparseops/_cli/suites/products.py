@@ -20,7 +20,7 @@ _TABLES = {
 
 def run(bench: Bench) -> Iterator[Table]:
     rows: list[Row] = []
-    for name, a in bench.inputs("rmat"):
+    for name, a in bench.inputs("power-law"):
         for dtype in cases.product_dtypes(bench, a):
             rows += [bench.compare(make()) for make in cases.products(bench, name, a, dtype)]
             if dtype.itemsize == 2:
