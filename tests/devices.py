@@ -1,22 +1,27 @@
 """Lets one test, written with NumPy arrays, run on any device."""
 
+import ctypes
+
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 import sparseops as so
 
 MATRICES = (so.CSR, so.CSC, so.COO)
+ALIGNMENT = 16
 
 
 class Device:
-    """`device.name_of_function(...)` moves arrays and matrices there, calls sparseops, and brings the result back."""
+    """`device.name_of_function(...)` moves arrays and matrices there, calls sparseops, and brings the result back.
+
+    On a GPU the arrays keep their strides, byte order, alignment and overlap, and `out` is written back.
+    """
 
     def __init__(self, name):
         self.name = name
 
     def put(self, value):
-        if isinstance(value, MATRICES):
-            return value.to(self.name)
-        return so.to_device(value, self.name) if isinstance(value, np.ndarray) and self.name != "cpu" else value
+        return self._put_together([value])[0]
 
     def get(self, value):
         if self.name == "cpu":
@@ -25,6 +30,38 @@ class Device:
 
     def __getattr__(self, function):
         run = getattr(so, function)
-        return lambda *args, **kwargs: self.get(
-            run(*map(self.put, args), **{k: self.put(v) for k, v in kwargs.items()})
-        )
+
+        def call(*args, **kwargs):
+            moved = self._put_together([*args, *kwargs.values()])
+            options, out = dict(zip(kwargs, moved[len(args) :], strict=True)), kwargs.get("out")
+            if options.get("out") is out:
+                return self.get(run(*moved[: len(args)], **options))
+            try:
+                result = run(*moved[: len(args)], **options)
+            finally:
+                out[...] = self.get(options["out"])
+            return out if result is options["out"] else result
+
+        return call
+
+    def _put_together(self, values):
+        moved = [value.to(self.name) if isinstance(value, MATRICES) else value for value in values]
+        if self.name == "cpu":
+            return moved
+        arrays = {i: value for i, value in enumerate(values) if isinstance(value, np.ndarray)}
+        spans = []  # [start, end, the positions of the arrays within]
+        for (start, end), i in sorted((byte_bounds(array), i) for i, array in arrays.items()):
+            if start == end or arrays[i].dtype.hasobject or type(arrays[i]) is not np.ndarray:
+                moved[i] = so.to_device(arrays[i], self.name)
+            elif spans and start < spans[-1][1]:
+                spans[-1][1:] = max(spans[-1][1], end), [*spans[-1][2], i]
+            else:
+                spans.append([start, end, [i]])
+        for start, end, members in spans:
+            padded = bytes(start % ALIGNMENT) + ctypes.string_at(start, end - start)
+            memory = so.to_device(np.frombuffer(padded, np.uint8), self.name)
+            for i in members:
+                array = arrays[i]
+                pointer = memory.ptr + array.ctypes.data - start + start % ALIGNMENT
+                moved[i] = type(memory)(array.shape, array.dtype, base=memory, gpudata=pointer, strides=array.strides)
+        return moved

@@ -136,3 +136,7 @@ def is_packed(array: DeviceArray, dtype: DType, from_axis: int) -> bool:
 def overlap(first: DeviceArray, second: DeviceArray) -> bool:
     (first_start, first_end), (second_start, second_end) = first.extent(), second.extent()
     return max(first_start, second_start) < min(first_end, second_end)
+
+
+def start_of(array: DeviceArray) -> int:
+    return array.pointer

@@ -10,7 +10,7 @@ from sparseops._broadcast import LoopNest, Shape, merge_loops
 from sparseops._cuda.array import DeviceArray, empty, is_packed
 from sparseops._cuda.launch import VECTOR_BYTES, WARP, divisor, enqueue, indices, launch, nest
 from sparseops._cuda.runtime import BLOCK
-from sparseops._dtypes import NUMBERS, name_of, native
+from sparseops._dtypes import INT64, NUMBERS, name_of, native
 
 # A transposed copy goes through square tiles once both sides are this long. Below it, most of a tile would be idle.
 SHORTEST_TILED_SIDE = 8
@@ -104,6 +104,13 @@ def _copy_units(source: DeviceArray, target: DeviceArray, loops: LoopNest, unit:
 def take(source: DeviceArray, order: DeviceArray, out: DeviceArray) -> None:
     if out.size:
         launch("copy", "take_items", out.size, source, indices(order), out, out.size, out.itemsize)
+
+
+def new_verdict(like: DeviceArray) -> DeviceArray:
+    """An int64 that is -1 until a kernel that checks something overwrites it."""
+    verdict = empty((), INT64, like)
+    enqueue([verdict.memory], lambda: verdict.memory.gpu.cuda.memset_d8_async(verdict.pointer, 0xFF, verdict.itemsize))
+    return verdict
 
 
 def _bytes_of(host: NDArray[Any]) -> NDArray[np.uint8]:

@@ -34,7 +34,8 @@ def gsddmm(
         dot(lhs, lhs_ids, rhs, rhs_ids, how, out)
         return
     pack, message = _message(op, lhs, lhs_ids, rhs, rhs_ids, how, out)
-    launch("gsddmm", variant("gsddmm", out, pack), out.size // pack, out, out.size // pack, message)
+    (nnz, width), band = out.shape, -(-out.shape[0] // STEP)
+    launch("gsddmm", variant("gsddmm", out, pack), band * width // pack, out, nnz, band, message)
 
 
 def gspmm(

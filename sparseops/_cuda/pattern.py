@@ -2,8 +2,8 @@
 
 from sparseops._backend import View
 from sparseops._cuda.array import DeviceArray, empty
-from sparseops._cuda.copying import take, to_host
-from sparseops._cuda.launch import WARP, Field, enqueue, indices, launch
+from sparseops._cuda.copying import new_verdict, take, to_host
+from sparseops._cuda.launch import WARP, indices, launch
 from sparseops._dtypes import INT64
 
 # The sort takes this many bits of the keys in each pass, as in src_cuda/pattern/pattern.cu.
@@ -13,23 +13,21 @@ MOST_SPANS = 8192
 SHORTEST_SPAN = 1024
 
 
-def find_first(kernel: str, module: str, values: DeviceArray, count: int, *fields: Field) -> int:
-    """Run a kernel that lowers its last field to the first position that it objects to. This waits for the device."""
+def _find_first(kernel: str, values: DeviceArray, count: int, limit: int) -> int:
+    """The first of `count` positions that a kernel objects to, or -1. This waits for the device."""
     if count == 0:
         return -1
-    first = empty((), INT64, values)
-    enqueue([first.memory], lambda: first.memory.gpu.cuda.memset_d8_async(first.pointer, 0xFF, first.itemsize))
-    launch(module, kernel, count, *fields, first)
+    first = new_verdict(values)
+    launch("pattern", kernel, count, indices(values), count, limit, first)
     return int(to_host(first))
 
 
 def first_outside(values: DeviceArray, limit: int) -> int:
-    return find_first("first_outside", "pattern", values, values.size, indices(values), values.size, limit)
+    return _find_first("first_outside", values, values.size, limit)
 
 
 def first_fall(indptr: DeviceArray) -> int:
-    steps = max(indptr.size - 1, 0)
-    return find_first("first_fall", "pattern", indptr, steps, indices(indptr), steps, 0)
+    return _find_first("first_fall", indptr, max(indptr.size - 1, 0), 0)
 
 
 def _count_below(ordered: DeviceArray, out: DeviceArray, *, slope: int = 0, start: int = 0, step: int = 1) -> None:

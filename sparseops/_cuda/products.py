@@ -6,6 +6,7 @@ from sparseops._cuda.array import DeviceArray, empty
 from sparseops._cuda.launch import (
     STEP,
     VECTOR_BYTES,
+    WARP,
     Field,
     divisor,
     indices,
@@ -34,10 +35,10 @@ def mv(a: Factor, x: DeviceArray, out: DeviceArray) -> None:
     tile_rows = split_rows(view, tiles + 1, MV_TILE, ends_are_items=True)
     parts = empty((tiles, 2), accumulator(out.dtype), out)
     matrix = indices(view.indptr), indices(view.indices), a.values
-    fields = matrix, x, x.strides[0] // x.itemsize, out, tile_rows, parts, tiles, items
+    fields = matrix, x, x.strides[0], out, tile_rows, parts, tiles, items
     launch("mv", variant("mv", out), tiles * BLOCK, fields)
     if tiles > 1:
-        launch("mv", variant("mv_join", out), tiles - 1, fields)
+        launch("mv", variant("mv_join", out), (tiles - 1) * WARP, fields)
 
 
 def matmul(a: Factor, x: DeviceArray, out: DeviceArray) -> None:

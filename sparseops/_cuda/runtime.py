@@ -122,7 +122,7 @@ def describe() -> dict[str, Any]:
                 image_for(cuda.Device(ordinal), f"cuda:{ordinal}")
                 devices[f"cuda:{ordinal}"] = cuda.Device(ordinal).name()
             except RuntimeError as error:
-                reason = str(error)
+                reason = reason or str(error)
     except RuntimeError as error:
         reason = str(error)
     architectures = [f"sm_{built}" for built in _built(r"\.sm_(\d+)\.cubin$")]

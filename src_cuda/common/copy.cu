@@ -21,7 +21,7 @@ struct CopyArguments {
     Nest nest; // strides in bytes
 };
 
-KERNEL(copy_strided, CopyArguments) {
+KERNEL(copy_strided, CopyArguments, 4) {
     with_word(a.item_bytes, [&](auto word) {
         using Item = decltype(word);
         for (int64_t i = grid_thread(); i < a.count; i += grid_threads()) {
@@ -39,7 +39,7 @@ struct TakeArguments {
     int64_t count, item_bytes;
 };
 
-KERNEL(take_items, TakeArguments) {
+KERNEL(take_items, TakeArguments, 4) {
     with_word(a.item_bytes, [&](auto word) {
         using Item = decltype(word);
         for (int64_t i = grid_thread(); i < a.count; i += grid_threads())
@@ -55,7 +55,7 @@ struct TransposeArguments {
 };
 
 // A block turns a square tile in shared memory, so that both its loads and its stores are coalesced.
-KERNEL(copy_transposed, TransposeArguments) {
+KERNEL(copy_transposed, TransposeArguments, 4) {
     __shared__ uint4 storage[WARP * (WARP + 1)];
     with_word(a.item_bytes, [&a, memory = &storage](auto word) {
         using Item = decltype(word);
@@ -156,7 +156,7 @@ INLINE Complex<double> get_inexact(Dtype dtype, const char *at) {
     }
 }
 
-KERNEL(copy_converted, ConvertArguments) {
+KERNEL(copy_converted, ConvertArguments, 4) {
     for (int64_t i = grid_thread(); i < a.count; i += grid_threads()) {
         const Offsets at = a.nest.locate(i);
         const char *const source = a.source + at.first;

@@ -65,11 +65,16 @@ template <> struct Word<16> {
     using Type = uint4;
 };
 
+template <class To, class From> INLINE To bit_cast(const From &from) {
+    static_assert(sizeof(To) == sizeof(From));
+    To to;
+    memcpy(static_cast<void *>(&to), &from, sizeof to);
+    return to;
+}
+
 template <int N, class T> INLINE Pack<T, N> load(const T *from) {
     const auto word = *reinterpret_cast<const typename Word<sizeof(T) * N>::Type *>(from);
-    Pack<T, N> pack;
-    memcpy(static_cast<void *>(&pack), &word, sizeof pack);
-    return pack;
+    return bit_cast<Pack<T, N>>(word);
 }
 
 // Rounds `values` to T, and stores them as one access.
@@ -78,9 +83,8 @@ template <class T, class From, int N> INLINE void store(T *to, const From (&valu
 #pragma unroll
     for (int i = 0; i < N; ++i)
         pack.item[i] = T(values[i]);
-    typename Word<sizeof pack>::Type word;
-    memcpy(&word, &pack, sizeof pack);
-    *reinterpret_cast<decltype(word) *>(to) = word;
+    using Whole = typename Word<sizeof pack>::Type;
+    *reinterpret_cast<Whole *>(to) = bit_cast<Whole>(pack);
 }
 
 template <int N, class T> INLINE Pack<T, N> splat(T value) {

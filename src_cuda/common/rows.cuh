@@ -86,6 +86,24 @@ INLINE void walk(const Reduction &reduction, typename Reduction::State &state, c
     }
 }
 
+// Takes in the states that a long row's tasks left, several at a time if they are small.
+template <class Reduction, class State>
+INLINE void merge_slots(State &state, const State *slots, int64_t stride, const Share &share, int walker,
+                        int walkers) {
+    constexpr int COUNT = sizeof(State) <= 32 ? STEP : 1;
+#pragma unroll 1
+    for (int64_t first = walker; first < share.length; first += COUNT * walkers) {
+        State part[COUNT];
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i)
+            part[i] = slots[(share.begin + lesser(first + i * walkers, share.length - 1)) * stride];
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i)
+            state =
+                Reduction::merge(state, first + i * walkers < share.length ? part[i] : Reduction::start());
+    }
+}
+
 template <class Reduction, class Arguments> INLINE void reduce_rows(const Arguments &a) {
     const Rows &r = a.rows;
     const int log2_columns = int(r.log2_columns), log2_group = int(r.log2_group);
@@ -103,13 +121,10 @@ template <class Reduction, class Arguments> INLINE void reduce_rows(const Argume
         auto *const states = static_cast<decltype(state) *>(r.states);
         const int64_t place = (slice << log2_columns) + column;
 
-        if (r.merging) {
-#pragma unroll 2
-            for (int64_t i = walker; i < share.length; i += walkers)
-                state = Reduction::merge(state, states[(share.begin + i) * slot_stride + place]);
-        } else {
+        if (r.merging)
+            merge_slots<Reduction>(state, states + place, slot_stride, share, walker, walkers);
+        else
             walk(reduction, state, share, group, walker, walkers);
-        }
         for (int distance = columns; distance < group; distance *= 2)
             state = Reduction::merge(state, from_lane(state, lane() ^ distance));
 
@@ -124,7 +139,7 @@ template <class Reduction, class Arguments> INLINE void reduce_rows(const Argume
 
 // The start() and merge() of a Reduction that sums N values.
 template <class Value, int N> struct Summing {
-    struct State {
+    struct alignas(N > 1 ? 16 : alignof(Value)) State {
         Value sum[N];
     };
 

@@ -8,8 +8,11 @@
 #include <string.h>
 
 #define INLINE __device__ __forceinline__
-#define KERNEL(name, Arguments)                                                                              \
-    extern "C" __global__ void __launch_bounds__(BLOCK) name(Arguments const __grid_constant__ a)
+// RESIDENT blocks share a multiprocessor: 4 leaves a thread 64 registers, 3 leaves it 80 and 2 leaves it 128.
+// Without the figure, ptxas saves registers by waiting for loads in pairs that were meant to be in flight
+// together. sm_75 holds no more than 4.
+#define KERNEL(name, Arguments, RESIDENT)                                                                    \
+    extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) name(Arguments const __grid_constant__ a)
 
 // Threads in a block; sparseops/_cuda/runtime.py launches this many.
 constexpr int BLOCK = 256;

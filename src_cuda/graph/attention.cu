@@ -128,6 +128,6 @@ template <class T, int N> struct Attention {
 };
 
 #define KERNELS(dtype, T)                                                                                    \
-    KERNEL(attention_##dtype, AttentionArguments) { reduce_rows<Attention<T, 1>>(a); }                       \
-    KERNEL(attention_##dtype##_vector, AttentionArguments) { reduce_rows<Attention<T, VECTOR<T>>>(a); }
+    KERNEL(attention_##dtype, AttentionArguments, 2) { reduce_rows<Attention<T, 1>>(a); }                    \
+    KERNEL(attention_##dtype##_vector, AttentionArguments, 2) { reduce_rows<Attention<T, VECTOR<T>>>(a); }
 FLOAT_DTYPES(KERNELS)

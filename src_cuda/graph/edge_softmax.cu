@@ -83,6 +83,6 @@ template <class T> INLINE void write_weights(const WeightArguments &a) {
 }
 
 #define KERNELS(dtype, T)                                                                                    \
-    KERNEL(softmax_denominators_##dtype, DenominatorArguments) { reduce_rows<Denominators<T>>(a); }          \
-    KERNEL(softmax_weights_##dtype, WeightArguments) { write_weights<T>(a); }
+    KERNEL(softmax_denominators_##dtype, DenominatorArguments, 4) { reduce_rows<Denominators<T>>(a); }       \
+    KERNEL(softmax_weights_##dtype, WeightArguments, 4) { write_weights<T>(a); }
 FLOAT_DTYPES(KERNELS)

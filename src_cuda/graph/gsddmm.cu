@@ -1,26 +1,33 @@
-// A message for each edge. A thread makes one pack, so the stores of a warp are contiguous.
+// A message for each edge. The edges are cut into STEP equal bands, and a thread makes the same pack in each,
+// so the stores of a warp are contiguous.
 #include "message.cuh"
 
 struct GsddmmArguments {
     void *out; // (nnz, width)
-    int64_t packs;
+    int64_t nnz, band;
     Message message;
 };
 
 template <class T, int N> INLINE void write_messages(const GsddmmArguments &a) {
     const Message &message = a.message;
-    for (int64_t pack = grid_thread(); pack < a.packs; pack += grid_threads()) {
-        const int64_t edge[] = {message.packs.quotient(pack)};
-        int64_t lhs_id[1], rhs_id[1];
+    const int64_t packs = message.packs.value;
+    for (int64_t thread = grid_thread(); thread < a.band * packs; thread += grid_threads()) {
+        const int64_t first = message.packs.quotient(thread), pack = thread - first * packs;
+        int64_t edge[STEP], lhs_id[STEP], rhs_id[STEP];
+#pragma unroll
+        for (int i = 0; i < STEP; ++i) // Past the end, a thread does its first edge again.
+            edge[i] = first + i * a.band < a.nnz ? first + i * a.band : first;
         message.lhs.ids.read(edge, lhs_id);
         message.rhs.ids.read(edge, rhs_id);
-        Wide<T> values[1][N];
-        message.compute<T>(lhs_id, rhs_id, message.nest.locate(pack - edge[0] * message.packs.value), values);
-        store(static_cast<T *>(a.out) + pack * N, values[0]);
+        Wide<T> values[STEP][N];
+        message.compute<T>(lhs_id, rhs_id, message.nest.locate(pack), values);
+#pragma unroll
+        for (int i = 0; i < STEP; ++i)
+            store(static_cast<T *>(a.out) + (edge[i] * packs + pack) * N, values[i]);
     }
 }
 
 #define KERNELS(dtype, T)                                                                                    \
-    KERNEL(gsddmm_##dtype, GsddmmArguments) { write_messages<T, 1>(a); }                                     \
-    KERNEL(gsddmm_##dtype##_vector, GsddmmArguments) { write_messages<T, VECTOR<T>>(a); }
+    KERNEL(gsddmm_##dtype, GsddmmArguments, 3) { write_messages<T, 1>(a); }                                  \
+    KERNEL(gsddmm_##dtype##_vector, GsddmmArguments, 3) { write_messages<T, VECTOR<T>>(a); }
 FLOAT_DTYPES(KERNELS)

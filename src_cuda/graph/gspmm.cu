@@ -143,8 +143,8 @@ template <class T, int N> struct Extreme : Messages<T, N> {
 };
 
 #define KERNELS(dtype, T)                                                                                    \
-    KERNEL(gspmm_total_##dtype, GspmmArguments) { reduce_rows<Total<T, 1>>(a); }                             \
-    KERNEL(gspmm_total_##dtype##_vector, GspmmArguments) { reduce_rows<Total<T, VECTOR<T>>>(a); }            \
-    KERNEL(gspmm_extreme_##dtype, GspmmArguments) { reduce_rows<Extreme<T, 1>>(a); }                         \
-    KERNEL(gspmm_extreme_##dtype##_vector, GspmmArguments) { reduce_rows<Extreme<T, VECTOR<T>>>(a); }
+    KERNEL(gspmm_total_##dtype, GspmmArguments, 3) { reduce_rows<Total<T, 1>>(a); }                          \
+    KERNEL(gspmm_total_##dtype##_vector, GspmmArguments, 2) { reduce_rows<Total<T, VECTOR<T>>>(a); }         \
+    KERNEL(gspmm_extreme_##dtype, GspmmArguments, sizeof(T) < 8 ? 3 : 2) { reduce_rows<Extreme<T, 1>>(a); }  \
+    KERNEL(gspmm_extreme_##dtype##_vector, GspmmArguments, 2) { reduce_rows<Extreme<T, VECTOR<T>>>(a); }
 FLOAT_DTYPES(KERNELS)

@@ -16,11 +16,11 @@ template <class Fails> INLINE void find_first(const CheckArguments &a, Fails fai
     }
 }
 
-KERNEL(first_outside, CheckArguments) {
+KERNEL(first_outside, CheckArguments, 4) {
     find_first(a, [&](int64_t i) { return uint64_t(a.values[i]) >= uint64_t(a.limit); });
 }
 
-KERNEL(first_fall, CheckArguments) {
+KERNEL(first_fall, CheckArguments, 4) {
     find_first(a, [&](int64_t i) { return a.values[i + 1] < a.values[i]; });
 }
 
@@ -32,7 +32,7 @@ struct SearchArguments {
 };
 
 // out[i] = how many positions p have sorted[p] + slope * p < start + step * i.
-KERNEL(count_below, SearchArguments) {
+KERNEL(count_below, SearchArguments, 4) {
     for (int64_t i = grid_thread(); i < a.count; i += grid_threads()) {
         const int64_t bound = a.start + a.step * i;
         int64_t low = 0;
@@ -54,8 +54,8 @@ struct SortArguments {
     Indices keys, order; // A null order stands for 0, 1, 2, ...
     Indices sorted_keys, sorted_order;
     int64_t count, span, spans, shift;
-    int64_t *
-        counts; // (DIGITS, spans): how often a span holds a digit; after the scan, how often earlier spans do
+    // (DIGITS, spans): how often a span holds a digit; after the scan, how often earlier spans do
+    int64_t *counts;
     int64_t *totals; // (DIGITS,)
 };
 
@@ -93,7 +93,7 @@ INLINE int64_t scan_warp(int64_t value, int64_t &running) {
     return before;
 }
 
-KERNEL(sort_count, SortArguments) {
+KERNEL(sort_count, SortArguments, 4) {
     __shared__ int64_t tallies[BLOCK / WARP][DIGITS];
     int64_t *const tally = tallies[threadIdx.x / WARP];
     for (int64_t span = grid_thread() / WARP; span < a.spans; span += grid_threads() / WARP) {
@@ -105,7 +105,7 @@ KERNEL(sort_count, SortArguments) {
     }
 }
 
-KERNEL(sort_scan, SortArguments) {
+KERNEL(sort_scan, SortArguments, 4) {
     for (int64_t digit = grid_thread() / WARP; digit < DIGITS; digit += grid_threads() / WARP) {
         int64_t *const counts = a.counts + digit * a.spans;
         int64_t total = 0;
@@ -119,7 +119,7 @@ KERNEL(sort_scan, SortArguments) {
     }
 }
 
-KERNEL(sort_scatter, SortArguments) {
+KERNEL(sort_scatter, SortArguments, 4) {
     __shared__ int64_t slots[BLOCK / WARP][DIGITS];
     int64_t *const next = slots[threadIdx.x / WARP];
     for (int64_t span = grid_thread() / WARP; span < a.spans; span += grid_threads() / WARP) {

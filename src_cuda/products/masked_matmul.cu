@@ -66,8 +66,8 @@ template <class T, int N> INLINE void dot_rows(const DotArguments &a) {
 }
 
 #define SCALAR_KERNEL(dtype, T)                                                                              \
-    KERNEL(dot_##dtype, DotArguments) { dot_rows<T, 1>(a); }
+    KERNEL(dot_##dtype, DotArguments, 3) { dot_rows<T, 1>(a); }
 #define VECTOR_KERNEL(dtype, T)                                                                              \
-    KERNEL(dot_##dtype##_vector, DotArguments) { dot_rows<T, VECTOR<T>>(a); }
+    KERNEL(dot_##dtype##_vector, DotArguments, 3) { dot_rows<T, VECTOR<T>>(a); }
 PRODUCT_DTYPES(SCALAR_KERNEL)
 VECTOR_PRODUCT_DTYPES(VECTOR_KERNEL)

@@ -73,8 +73,8 @@ template <class T, int N> struct Product : Summing<Wide<T>, N> {
 };
 
 #define SCALAR_KERNEL(dtype, T)                                                                              \
-    KERNEL(matmul_##dtype, MatmulArguments) { reduce_rows<Product<T, 1>>(a); }
+    KERNEL(matmul_##dtype, MatmulArguments, sizeof(T) < 16 ? 4 : 2) { reduce_rows<Product<T, 1>>(a); }
 #define VECTOR_KERNEL(dtype, T)                                                                              \
-    KERNEL(matmul_##dtype##_vector, MatmulArguments) { reduce_rows<Product<T, VECTOR<T>>>(a); }
+    KERNEL(matmul_##dtype##_vector, MatmulArguments, 3) { reduce_rows<Product<T, VECTOR<T>>>(a); }
 PRODUCT_DTYPES(SCALAR_KERNEL)
 VECTOR_PRODUCT_DTYPES(VECTOR_KERNEL)

@@ -14,7 +14,7 @@ struct MvArguments {
     Indices indptr, indices;
     const void *values; // (nnz,), or null for ones
     const void *x;
-    int64_t x_stride;
+    int64_t x_stride; // in bytes
     void *out;
     const int64_t *tile_rows; // (tiles + 1,): how many rows end before each tile
     // (tiles, 2), wide: a tile's part of the first row that ends in it, and of the row that it leaves open
@@ -22,23 +22,24 @@ struct MvArguments {
     int64_t tiles, items;
 };
 
-// Coalesced loads of the tile's entries, all in flight together.
-template <class T>
+// Coalesced loads of the tile's entries, all in flight together. Past `count`, the products are never read.
+template <class T, class Index>
 INLINE void stage_products(const MvArguments &a, int64_t first, int count, Wide<T> *products) {
-    int64_t at[RUN], column[RUN];
-    T value[RUN], x[RUN];
+    const int64_t own = first + threadIdx.x;
+    const int left = count - threadIdx.x;
+    Index column[RUN] = {};
+    T value[RUN] = {}, x[RUN];
 #pragma unroll
     for (int i = 0; i < RUN; ++i)
-        at[i] = first + lesser<int>(i * BLOCK + threadIdx.x, count - 1);
-    a.indices.read(at, column);
-    if (a.values) {
-#pragma unroll
-        for (int i = 0; i < RUN; ++i)
-            value[i] = static_cast<const T *>(a.values)[at[i]];
-    }
+        if (i * BLOCK < left)
+            column[i] = (static_cast<const Index *>(a.indices.data) + own)[i * BLOCK];
 #pragma unroll
     for (int i = 0; i < RUN; ++i)
-        x[i] = static_cast<const T *>(a.x)[column[i] * a.x_stride];
+        if (a.values && i * BLOCK < left)
+            value[i] = (static_cast<const T *>(a.values) + own)[i * BLOCK];
+#pragma unroll
+    for (int i = 0; i < RUN; ++i)
+        x[i] = *reinterpret_cast<const T *>(static_cast<const char *>(a.x) + column[i] * a.x_stride);
 #pragma unroll
     for (int i = 0; i < RUN; ++i)
         products[i * BLOCK + threadIdx.x] =
@@ -86,9 +87,14 @@ template <class T> INLINE void multiply_tiles(const MvArguments &a) {
         const int rows = int(a.tile_rows[tile + 1] - first_row);
         const int items = int(lesser<int64_t>(TILE, a.items - tile * TILE));
         T *const out = static_cast<T *>(a.out) + first_row;
-        if (items > rows)
-            stage_products<T>(a, first_entry, items - rows, products);
-        for (int row = threadIdx.x; row <= rows; row += BLOCK)
+        // Most tiles have at most one row for each thread. Asked for first, its end arrives with the entries.
+        const int64_t end_of_own = int(threadIdx.x) < rows ? a.indptr[first_row + threadIdx.x + 1] : 0;
+        if (items > rows && a.indices.wide)
+            stage_products<T, int64_t>(a, first_entry, items - rows, products);
+        else if (items > rows)
+            stage_products<T, uint32_t>(a, first_entry, items - rows, products);
+        ends[threadIdx.x] = int(threadIdx.x) < rows ? int(end_of_own - first_entry) : TILE;
+        for (int row = BLOCK + threadIdx.x; row <= rows; row += BLOCK)
             ends[row] = row < rows ? int(a.indptr[first_row + row + 1] - first_entry) : TILE;
         __syncthreads();
 
@@ -131,22 +137,24 @@ template <class T> INLINE void multiply_tiles(const MvArguments &a) {
     }
 }
 
-// Completes the first row that ends in each tile but the first, so that it too is rounded once.
+// A warp completes the first row that ends in each tile but the first, so that it too is rounded once.
 template <class T> INLINE void join_tiles(const MvArguments &a) {
     const Wide<T> *const parts = static_cast<const Wide<T> *>(a.parts);
-    for (int64_t tile = grid_thread() + 1; tile < a.tiles; tile += grid_threads()) {
+    for (int64_t tile = grid_thread() / WARP + 1; tile < a.tiles; tile += grid_threads() / WARP) {
         const int64_t row = a.tile_rows[tile];
         if (row == a.tile_rows[tile + 1])
             continue;
-        Wide<T> sum = {};
-#pragma unroll 8
-        for (int64_t earlier = (a.indptr[row] + row) / TILE; earlier < tile; ++earlier)
-            sum = sum + parts[2 * earlier + 1];
-        static_cast<T *>(a.out)[row] = T(sum + parts[2 * tile]);
+        Wide<T> sum[1] = {};
+#pragma unroll 4
+        for (int64_t earlier = (a.indptr[row] + row) / TILE + lane(); earlier < tile; earlier += WARP)
+            sum[0] = sum[0] + parts[2 * earlier + 1];
+        sum_over_group(sum, WARP);
+        if (lane() == 0)
+            static_cast<T *>(a.out)[row] = T(sum[0] + parts[2 * tile]);
     }
 }
 
 #define KERNELS(dtype, T)                                                                                    \
-    KERNEL(mv_##dtype, MvArguments) { multiply_tiles<T>(a); }                                                \
-    KERNEL(mv_join_##dtype, MvArguments) { join_tiles<T>(a); }
+    KERNEL(mv_##dtype, MvArguments, sizeof(T) < 16 ? 4 : 3) { multiply_tiles<T>(a); }                        \
+    KERNEL(mv_join_##dtype, MvArguments, sizeof(T) < 16 ? 4 : 3) { join_tiles<T>(a); }
 PRODUCT_DTYPES(KERNELS)

@@ -153,3 +153,16 @@ def test_copy_converts_to_every_dtype(rng, source):
 def test_transposed_copy_with_ragged_tiles(rng, dtype):
     values = rng.integers(-100, 100, (45, 70)).astype(dtype)
     np.testing.assert_array_equal(_cuda.to_host(_cuda.upload(values, "cuda:0").T), values.T)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_pattern_made_of_device_arrays_is_checked_there(dtype):
+    indptr, indices = np.arange(40_001, dtype=dtype), np.arange(40_000, dtype=dtype) % 7
+    matrix = so.CSR(gpu(indptr), gpu(indices), shape=(40_000, 7))
+    np.testing.assert_array_equal(host(matrix @ gpu(np.arange(7))), indices)
+    indices[[20_000, 39_999]] = -1, 7
+    with pytest.raises(ValueError, match=r"indices\[20000\] is -1"):
+        so.CSR(gpu(indptr), gpu(indices), shape=(40_000, 7))
+    indptr[[17_000, 33_000]] = 0
+    with pytest.raises(ValueError, match=r"indptr\[16999\] is 16999 and indptr\[17000\] is 0"):
+        so.CSR(gpu(indptr), gpu(indices), shape=(40_000, 7))

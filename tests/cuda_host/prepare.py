@@ -16,6 +16,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 BUILD = ROOT / "build" / "cuda_host"
+OBJECTS = BUILD / "objects"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "sparseops")
 PYCUDA = "pycuda==2026.1"
 CXX = shlex.split(os.environ.get("CXX", "g++"))
@@ -78,9 +79,9 @@ def compile_object(source, headers):
     if source.suffix == ".cu":
         flags += [*KERNEL_FLAGS, "-include", str(HERE / "device.h")]
     version = kernels.fingerprint(source, *CXX, *flags, (HERE / "device.h").read_text())[:16]
-    target = BUILD / f"{source.name}.{version}.o"
+    target = OBJECTS / f"{source.name}.{version}.o"
     if not target.exists():
-        for stale in (*BUILD.glob(f"{source.name}.*.o"), BUILD / "libcuda.so.1"):
+        for stale in (*OBJECTS.glob(f"{source.name}.*.o"), BUILD / "libcuda.so.1"):
             stale.unlink(missing_ok=True)
         subprocess.run([*CXX, *flags, "-c", source, "-o", target], check=True)
     return target
@@ -105,7 +106,7 @@ def environment():
     if nvcc is None:
         raise kernels.BuildError(f"the stand-in needs nvcc {kernels.TOOLKIT}: see docs/gpu.md")
     headers = toolkit_headers(nvcc)
-    for folder in (BUILD, kernels.IN_PLACE):
+    for folder in (OBJECTS, kernels.IN_PLACE):
         folder.mkdir(parents=True, exist_ok=True)
     modules = dict.fromkeys(kernels.sources(), kernels.IN_PLACE) | {HERE / "broken.cu": BUILD}
     architectures = (kernels.DEVELOPER_ARCHITECTURE,)
