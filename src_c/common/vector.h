@@ -274,3 +274,52 @@ STAGE u32v shift_left_u32(u32v x, u32v count) { return (u32v)X86(sllv_epi32)((x8
 STAGE u32v shift_right_u32(u32v x, u32v count) { return (u32v)X86(srlv_epi32)((x86_int)x, (x86_int)count); }
 STAGE i32v shift_right_i32(i32v x, u32v count) { return (i32v)X86(srav_epi32)((x86_int)x, (x86_int)count); }
 #endif
+
+/* Each lane's entry of a table, by the low bits of its index. The table fills two vectors in AVX-512, and one in
+ * AVX2. */
+#if VECTOR_BYTES == 64
+STAGE f32v look_up_f32(const float *table, u32v index) {
+    return _mm512_permutex2var_ps(_mm512_loadu_ps(table), (x86_int)index, _mm512_loadu_ps(table + 16));
+}
+STAGE f64v look_up_f64(const double *table, u64v index) {
+    return _mm512_permutex2var_pd(_mm512_loadu_pd(table), (x86_int)index, _mm512_loadu_pd(table + 8));
+}
+#elif VECTOR_BYTES == 32
+STAGE f32v look_up_f32(const float *table, u32v index) {
+    return _mm256_permutevar8x32_ps(_mm256_loadu_ps(table), (x86_int)index);
+}
+#endif
+
+/* For a normal number, |x| = significand * 2^exponent, with the significand in [1, 2). */
+#if VECTOR_BYTES == 64
+STAGE f32v exponent_f32(f32v x) { return _mm512_getexp_ps(x); }
+STAGE f64v exponent_f64(f64v x) { return _mm512_getexp_pd(x); }
+STAGE f32v significand_f32(f32v x) { return _mm512_getmant_ps(x, _MM_MANT_NORM_1_2, _MM_MANT_SIGN_zero); }
+STAGE f64v significand_f64(f64v x) { return _mm512_getmant_pd(x, _MM_MANT_NORM_1_2, _MM_MANT_SIGN_zero); }
+#else
+STAGE f32v exponent_f32(f32v x) { return __builtin_convertvector((i32v)((u32v)x << 1 >> 24) - 127, f32v); }
+STAGE f32v significand_f32(f32v x) { return (f32v)(((u32v)x & 0x7fffff) | 0x3f800000); }
+#endif
+
+/* Whether a <= b and c <= d in every lane, which NaN fails. Compilers would move AVX-512's masks through vectors. */
+#if VECTOR_BYTES == 64
+STAGE bool all_at_most_f32(f32v a, f32v b, f32v c, f32v d) {
+    const __mmask16 holds = _mm512_mask_cmp_ps_mask(_mm512_cmp_ps_mask(a, b, _CMP_LE_OQ), c, d, _CMP_LE_OQ);
+    return _kortestc_mask16_u8(holds, holds);
+}
+STAGE bool all_at_most_f64(f64v a, f64v b, f64v c, f64v d) {
+    const __mmask8 holds = _mm512_mask_cmp_pd_mask(_mm512_cmp_pd_mask(a, b, _CMP_LE_OQ), c, d, _CMP_LE_OQ);
+    return _kortestc_mask8_u8(holds, holds);
+}
+#else
+STAGE bool all_at_most_f32(f32v a, f32v b, f32v c, f32v d) { return !any_lane((u8v) ~((a <= b) & (c <= d))); }
+STAGE bool all_at_most_f64(f64v a, f64v b, f64v c, f64v d) { return !any_lane((u8v) ~((a <= b) & (c <= d))); }
+#endif
+
+#if VECTOR_BYTES == 16 && !defined(__aarch64__)
+STAGE f32v sqrt_f32(f32v x) {
+    UNROLL for (int i = 0; i < 4; i++) x[i] = __builtin_sqrtf(x[i]);
+    return x;
+}
+STAGE f64v sqrt_f64(f64v x) { return (f64v){__builtin_sqrt(x[0]), __builtin_sqrt(x[1])}; }
+#endif
