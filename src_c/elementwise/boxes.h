@@ -11,6 +11,8 @@ enum {
     /* A staged box. Larger spreads the cost of starting a box; all the buffers should fit the first-level
        cache. */
     STAGED_BYTES = 8192,
+    /* All the buffers together. A transposing box takes it all, so that its runs are long. */
+    POOL_BYTES = 32768,
     /* A box that needs no buffer is limited only so that tasks can share the work evenly. */
     DIRECT_BYTES = 32768,
     /* From this length a kernel call for each row costs less than staging rows end to end. */
@@ -22,6 +24,9 @@ enum {
     RUN_STEP = 64,
 };
 
+/* The operands may each have a buffer, and a conversion may need one more for its source. */
+enum { SCRATCH = SO_OPERANDS, BUFFERS };
+
 typedef struct {
     int rank;
     int first;     /* The loops before this one have extent 1 in a box. */
@@ -29,10 +34,15 @@ typedef struct {
     so_level loops[SO_MAX_LOOPS];
     int64_t extents[SO_MAX_LOOPS];
     bool constant[SO_OPERANDS], staged[SO_OPERANDS];
+    int64_t buffers[BUFFERS]; /* Where each begins in the pool. */
 } boxes;
 
 STAGE int64_t item_bytes(const so_elementwise_call *call, int operand) {
     return SO_ITEM_BYTES(call->dtypes[operand]);
+}
+
+STAGE const so_elementwise_kernels *kernels_of(const so_elementwise_call *call, int operand) {
+    return so_elementwise[call->isa][call->dtypes[operand]];
 }
 
 /* Whether the operand's items lie `step` bytes apart throughout the loops from `first` on. */
@@ -44,8 +54,8 @@ static bool has_step(const boxes *cut, const int64_t *extents, int first, int op
     return true;
 }
 
-/* Returns whether any operand is staged. */
-static bool choose_access(boxes *cut, const so_elementwise_call *call) {
+/* Returns how many buffers that takes. */
+static int choose_access(boxes *cut, const so_elementwise_call *call) {
     for (int operand = SO_OUT; operand >= SO_X; operand--) {
         const bool contiguous =
             has_step(cut, cut->extents, cut->run_first, operand, item_bytes(call, operand));
@@ -55,11 +65,13 @@ static bool choose_access(boxes *cut, const so_elementwise_call *call) {
         cut->staged[operand] = !(contiguous || cut->constant[operand]) || call->swapped[operand] ||
                                call->dtypes[operand] != call->dtypes[SO_OUT];
     }
-    return cut->staged[SO_X] || cut->staged[SO_Y] || cut->staged[SO_OUT];
+    const bool converts =
+        call->dtypes[SO_X] != call->dtypes[SO_OUT] || call->dtypes[SO_Y] != call->dtypes[SO_OUT];
+    return cut->staged[SO_X] + cut->staged[SO_Y] + cut->staged[SO_OUT] + converts;
 }
 
-/* If an operand is denser along an outer loop than along the innermost, makes that loop the rows. */
-static bool bring_dense_loop_in(boxes *cut) {
+/* The loop along which some operand is densest, if that is not the innermost; otherwise -1. */
+static int transposed_loop(const boxes *cut) {
     const int inner = cut->rank - 1;
     for (int operand = SO_X; operand < SO_OPERANDS; operand++) {
         int densest = inner;
@@ -67,51 +79,74 @@ static bool bring_dense_loop_in(boxes *cut) {
             const int64_t stride = llabs(cut->loops[loop].strides[operand]);
             densest = stride && stride < llabs(cut->loops[densest].strides[operand]) ? loop : densest;
         }
-        if (densest != inner) {
-            const so_level rows = cut->loops[densest];
-            memmove(&cut->loops[densest], &cut->loops[densest + 1],
-                    (size_t)(inner - 1 - densest) * sizeof rows);
-            cut->loops[inner - 1] = rows;
-            return true;
-        }
+        if (densest != inner)
+            return densest;
     }
-    return false;
+    return -1;
 }
 
-static void cut_long_runs(boxes *cut, const so_elementwise_call *call) {
-    const int inner = cut->rank - 1;
-    const int64_t bytes = item_bytes(call, SO_OUT), length = cut->loops[inner].size;
-    cut->run_first = inner;
-    cut->first = inner ? inner - 1 : 0;
-    cut->extents[inner] = length;
-    const int64_t room = (choose_access(cut, call) ? STAGED_BYTES : DIRECT_BYTES) / bytes;
-    const int64_t least_rows =
-        bring_dense_loop_in(cut) ? smaller(cut->loops[inner - 1].size, TILE_BYTES / bytes) : 1;
-    if (length * least_rows > room)
-        cut->extents[inner] = smaller(length, larger(room / least_rows / RUN_STEP, 1) * RUN_STEP);
-    if (inner)
-        cut->extents[inner - 1] = smaller(cut->loops[inner - 1].size, room / cut->extents[inner]);
-}
-
-static void cut_short_runs(boxes *cut, const so_elementwise_call *call) {
-    int64_t room = STAGED_BYTES / item_bytes(call, SO_OUT);
+/* Makes a run of at most `room` items from the loops from `outermost` on, and boxes of that run alone. */
+static void cut_run(boxes *cut, int outermost, int64_t room) {
     int loop = cut->rank - 1;
-    for (; loop > 0 && cut->loops[loop].size <= room; loop--) {
+    for (; loop > outermost && cut->loops[loop].size <= room; loop--) {
         cut->extents[loop] = cut->loops[loop].size;
         room /= cut->loops[loop].size;
     }
     const int64_t size = cut->loops[loop].size;
     cut->extents[loop] = size <= room ? size : room < RUN_STEP ? room : room / RUN_STEP * RUN_STEP;
     cut->first = cut->run_first = loop;
+    while (loop--)
+        cut->extents[loop] = 1;
+}
+
+/* Moves a loop to just outside the run, and gives a box as many of its passes as fit `room` items. */
+static void add_rows(boxes *cut, int loop, int64_t room) {
+    const so_level rows = cut->loops[loop];
+    cut->first = cut->run_first - 1;
+    memmove(&cut->loops[loop], &cut->loops[loop + 1], (size_t)(cut->first - loop) * sizeof rows);
+    cut->loops[cut->first] = rows;
+    for (int inner = cut->run_first; inner < cut->rank; inner++)
+        room /= cut->extents[inner];
+    cut->extents[cut->first] = smaller(rows.size, room);
+}
+
+/* Returns how many items a box may hold. */
+static int64_t cut_long_runs(boxes *cut, const so_elementwise_call *call) {
+    const int inner = cut->rank - 1, transposed = transposed_loop(cut);
+    const int64_t bytes = item_bytes(call, SO_OUT);
+    cut_run(cut, inner, INT64_MAX);
+    const int buffers = choose_access(cut, call);
+    const int64_t room = (!buffers         ? DIRECT_BYTES
+                          : transposed < 0 ? STAGED_BYTES
+                                           : POOL_BYTES / buffers / CACHE_LINE * CACHE_LINE) /
+                         bytes;
+    cut_run(cut, inner,
+            transposed < 0 ? room : room / smaller(cut->loops[transposed].size, TILE_BYTES / bytes));
+    if (inner)
+        add_rows(cut, transposed < 0 ? inner - 1 : transposed, room);
+    return room;
+}
+
+static int64_t cut_short_runs(boxes *cut, const so_elementwise_call *call) {
+    const int transposed = transposed_loop(cut);
+    const int64_t bytes = item_bytes(call, SO_OUT), room = STAGED_BYTES / bytes;
+    cut_run(cut, 0, room);
+    const int64_t least_rows = transposed < 0 ? 0 : smaller(cut->loops[transposed].size, TILE_BYTES / bytes);
+    if (least_rows && cut->extents[transposed] < least_rows) {
+        cut_run(cut, transposed + 1, room / least_rows);
+        add_rows(cut, transposed, room);
+    }
     choose_access(cut, call);
+    return room;
 }
 
 /* Fills in everything but `rank` and `loops`, which it may reorder. */
 static void cut_into_boxes(boxes *cut, const so_elementwise_call *call) {
-    for (int loop = 0; loop < cut->rank; loop++)
-        cut->extents[loop] = 1;
-    if (cut->rank == 1 || cut->loops[cut->rank - 1].size >= LONG_RUN_BYTES / item_bytes(call, SO_OUT))
-        cut_long_runs(cut, call);
-    else
-        cut_short_runs(cut, call);
+    const int64_t bytes = item_bytes(call, SO_OUT);
+    const bool is_long = cut->rank == 1 || cut->loops[cut->rank - 1].size >= LONG_RUN_BYTES / bytes;
+    const int64_t room = is_long ? cut_long_runs(cut, call) : cut_short_runs(cut, call);
+    cut->buffers[SO_X] = 0;
+    for (int operand = SO_X; operand < SO_OPERANDS; operand++)
+        cut->buffers[operand + 1] =
+            cut->buffers[operand] + cut->staged[operand] * (room * bytes + SO_MAX_VECTOR_BYTES);
 }

@@ -4,12 +4,15 @@
 #include "common/team.h"
 #include "operations.h"
 
-#define SO_ITEM_BYTES(dtype)                                                                                 \
-    ((dtype) == SO_COMPLEX128                                               ? 16                             \
-     : (dtype) == SO_INT64 || (dtype) == SO_UINT64 || (dtype) >= SO_FLOAT64 ? 8                              \
-     : (dtype) == SO_INT32 || (dtype) == SO_UINT32 || (dtype) == SO_FLOAT32 ? 4                              \
-     : (dtype) <= SO_INT8 || (dtype) == SO_UINT8                            ? 1                              \
-                                                                            : 2)
+/* A hexadecimal digit for each dtype, from the right, holds log2 of its size. */
+#define SO_ITEM_BYTES(dtype) (1 << (0x433211321032100 >> 4 * (dtype) & 15))
+
+enum {
+    /* The widest vector of any build. */
+    SO_MAX_VECTOR_BYTES = 64,
+    /* The side of the squares that a copy transposes in registers. */
+    SO_TRANSPOSED_BYTES = 16,
+};
 
 typedef enum { SO_BOTH_VARY, SO_RIGHT_CONSTANT, SO_LEFT_CONSTANT } so_form;
 
@@ -18,19 +21,25 @@ typedef enum { SO_BOTH_VARY, SO_RIGHT_CONSTANT, SO_LEFT_CONSTANT } so_form;
 typedef bool so_loop(const char *x, const char *y, char *out, int64_t count, so_form form);
 
 typedef struct {
+    int64_t size, source_stride, target_stride; /* In bytes. */
+} so_copy_loop;
+
+typedef struct {
     int64_t lanes;
-    /* For a count that is a positive multiple of `lanes`. NULL where the build has no vector code. */
-    so_loop *vectors[SO_OPERATIONS];
-    /* Gives the same bits for any count. */
-    bool (*items)(so_operation operation, const char *x, const char *y, char *out, int64_t count,
-                  so_form form);
+    /* For a count that is a positive multiple of `lanes`. */
+    so_loop *loops[SO_OPERATIONS];
+    /* Makes a whole vector of fewer items, with copies of the first. */
+    void (*pad)(const char *items, int64_t count, char *vector);
+    /* Whether division and pow take one item at a time. */
+    bool is_scalar;
     /* For integers. */
     bool (*has_zero)(const char *items, int64_t count);
-    /* Strides are in bytes. */
-    void (*copy)(const char *source, int64_t source_stride, char *target, int64_t target_stride,
-                 int64_t count);
     /* From contiguous items of a dtype that promotes to this one. */
     void (*convert)(const char *source, int dtype, char *target, int64_t count);
+    /* The rest depend on the size alone, so only the unsigned integers and complex128 have them.
+     * If `items.source_stride` is 0, `copy` may write up to a vector beyond a contiguous target. */
+    void (*copy)(const char *source, char *target, so_copy_loop rows, so_copy_loop items);
+    void (*swap_bytes)(const char *source, char *target, int64_t count);
 } so_elementwise_kernels;
 
 extern const so_elementwise_kernels *const so_elementwise[SO_BUILDS][SO_DTYPES];

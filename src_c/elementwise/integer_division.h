@@ -12,6 +12,17 @@
 #define ROUNDER_F32_BITS 0x4b400000
 #define ROUNDER_F64_BITS 0x4338000000000000
 
+KERNEL bool has_zero(const char *items, int64_t count) {
+    bitvec zeros = {0};
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        zeros |= (bitvec)(load(items + i * ITEM_BYTES) == 0);
+    bool found = any_lane((u8v)zeros);
+    for (; i < count; i++)
+        found |= load_item(items + i * ITEM_BYTES) == 0;
+    return found;
+}
+
 /* Whether every lane is in [-2^bits, 2^bits). */
 STAGE bool all_within(vec x, vec y, int bits) {
     const unsigned_t bias = IS_SIGNED ? (unsigned_t)(UINT64_C(1) << bits) : 0;
@@ -55,7 +66,10 @@ STAGE bitvec quotient_by_doubles(vec x, vec y) {
 STAGE vec divide(vec x, vec y, so_operation operation) {
 #if ITEM_BYTES == 8
     if (UNLIKELY(!all_within(x, y, 50))) {
-        UNROLL for (int i = 0; i < LANES; i++) x[i] = apply(operation, x[i], y[i]);
+        UNROLL for (int i = 0; i < LANES; i++) {
+            x[i] = (item_t)(IS_SIGNED ? so_apply_signed(operation, (int64_t)x[i], (int64_t)y[i], BITS)
+                                      : so_apply_unsigned(operation, (uint64_t)x[i], (uint64_t)y[i], BITS));
+        }
         return x;
     }
     const f64v left = (f64v)((u64v)x + ROUNDER_F64_BITS) - ROUNDER_F64;
@@ -71,16 +85,6 @@ STAGE vec divide(vec x, vec y, so_operation operation) {
     return (vec)(operation == SO_REMAINDER ? (bitvec)x - quotient * (bitvec)y : quotient);
 #endif
 }
-
-STAGE vec any_quotient(vec x, vec y) { return divide(x, y, SO_FLOOR_DIVIDE); }
-STAGE vec any_remainder(vec x, vec y) { return divide(x, y, SO_REMAINDER); }
-
-#define DIVIDES
-#define OPERATION any_quotient
-#include "loop.h"
-#define DIVIDES
-#define OPERATION any_remainder
-#include "loop.h"
 
 /* The upper half of each lane's product. */
 STAGE bitvec high_product(bitvec x, unsigned_t factor) {
@@ -108,15 +112,19 @@ typedef unsigned __int128 twice_wide;
 typedef uint64_t twice_wide;
 #endif
 
-/* Granlund and Montgomery's division by an unsigned invariant, which is not 0. A signed dividend first takes
- * the divisor's sign, and is complemented while negative, since floor(n / d) = ~(~n / d). */
-STAGE void divide_by_reciprocal(const char *x, item_t divisor, char *out, int64_t count,
-                                so_operation operation) {
+/* Granlund and Montgomery's division by an unsigned invariant. A signed dividend first takes the divisor's
+ * sign, and is complemented while negative, since floor(n / d) = ~(~n / d). */
+STAGE bool divide_by_constant(const char *x, const char *y, char *out, int64_t count,
+                              so_operation operation) {
+    const item_t divisor = load_item(y);
+    if (divisor == 0)
+        return true;
     const unsigned_t flip = IS_SIGNED && (signed_t)divisor < 0 ? (unsigned_t)-1 : 0;
     const unsigned_t size = (unsigned_t)(((unsigned_t)divisor ^ flip) - flip);
     const int width = size > 1 ? 64 - __builtin_clzll((uint64_t)size - 1) : 0, first = width > 0;
     const unsigned_t reciprocal = (unsigned_t)(((((twice_wide)1 << width) - size) << BITS) / size + 1);
     for (int64_t at = 0; at < count * ITEM_BYTES; at += VECTOR_BYTES) {
+        prefetch_operands(x + at, NULL, out + at, SO_RIGHT_CONSTANT);
         const bitvec value = (bitvec)load(x + at);
         const bitvec sign = IS_SIGNED ? (bitvec)((signedvec)(value ^ flip) < (signed_t)flip) : (bitvec){0};
         const bitvec dividend = IS_SIGNED ? ((value ^ flip) - flip) ^ sign : value;
@@ -124,25 +132,17 @@ STAGE void divide_by_reciprocal(const char *x, item_t divisor, char *out, int64_
         const bitvec quotient = ((high + ((dividend - high) >> first)) >> (width - first)) ^ sign;
         store(out + at, (vec)(operation == SO_REMAINDER ? value - quotient * (unsigned_t)divisor : quotient));
     }
-}
-
-/* A reciprocal costs about as much as dividing this many vectors. */
-enum { RECIPROCAL_VECTORS = 8 };
-
-STAGE bool reciprocal_pays(const char *y, int64_t count, so_form form) {
-    return form == SO_RIGHT_CONSTANT && count >= RECIPROCAL_VECTORS * LANES && load_item(y) != 0;
-}
-
-KERNEL bool floor_divide_loop(const char *x, const char *y, char *out, int64_t count, so_form form) {
-    if (!reciprocal_pays(y, count, form))
-        return any_quotient_loop(x, y, out, count, form);
-    divide_by_reciprocal(x, load_item(y), out, count, SO_FLOOR_DIVIDE);
     return false;
 }
 
-KERNEL bool floor_remainder_loop(const char *x, const char *y, char *out, int64_t count, so_form form) {
-    if (!reciprocal_pays(y, count, form))
-        return any_remainder_loop(x, y, out, count, form);
-    divide_by_reciprocal(x, load_item(y), out, count, SO_REMAINDER);
-    return false;
-}
+STAGE vec floor_divide(vec x, vec y) { return divide(x, y, SO_FLOOR_DIVIDE); }
+#define OPERATION floor_divide
+#define DIVIDES
+#define BY_CONSTANT(...) divide_by_constant(__VA_ARGS__, SO_FLOOR_DIVIDE)
+#include "loop.h"
+
+STAGE vec floor_remainder(vec x, vec y) { return divide(x, y, SO_REMAINDER); }
+#define OPERATION floor_remainder
+#define DIVIDES
+#define BY_CONSTANT(...) divide_by_constant(__VA_ARGS__, SO_REMAINDER)
+#include "loop.h"

@@ -15,7 +15,25 @@
 
 #define ITEM_BYTES SO_ITEM_BYTES(SO_DTYPE)
 #define BITS (8 * ITEM_BYTES)
-#define LANES (VECTOR_BYTES / ITEM_BYTES)
+#define LANES (IS_COMPLEX ? 1 : VECTOR_BYTES / ITEM_BYTES)
+
+#define VECTORIZE _Pragma("omp simd")
+
+/* Bytes between a prefetch and its use. Unlike the hardware's own, it crosses the ends of pages and runs. */
+enum { PREFETCH_BYTES = 2048 };
+
+/* The address may lie beyond the array, which pointer arithmetic would not allow. */
+STAGE void prefetch(const char *now, int64_t ahead) {
+    __builtin_prefetch((const void *)((uintptr_t)now + (uintptr_t)ahead));
+}
+
+STAGE void prefetch_operands(const char *x, const char *y, const char *out, so_form form) {
+    if (form != SO_LEFT_CONSTANT)
+        prefetch(x, PREFETCH_BYTES);
+    if (form != SO_RIGHT_CONSTANT)
+        prefetch(y, PREFETCH_BYTES);
+    prefetch(out, PREFETCH_BYTES);
+}
 
 #if ITEM_BYTES == 1
 typedef int8_t signed_t;

@@ -17,10 +17,9 @@ STAGE vec bit_xor(vec x, vec y) { return canonical(x) ^ canonical(y); }
 #define OPERATION bit_xor
 #include "loop.h"
 
+/* The unused y is a scalar, so it is never x that is constant. */
 KERNEL bool bit_not_loop(const char *x, const char *y, char *out, int64_t count, so_form form) {
-    (void)y;
+    (void)y, (void)form;
     const unsigned_t ones = (unsigned_t)-1;
-    if (form == SO_LEFT_CONSTANT)
-        return by_items(SO_NOT, x, x, out, count, form);
     return bit_xor_loop(x, (const char *)&ones, out, count, SO_RIGHT_CONSTANT);
 }

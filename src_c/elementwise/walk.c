@@ -15,30 +15,43 @@ typedef struct {
 
 /* A task's buffers, and which box each input's holds: a broadcast operand often stays the same. */
 typedef struct {
-    _Alignas(CACHE_LINE) char buffers[SO_OPERANDS][STAGED_BYTES];
-    char scratch[STAGED_BYTES];
+    _Alignas(CACHE_LINE) char pool[POOL_BYTES + BUFFERS * SO_MAX_VECTOR_BYTES];
     struct {
         const char *start;
         int64_t rows, length;
     } held[SO_OUT];
 } workspace;
 
+/* Fewer items than a vector holds. */
+static bool compute_part(const so_elementwise_call *call, char *const at[SO_OPERANDS], int64_t count,
+                         so_form form) {
+    const so_elementwise_kernels *kernels = kernels_of(call, SO_OUT);
+    const int64_t bytes = item_bytes(call, SO_OUT);
+    _Alignas(SO_MAX_VECTOR_BYTES) char padded[SO_OPERANDS][SO_MAX_VECTOR_BYTES];
+    kernels->pad(at[SO_X], form == SO_LEFT_CONSTANT ? 1 : count, padded[SO_X]);
+    kernels->pad(at[SO_Y], form == SO_RIGHT_CONSTANT ? 1 : count, padded[SO_Y]);
+    const bool failed =
+        kernels->loops[call->operation](padded[SO_X], padded[SO_Y], padded[SO_OUT], kernels->lanes, form);
+    memcpy(at[SO_OUT], padded[SO_OUT], (size_t)(count * bytes));
+    return failed;
+}
+
 static bool compute_run(const so_elementwise_call *call, char *const at[SO_OPERANDS], int64_t count,
                         so_form form) {
-    const so_elementwise_kernels *kernels = so_elementwise[call->isa][call->dtypes[SO_OUT]];
-    so_loop *vectors = kernels->vectors[call->operation];
-    const int64_t whole = vectors ? count & -kernels->lanes : 0;
-    if (whole && vectors(at[SO_X], at[SO_Y], at[SO_OUT], whole, form))
+    const so_elementwise_kernels *kernels = kernels_of(call, SO_OUT);
+    so_loop *loop = kernels->loops[call->operation];
+    const int64_t whole = count & -kernels->lanes;
+    if (whole && loop(at[SO_X], at[SO_Y], at[SO_OUT], whole, form))
         return true;
     if (whole == count)
         return false;
     /* The rest is one more vector that goes over some items again, unless those have been overwritten. */
     const bool overlaps = whole && at[SO_OUT] != at[SO_X] && at[SO_OUT] != at[SO_Y];
     const int64_t done = overlaps ? count - kernels->lanes : whole, offset = done * item_bytes(call, SO_OUT);
-    const char *x = at[SO_X] + (form == SO_LEFT_CONSTANT ? 0 : offset);
-    const char *y = at[SO_Y] + (form == SO_RIGHT_CONSTANT ? 0 : offset);
-    return overlaps ? vectors(x, y, at[SO_OUT] + offset, count - done, form)
-                    : kernels->items(call->operation, x, y, at[SO_OUT] + offset, count - done, form);
+    char *const rest[] = {at[SO_X] + (form == SO_LEFT_CONSTANT ? 0 : offset),
+                          at[SO_Y] + (form == SO_RIGHT_CONSTANT ? 0 : offset), at[SO_OUT] + offset};
+    return overlaps ? loop(rest[SO_X], rest[SO_Y], rest[SO_OUT], kernels->lanes, form)
+                    : compute_part(call, rest, count - done, form);
 }
 
 static bool compute_box(const walk *w, char *const starts[SO_OPERANDS], const int64_t *extents,
@@ -54,7 +67,7 @@ static bool compute_box(const walk *w, char *const starts[SO_OPERANDS], const in
     int64_t row_strides[SO_OPERANDS];
     for (int operand = SO_X; operand < SO_OPERANDS; operand++) {
         const bool staged = cut->staged[operand];
-        first_row[operand] = staged ? space->buffers[operand] : starts[operand];
+        first_row[operand] = staged ? space->pool + cut->buffers[operand] : starts[operand];
         row_strides[operand] =
             staged ? length * item_bytes(w->call, SO_OUT) : cut->loops[cut->first].strides[operand];
         if (!staged || operand == SO_OUT || (w->only_searches && operand == SO_X))
@@ -62,16 +75,15 @@ static bool compute_box(const walk *w, char *const starts[SO_OPERANDS], const in
         __typeof__(space->held[0]) *held = &space->held[operand];
         if (held->start != starts[operand] || held->rows != rows || held->length != length)
             stage_input(&(operand_box){w->call, cut, operand, extents}, starts[operand], first_row[operand],
-                        space->scratch);
+                        space->pool + cut->buffers[SCRATCH]);
         held->start = starts[operand], held->rows = rows, held->length = length;
     }
     for (int64_t row = 0; row < rows; row++) {
         char *const at[] = {first_row[SO_X] + row * row_strides[SO_X],
                             first_row[SO_Y] + row * row_strides[SO_Y],
                             first_row[SO_OUT] + row * row_strides[SO_OUT]};
-        if (w->only_searches
-                ? so_elementwise[w->call->isa][w->call->dtypes[SO_OUT]]->has_zero(at[SO_Y], length)
-                : compute_run(w->call, at, length, form))
+        if (w->only_searches ? kernels_of(w->call, SO_OUT)->has_zero(at[SO_Y], length)
+                             : compute_run(w->call, at, length, form))
             return true;
     }
     if (cut->staged[SO_OUT] && !w->only_searches)
@@ -112,14 +124,13 @@ STAGE bool divides(so_operation operation) {
 
 /* Roughly, for choosing the number of tasks. */
 static double item_cycles(const walk *w) {
-    const int dtype = w->call->dtypes[SO_OUT];
     const so_operation operation = w->only_searches ? SO_OR : w->call->operation;
-    const double bytes = SO_ITEM_BYTES(dtype);
-    if (!so_elementwise[w->call->isa][dtype]->vectors[operation])
+    const double bytes = (double)item_bytes(w->call, SO_OUT);
+    const double arithmetic = operation == SO_POW ? bytes / 2 : divides(operation) ? 0.8 : 0;
+    if (arithmetic && kernels_of(w->call, SO_OUT)->is_scalar)
         return 50;
-    const double arithmetic = operation == SO_POW ? bytes : divides(operation) ? 0.8 : 0;
-    return bytes / 8 + arithmetic +
-           (w->cut.staged[SO_X] + w->cut.staged[SO_Y] + w->cut.staged[SO_OUT]) * bytes / 8;
+    const int staged = w->cut.staged[SO_X] + w->cut.staged[SO_Y] + w->cut.staged[SO_OUT];
+    return arithmetic + (1 + staged) * bytes / 8;
 }
 
 static bool run_walk(const so_team *team, const so_elementwise_call *call, char *const data[SO_OPERANDS],
