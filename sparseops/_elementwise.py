@@ -4,6 +4,7 @@ import numpy as np
 
 from sparseops._binary import apply
 from sparseops._libraries import Array
+from sparseops._tracking import PLAIN, is_tracked, operators
 
 
 def maximum(x: Array, y: Array, *, axis: int = -1, out: Array | None = None) -> Array:
@@ -29,7 +30,7 @@ def maximum(x: Array, y: Array, *, axis: int = -1, out: Array | None = None) -> 
     array([[3, 5, 3],
            [8, 8, 9]])
     """
-    return apply("maximum", x, y, axis, out)
+    return _apply("maximum", x, y, axis, out)
 
 
 def minimum(x: Array, y: Array, *, axis: int = -1, out: Array | None = None) -> Array:
@@ -54,7 +55,7 @@ def minimum(x: Array, y: Array, *, axis: int = -1, out: Array | None = None) -> 
     >>> so.minimum([1.0, np.nan, 4.0], 2)
     array([ 1., nan,  2.])
     """
-    return apply("minimum", x, y, axis, out)
+    return _apply("minimum", x, y, axis, out)
 
 
 def remainder(x: Array, y: Array, *, axis: int = -1, out: Array | None = None) -> Array:
@@ -87,7 +88,7 @@ def remainder(x: Array, y: Array, *, axis: int = -1, out: Array | None = None) -
     >>> so.remainder([5 + 3j], 2)
     array([-1.-1.j])
     """
-    return apply("remainder", x, y, axis, out)
+    return _apply("remainder", x, y, axis, out)
 
 
 def floor_divide(x: Array, y: Array, *, axis: int = -1, out: Array | None = None) -> Array:
@@ -120,7 +121,7 @@ def floor_divide(x: Array, y: Array, *, axis: int = -1, out: Array | None = None
     >>> so.floor_divide([1.0], 0.1)
     array([9.])
     """
-    return apply("floor_divide", x, y, axis, out)
+    return _apply("floor_divide", x, y, axis, out)
 
 
 def pow(x: Array, y: Array, *, axis: int = -1, out: Array | None = None) -> Array:
@@ -148,7 +149,7 @@ def pow(x: Array, y: Array, *, axis: int = -1, out: Array | None = None) -> Arra
     >>> so.pow([4.0, 9.0], 0.5)
     array([2., 3.])
     """
-    return apply("pow", x, y, axis, out)
+    return _apply("pow", x, y, axis, out)
 
 
 def bitwise_and(x: Array, y: Array, *, axis: int = -1, out: Array | None = None) -> Array:
@@ -175,7 +176,7 @@ def bitwise_and(x: Array, y: Array, *, axis: int = -1, out: Array | None = None)
     >>> so.bitwise_and([True, False], True)
     array([ True, False])
     """
-    return apply("bitwise_and", x, y, axis, out)
+    return _apply("bitwise_and", x, y, axis, out)
 
 
 def bitwise_or(x: Array, y: Array, *, axis: int = -1, out: Array | None = None) -> Array:
@@ -202,7 +203,7 @@ def bitwise_or(x: Array, y: Array, *, axis: int = -1, out: Array | None = None) 
     >>> so.bitwise_or([True, False], True)
     array([ True,  True])
     """
-    return apply("bitwise_or", x, y, axis, out)
+    return _apply("bitwise_or", x, y, axis, out)
 
 
 def bitwise_xor(x: Array, y: Array, *, axis: int = -1, out: Array | None = None) -> Array:
@@ -229,7 +230,7 @@ def bitwise_xor(x: Array, y: Array, *, axis: int = -1, out: Array | None = None)
     >>> so.bitwise_xor([True, False], True)
     array([False,  True])
     """
-    return apply("bitwise_xor", x, y, axis, out)
+    return _apply("bitwise_xor", x, y, axis, out)
 
 
 def bitwise_not(x: Array, *, out: Array | None = None) -> Array:
@@ -252,10 +253,12 @@ def bitwise_not(x: Array, *, out: Array | None = None) -> Array:
     >>> so.bitwise_not(np.array([0, 5], np.uint8))
     array([255, 250], dtype=uint8)
     """
-    return apply("bitwise_not", x, False, -1, out)  # False promotes to any dtype, and the kernel ignores it.
+    return _apply("bitwise_not", x, False, -1, out)  # False promotes to any dtype, and the kernel ignores it.
 
 
-def bitwise_left_shift(x: Array, y: Array, is_arithmetic: bool = True, *, axis: int = -1, out: Array | None = None) -> Array:
+def bitwise_left_shift(
+    x: Array, y: Array, is_arithmetic: bool = True, *, axis: int = -1, out: Array | None = None
+) -> Array:
     """Shift the bits of `x` left by `y` places.
 
     Parameters
@@ -280,10 +283,12 @@ def bitwise_left_shift(x: Array, y: Array, is_arithmetic: bool = True, *, axis: 
     array([  6, -64,   0,   0], dtype=int8)
     """
     _require_mode(is_arithmetic)
-    return apply("bitwise_left_shift", x, y, axis, out)
+    return _apply("bitwise_left_shift", x, y, axis, out)
 
 
-def bitwise_right_shift(x: Array, y: Array, is_arithmetic: bool = True, *, axis: int = -1, out: Array | None = None) -> Array:
+def bitwise_right_shift(
+    x: Array, y: Array, is_arithmetic: bool = True, *, axis: int = -1, out: Array | None = None
+) -> Array:
     """Shift the bits of `x` right by `y` places.
 
     Parameters
@@ -311,7 +316,13 @@ def bitwise_right_shift(x: Array, y: Array, is_arithmetic: bool = True, *, axis:
     array([124,   4], dtype=int8)
     """
     _require_mode(is_arithmetic)
-    return apply("bitwise_right_shift" if is_arithmetic else "logical_right_shift", x, y, axis, out)
+    return _apply("bitwise_right_shift" if is_arithmetic else "logical_right_shift", x, y, axis, out)
+
+
+def _apply(operation: str, x: Array, y: Array, axis: int, out: Array | None) -> Array:
+    if not (type(x) in PLAIN and type(y) in PLAIN and type(out) in PLAIN) and is_tracked(x, y, out=out):
+        return operators().elementwise(operation, x, y, axis, out)
+    return apply(operation, x, y, axis, out)
 
 
 def _require_mode(is_arithmetic: object) -> None:

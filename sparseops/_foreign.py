@@ -25,7 +25,7 @@ def is_foreign(a: object) -> bool:
     if type(a) is np.ndarray:
         return False
     if is_tensor(a):
-        return a.layout != sys.modules["torch"].strided  # type: ignore[attr-defined]
+        return a.layout != sys.modules["torch"].strided
     modules = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
     return any(module is not None and module.issparse(a) for module in modules)
 
@@ -54,8 +54,6 @@ def _tensor_parts(a: Any, name: str) -> Parts:
         return Parts("csc", a.ccol_indices(), a.row_indices(), a.values(), shape)
     if a.layout != torch.sparse_coo:
         raise TypeError(f"{name} must have the layout sparse_csr, sparse_csc or sparse_coo, but it has {a.layout}")
-    if a.requires_grad and not a.is_coalesced():
-        raise ValueError(f"PyTorch has no gradient for the values of an uncoalesced tensor. Pass {name}.coalesce().")
     row, col = a._indices()
     return Parts("coo", row, col, a.values() if a.is_coalesced() else a._values(), shape)
 
@@ -81,7 +79,7 @@ def scipy_values(dense: Dense) -> Dense:
 def like(a: Any, parts: Parts, values: Dense) -> Any:
     """A matrix of the kind and format of `a`, whose parts those are, with other values and its own indices."""
     if is_tensor(a):
-        return _tensor_like(a, parts, library_of(parts.first).wrap(values))
+        return tensor_like(a, parts, library_of(parts.first).wrap(values))
     if name_of(values.dtype) in ("float16", "bfloat16"):
         raise TypeError(f"the mask's library cannot hold {values.dtype} values. Pass sparseops.asparse(mask).")
     data, first, second = library_of(parts.first).wrap(values), parts.first.copy(), parts.second.copy()
@@ -91,7 +89,8 @@ def like(a: Any, parts: Parts, values: Dense) -> Any:
     return coo.tobsr(a.blocksize) if a.format == "bsr" else coo.asformat(a.format)
 
 
-def _tensor_like(a: Any, parts: Parts, values: Array) -> Any:
+def tensor_like(a: Any, parts: Parts, values: Array) -> Any:
+    """`like`, for a sparse tensor and values that are a tensor."""
     torch = sys.modules["torch"]
     if parts.format == "coo":
         indices = torch.stack((parts.first, parts.second))

@@ -11,6 +11,7 @@ from sparseops._dtypes import DType, accumulator, native, promote
 from sparseops._features import plan_features
 from sparseops._libraries import Array
 from sparseops._matrix import Matrix, SparseLike, as_matrix
+from sparseops._tracking import is_tracked, operators
 
 MESSAGES = ("add", "sub", "mul", "div", "copy_lhs", "copy_rhs")
 REDUCTIONS = ("sum", "mean", "max", "min")
@@ -45,10 +46,19 @@ def gsddmm(
     >>> so.gsddmm(g, "sub", [10.0, 20.0], [1.0, 2.0])
     array([ 8., 19., 18.])
     """
-    graph = as_matrix(g, "g")
     require_option(op, "op", (*MESSAGES, "dot"))
     require_option(lhs_target, "lhs_target", TARGETS)
     require_option(rhs_target, "rhs_target", TARGETS)
+    used = _used(op, lhs_data, rhs_data)
+    if is_tracked(*used):
+        return operators().gsddmm(g, op, lhs_data, rhs_data, lhs_target, rhs_target)
+    return wrap_like(compute_messages(as_matrix(g, "g"), op, lhs_data, rhs_data, lhs_target, rhs_target), *used)
+
+
+def compute_messages(
+    graph: Matrix, op: str, lhs_data: Array | None, rhs_data: Array | None, lhs_target: str, rhs_target: str
+) -> Dense:
+    """`gsddmm`, once its options are checked."""
     if op == "copy_lhs":
         rhs_target = lhs_target
     elif op == "copy_rhs":
@@ -62,7 +72,7 @@ def gsddmm(
         lhs_ids, rhs_ids = (None if t == "e" else graph._ids(TARGETS.index(t)) for t in (lhs_target, rhs_target))
         lhs, rhs = _flat_pair(lhs, rhs, dtype)
         run("copy_lhs" if op == "copy_rhs" else op, lhs, lhs_ids, rhs, rhs_ids, features, _flat(result, dtype))
-    return wrap_like(result, *_used(op, lhs_data, rhs_data))
+    return result
 
 
 def gspmm(g: SparseLike, op: str, reduce_op: str, lhs_data: Array | None, rhs_data: Array | None) -> Array:
@@ -89,16 +99,19 @@ def gspmm(g: SparseLike, op: str, reduce_op: str, lhs_data: Array | None, rhs_da
     >>> so.gspmm(g, "copy_lhs", "mean", [10.0, 20.0], None)
     array([20., 15.,  0.])
     """
+    require_option(op, "op", MESSAGES)
+    require_option(reduce_op, "reduce_op", REDUCTIONS)
+    used = _used(op, lhs_data, rhs_data)
+    if is_tracked(*used):
+        return operators().gspmm(g, op, reduce_op, lhs_data, rhs_data)
     result, _ = reduce_messages(as_matrix(g, "g"), op, reduce_op, lhs_data, rhs_data)
-    return wrap_like(result, *_used(op, lhs_data, rhs_data))
+    return wrap_like(result, *used)
 
 
 def reduce_messages(
     graph: Matrix, op: str, reduce_op: str, lhs_data: Array | None, rhs_data: Array | None, *, winners: bool = False
 ) -> tuple[Dense, Dense | None]:
     """`gspmm`, and for max and min on request the edge that each element came from (-1 for none)."""
-    require_option(op, "op", MESSAGES)
-    require_option(reduce_op, "reduce_op", REDUCTIONS)
     lhs, rhs = _operand_pair(graph, op, lhs_data, "u", rhs_data, "e")
     shape, features = plan_features(lhs.shape[1:], rhs.shape[1:], False)
     dtype, device = promote(lhs.dtype, rhs.dtype), backend(graph._device)
@@ -133,15 +146,21 @@ def edge_softmax(g: SparseLike, logits: Array, *, norm_by: str = "dst") -> Array
     >>> so.edge_softmax(g, [3.0, 7.0, 3.0])
     array([0.5, 1. , 0.5])
     """
-    graph = as_matrix(g, "g")
     require_option(norm_by, "norm_by", ("dst", "src"))
-    scores, axis = _operand(graph, logits, "logits", "e"), int(norm_by == "dst")
+    if is_tracked(logits):
+        return operators().edge_softmax(g, logits, norm_by)
+    return wrap_like(normalise(as_matrix(g, "g"), logits, int(norm_by == "dst")), logits)
+
+
+def normalise(graph: Matrix, logits: Array, axis: int) -> Dense:
+    """`edge_softmax` over the edges that share their index along an axis."""
+    scores = _operand(graph, logits, "logits", "e")
     dtype = native(scores.dtype)
     run = kernel("edge_softmax", dtype, graph._device, "logits")
     result = backend(graph._device).empty(scores.shape, dtype, scores)
     if result.size:
         run(graph._view(axis), graph._ids(axis), _flat(packed(scores, dtype), dtype), _flat(result, dtype))
-    return wrap_like(result, logits)
+    return result
 
 
 def attention(
@@ -174,12 +193,24 @@ def attention(
     >>> so.attention(g, [[1.0]], [[2.0], [2.0]], [[10.0], [20.0]])
     array([[15.]])
     """
+    if scale is not None and not isinstance(scale, Real):
+        raise TypeError(f"scale must be a real number or None, but it is a {type(scale).__name__}")
+    scale = None if scale is None else float(scale)
+    if is_tracked(query, key, value, bias):
+        return operators().attention(g, query, key, value, scale, bias)
     result, _ = attend(as_matrix(g, "g"), query, key, value, scale, bias)
     return wrap_like(result, query, key, value, bias)
 
 
 def attend(
-    graph: Matrix, query: Array, key: Array, value: Array, scale: object, bias: Array | None, *, log_sums: bool = False
+    graph: Matrix,
+    query: Array,
+    key: Array,
+    value: Array,
+    scale: float | None,
+    bias: Array | None,
+    *,
+    log_sums: bool = False,
 ) -> tuple[Dense, Dense | None]:
     """`attention`, and on request the log of each softmax's denominator, (destinations, heads)."""
     q, k, v = (
@@ -196,9 +227,7 @@ def attend(
     heads, b = prod(q.shape[1:-1]), None if bias is None else _operand(graph, bias, "bias", "e")
     if b is not None and b.shape[1:] not in ((), (heads,)):
         raise ValueError(f"bias must have shape ({b.shape[0]},) or {(b.shape[0], heads)}, but it has shape {b.shape}")
-    if scale is not None and not isinstance(scale, Real):
-        raise TypeError(f"scale must be a real number or None, but it is a {type(scale).__name__}")
-    factor = max(q.shape[-1], 1) ** -0.5 if scale is None else float(scale)
+    factor = scale_for(scale, q.shape[-1])
 
     dtype, device = reduce(promote, (a.dtype for a in (q, k, v, b) if a is not None)), backend(graph._device)
     run = kernel("attention", dtype, graph._device, "query, key, value and bias")
@@ -208,6 +237,11 @@ def attend(
         q, k, v, target = (packed(a, dtype, 1).reshape((a.shape[0], heads, a.shape[-1])) for a in (q, k, v, result))
         run(graph._view(1), q, k, v, factor, None if b is None else _flat(b, dtype), target, sums)
     return result, sums
+
+
+def scale_for(scale: float | None, depth: int) -> float:
+    """The factor of attention's scores, for queries of that width."""
+    return max(depth, 1) ** -0.5 if scale is None else scale
 
 
 def require_option(value: object, name: str, allowed: tuple[str, ...]) -> None:

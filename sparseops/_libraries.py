@@ -2,7 +2,7 @@
 
 import sys
 from importlib import import_module
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -75,7 +75,7 @@ NUMPY: Library = _NumPy()
 TORCH: Library = _Torch()
 
 
-def is_tensor(array: object) -> bool:
+def is_tensor(array: object) -> TypeGuard[Any]:
     """Whether it is a PyTorch tensor, without importing PyTorch."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(array, torch.Tensor)

@@ -1,12 +1,15 @@
 """CSR, CSC and COO: a pattern, possibly transposed, with values."""
 
 import copyreg
+import operator
+import sys
 from copy import deepcopy
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+import sparseops
 from sparseops import _foreign
 from sparseops._arrays import packed
 from sparseops._backend import Dense, View
@@ -15,9 +18,11 @@ from sparseops._dispatch import backend
 from sparseops._dtypes import FLOAT64, DType, native
 from sparseops._libraries import Array, is_tensor
 from sparseops._pattern import Pattern, checked_pattern
-from sparseops._values import Values, read_only
+from sparseops._tracking import compiler_keeps_sides, is_compiling, is_trainable, needs_gradient
+from sparseops._values import Values, no_values, read_only
 
 SparseLike: TypeAlias = Any  # One of our matrices, or a SciPy, PyTorch or CuPy sparse matrix.
+_M = TypeVar("_M", bound="Matrix")
 
 # Raise it when the pickled state changes, and keep reading the older ones.
 PICKLE_VERSION = 1
@@ -34,12 +39,14 @@ class Matrix:
 
     def _load(self, parts: _foreign.Parts, *, copy: bool, lasting: bool = True, prefix: str = "") -> Self:
         """Become the checked matrix with those parts. Messages put `prefix` before their names."""
+        if is_compiling():  # The checks must see real arrays, so the graph breaks here.
+            return sys.modules["torch"].compiler.disable(self._load)(parts, copy=copy, lasting=lasting, prefix=prefix)
         arrays = {prefix + name: array for name, array in zip(self._index_names, parts[1:3], strict=True)}
         flip = self._format == "csc"
         pattern = checked_pattern(
             arrays, parts.shape, compressed=self._format != "coo", transposed=flip, lasting=lasting
         )
-        return self._join(pattern, flip, Values(pattern, parts.data, copy=copy, name=prefix + "data"))
+        return self._join(pattern, flip, no_values(pattern).replaced(parts.data, copy=copy, name=prefix + "data"))
 
     def _join(self, pattern: Pattern, flip: bool, values: Values) -> Self:
         """Become a pattern, or with `flip` its transpose."""
@@ -47,6 +54,13 @@ class Matrix:
         self._shape = (pattern.shape[1], pattern.shape[0]) if flip else pattern.shape
         self._device: str = pattern.arrays[1].device
         return self
+
+    def _sibling(self, kind: type[_M], flip: bool, values: Values) -> _M:
+        """A matrix on the same pattern. This reads no array, so `torch.compile` can trace it."""
+        other = object.__new__(kind)
+        other._pattern, other._flip, other._values, other._device = self._pattern, flip, values, self._device
+        other._shape = self._shape if flip == self._flip else (self._shape[1], self._shape[0])
+        return other
 
     def _ids(self, axis: int) -> Dense:
         return self._pattern.ids(axis ^ self._flip)
@@ -88,11 +102,11 @@ class Matrix:
     def T(self) -> "Matrix":
         """The transpose, with the same entry order, values and caches. That of a CSR matrix is CSC."""
         kind = {"csr": CSC, "csc": CSR, "coo": COO}[self._format]
-        return _blank(kind)._join(self._pattern, not self._flip, self._values)
+        return self._sibling(kind, not self._flip, self._values)
 
     def with_data(self, data: Array | None) -> Self:
         """Return a matrix with the same pattern and caches, whose values are `data`, shared and not copied."""
-        return _blank(type(self))._join(self._pattern, self._flip, Values(self._pattern, data, copy=False))
+        return self._sibling(type(self), self._flip, self._values.replaced(data, copy=False))
 
     def tocsr(self) -> "CSR":
         """Return the entries grouped by row. Within a row they keep their order, and duplicates stay apart."""
@@ -123,7 +137,7 @@ class Matrix:
         arrays = move(old.arrays[0], target), move(old.arrays[1], target)
         pattern = Pattern(arrays, old.shape, compressed=old.compressed, lasting=True)
         data = shared.to(target) if is_tensor(shared) else None if dense is None else export(move(dense, target))
-        return _blank(type(self))._join(pattern, self._flip, Values(pattern, data, copy=True))
+        return _blank(type(self))._join(pattern, self._flip, no_values(pattern).replaced(data, copy=True))
 
     def _host_arrays(self) -> list[Any]:
         to_host = backend(self._device).to_host
@@ -136,6 +150,11 @@ class Matrix:
         """
         import scipy.sparse
 
+        if needs_gradient(self._values.shared):
+            raise ValueError(
+                "the matrix's values require a gradient, which a SciPy or NumPy copy would lose. "
+                "Convert matrix.with_data(matrix.data.detach()), or do it under torch.no_grad()."
+            )
         first, second, data = self._host_arrays()
         data = np.ones(self.nnz) if data is None else _foreign.scipy_values(data)
         first, second = first.copy(), second.copy()
@@ -147,14 +166,30 @@ class Matrix:
         return self.to_scipy().toarray().astype(FLOAT64 if self.dtype is None else self.dtype, copy=False)
 
     def __matmul__(self, other: Array) -> Array:
-        from sparseops._products import matmul
-
-        return matmul(self, other)
+        return sparseops.matmul(self, other)
 
     def __rmatmul__(self, other: Array) -> Array:
-        from sparseops._products import matmul
+        return sparseops.matmul(other, self)
 
-        return matmul(other, self)
+    @property
+    def __torch_function__(self) -> Any:
+        """Lets `torch.compile` trace ``@``. Without it the graph breaks there, and the result is the same."""
+        if not compiler_keeps_sides():
+            raise AttributeError("__torch_function__")
+        return _torch_matmul
+
+    def matvec(self, x: Array) -> Array:
+        """Return ``A @ x``. With `rmatvec`, `matmat`, `rmatmat` and calling, it serves SciPy's solvers."""
+        return sparseops.matmul(self, x)
+
+    def rmatvec(self, x: Array) -> Array:
+        """Return the product of the conjugate transpose with `x`."""
+        if self.dtype is None or self.dtype.kind != "c":
+            return sparseops.matmul(self.T, x)
+        return sparseops.matmul(self.T, x.conj() if hasattr(x, "conj") else np.conj(x)).conj()
+
+    matmat = __call__ = matvec
+    rmatmat = rmatvec
 
     def __repr__(self) -> str:
         values = "pattern" if self.dtype is None else self.dtype
@@ -171,6 +206,8 @@ class Matrix:
     def __reduce__(self) -> tuple[Any, ...]:
         arrays = dict(zip((*self._index_names, "data"), self._host_arrays(), strict=True))
         state = {"version": PICKLE_VERSION, "shape": self._shape, "device": self._device, **arrays}
+        if is_trainable(self._values.shared):  # A model that is saved whole keeps its matrix tied to its parameter.
+            state["data"] = self._values.shared
         return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
 
     def __setstate__(self, state: Any) -> None:
@@ -184,7 +221,10 @@ class Matrix:
         if missing := [key for key in keys if key not in state]:
             raise ValueError(f"the pickled matrix lacks its {', '.join(missing)}")
         parts = _foreign.Parts(self._format, *(state[key] for key in keys[:4]))
-        moved = self._load(parts, copy=True).to(state["device"])
+        if is_tensor(parts.data):  # PyTorch has chosen the device, perhaps by map_location.
+            moved = self._load(parts._replace(data=None), copy=True).to(parts.data.device).with_data(parts.data)
+        else:
+            moved = self._load(parts, copy=True).to(state["device"])
         self._join(moved._pattern, moved._flip, moved._values)
 
 
@@ -285,6 +325,15 @@ _blank = object.__new__
 _FORMATS: dict[str, type[Matrix]] = {"csr": CSR, "csc": CSC, "coo": COO}
 
 
+def _torch_matmul(function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    tensor = sys.modules["torch"].Tensor
+    if function is tensor.__rmatmul__:
+        return sparseops.matmul(args[1], args[0])
+    if function in (tensor.matmul, tensor.__matmul__, operator.matmul) and not kwargs:
+        return sparseops.matmul(*args)
+    return NotImplemented
+
+
 def is_sparse(a: object) -> bool:
     """Whether it is one of our matrices or another library's."""
     return isinstance(a, Matrix) or _foreign.is_foreign(a)
@@ -309,6 +358,25 @@ def as_matrix(a: SparseLike, name: str) -> Matrix:
     return a if isinstance(a, Matrix) else borrow(foreign_parts(a, name), name)
 
 
+def keep(a: SparseLike, name: str, *, copy: bool = True) -> Matrix:
+    """A sparse argument as one of our matrices that may outlive the call."""
+    if isinstance(a, Matrix):
+        return a
+    parts = foreign_parts(a, name)
+    return _blank(_FORMATS[parts.format])._load(parts, copy=copy, prefix=f"{name}.")
+
+
+def matrix_on(values: Values, flip: bool) -> Matrix:
+    """The matrix that has those values, or with `flip` its transpose."""
+    kind = (CSC if flip else CSR) if values.pattern.compressed else COO
+    return _blank(kind)._join(values.pattern, flip, values)
+
+
+def values_of(a: SparseLike) -> Array | None:
+    """The array through which a gradient could reach a sparse argument."""
+    return a._values.shared if isinstance(a, Matrix) else a
+
+
 def asparse(a: SparseLike, *, copy: bool = True) -> Matrix:
     """Prepare a matrix for repeated use: check it once, and keep what kernels learn about it.
 
@@ -330,9 +398,10 @@ def asparse(a: SparseLike, *, copy: bool = True) -> Matrix:
     >>> so.asparse(scipy.sparse.eye_array(3, format="csr"))
     <CSR 3x3, 3 entries, float64, cpu>
     """
+    if is_trainable(a) and a.is_sparse and not a.is_coalesced():
+        raise ValueError("PyTorch has no gradient for the values of an uncoalesced tensor. Pass a.coalesce().")
     if not isinstance(a, Matrix):
-        parts = foreign_parts(a, "a")
-        return _blank(_FORMATS[parts.format])._load(parts, copy=copy, prefix="a.")
+        return keep(a, "a", copy=copy)
     if not copy or a._values.shared is None:
         return a
-    return _blank(type(a))._join(a._pattern, a._flip, Values(a._pattern, a._values.shared, copy=True))
+    return a._sibling(type(a), a._flip, a._values.replaced(a._values.shared, copy=True))

@@ -5,9 +5,10 @@ import numpy as np
 from sparseops import _foreign
 from sparseops._arrays import as_dense, packed, require_device, wrap_like
 from sparseops._dispatch import backend, kernel
-from sparseops._libraries import Array
-from sparseops._matrix import Matrix, SparseLike, as_matrix, borrow, foreign_parts, is_sparse
+from sparseops._libraries import Array, is_tensor
+from sparseops._matrix import Matrix, SparseLike, as_matrix, borrow, foreign_parts, is_sparse, values_of
 from sparseops._multiply import product, product_dtype, quick_product
+from sparseops._tracking import is_tracked, needs_gradient, operators
 
 
 def mv(x: SparseLike, vec: Array, *, out: Array | None = None) -> Array:
@@ -33,6 +34,13 @@ def mv(x: SparseLike, vec: Array, *, out: Array | None = None) -> Array:
     """
     if type(vec) is np.ndarray and vec.ndim == 1 and (result := quick_product(x, vec, out)) is not None:
         return result
+    if is_tracked(vec, values=values_of(x), out=out):
+        return operators().product("mv", x, "x", vec, "vec", out)
+    return multiply_vector(x, vec, out)
+
+
+def multiply_vector(x: SparseLike, vec: Array, out: Array | None) -> Array:
+    """`mv`, with no regard for gradients."""
     matrix, vector = as_matrix(x, "x"), as_dense(vec, "vec")
     if vector.shape != matrix._shape[1:]:
         raise ValueError(f"vec must have shape {matrix._shape[1:]}, as x has that many columns, but has {vector.shape}")
@@ -70,6 +78,15 @@ def matmul(x: SparseLike | Array, y: SparseLike | Array, *, out: Array | None = 
     sparse_first = is_sparse(x)
     if sparse_first == is_sparse(y):
         raise TypeError(f"one of x and y must be sparse and the other dense, but they are {_kinds(x, y)}")
+    if sparse_first and is_tracked(y, values=values_of(x), out=out):
+        return operators().product("matmul", x, "x", y, "y", out)
+    if not sparse_first and is_tracked(x, values=values_of(y), out=out):
+        return operators().product("rmatmul", y, "y", x, "x", out)
+    return multiply_arrays(x, y, sparse_first, out)
+
+
+def multiply_arrays(x: SparseLike | Array, y: SparseLike | Array, sparse_first: bool, out: Array | None) -> Array:
+    """`matmul`, with no regard for gradients."""
     if sparse_first:
         matrix, dense, array = as_matrix(x, "x"), as_dense(y, "y"), y
         if dense.shape[-2:][:1] != matrix._shape[1:]:
@@ -106,6 +123,19 @@ def masked_matmul(x: Array, y: Array, mask: SparseLike) -> SparseLike:
     >>> so.masked_matmul([[1.0, 2.0], [3.0, 4.0]], [[1.0, 10.0], [1.0, 10.0]], mask).data
     array([30.,  7.])
     """
+    if is_tracked(x, y):
+        if isinstance(mask, Matrix) or is_tensor(mask):
+            return operators().masked_matmul(x, y, mask)
+        if is_sparse(mask) and (needs_gradient(x) or needs_gradient(y)):
+            raise TypeError(
+                f"x or y requires a gradient, which a {type(mask).__name__} like mask cannot carry. "
+                "Pass sparseops.asparse(mask)."
+            )
+    return multiply_masked(x, y, mask)
+
+
+def multiply_masked(x: Array, y: Array, mask: SparseLike) -> SparseLike:
+    """`masked_matmul`, with no regard for gradients."""
     left, right = as_dense(x, "x"), as_dense(y, "y")
     parts = None if isinstance(mask, Matrix) else foreign_parts(mask, "mask")
     matrix = mask if parts is None else borrow(parts, "mask")

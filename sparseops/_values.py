@@ -8,9 +8,11 @@ from sparseops._arrays import as_dense, copy_of, packed, require_device
 from sparseops._backend import Dense, Factor
 from sparseops._devices import export
 from sparseops._dispatch import backend
-from sparseops._dtypes import DType, native
+from sparseops._dtypes import DType, name_of, native
+from sparseops._handles import Handle, new_handle
 from sparseops._libraries import NUMPY, Array, Library, is_tensor, library_of
 from sparseops._pattern import Pattern
+from sparseops._tracking import is_symbolic, is_trainable
 
 
 def read_only(dense: Dense, library: Library | None = None) -> Array:
@@ -31,30 +33,74 @@ def take(dense: Dense, order: Dense) -> Dense:
 
 
 class Values:
-    """One value for each entry of a pattern, or none at all. A matrix and its transpose share one."""
+    """One value for each entry of a pattern, or none at all. A matrix and its transpose share one.
 
-    __slots__ = ("_factors", "_library", "_own", "_pattern", "ready", "shared")
+    PyTorch's operators find the pattern through `pattern_handle`, and private values through `own_handle`.
+    """
 
-    def __init__(self, pattern: Pattern, data: Array | None, *, copy: bool, name: str = "data") -> None:
-        self._pattern = pattern
+    __slots__ = (
+        "_casts",
+        "_factors",
+        "_library",
+        "_own",
+        "own_dtype",
+        "own_handle",
+        "pattern",
+        "pattern_handle",
+        "ready",
+        "shared",
+    )
+
+    def __init__(self, pattern: Pattern, handle: Handle | None = None) -> None:
+        self.pattern, self.pattern_handle = pattern, handle
+        self.own_handle: Handle | None = None
+        self.own_dtype: str | None = None
+        self._casts: dict[DType, Values] = {}
         self._factors: dict[tuple[int, DType], Factor] = {}
         self._own: Dense | None = None
         self._library: Library | None = None
         self.shared: Array | None = None
         self.ready: list[Any] = [None, None]  # For each axis, the latest product that `quick_product` can repeat.
-        if data is None:
-            return
-        dense = self._checked(data, name)
-        if copy and not (is_tensor(data) and data.requires_grad):
-            self._own, self._library = copy_of(dense, native(dense.dtype)), library_of(data)
-        else:
-            self.shared = dense if library_of(data) is NUMPY else data
+
+    def replaced(self, data: Array | None, *, copy: bool, name: str = "data") -> "Values":
+        """Other values for the same pattern."""
+        values = Values(self.pattern, self.pattern_handle)
+        if is_symbolic(data):  # The rest is checked when an operator reads it.
+            self._require_shape(data, name)
+            values.shared = data
+        elif data is not None:
+            dense = self._checked(data, name)
+            if copy and not is_trainable(data):
+                values._take_over(copy_of(dense, native(dense.dtype)), library_of(data))
+            else:
+                values.shared = dense if library_of(data) is NUMPY else data
+        return values
+
+    def _take_over(self, dense: Dense, library: Library) -> None:
+        """The handle gets a twin with the same caches, since it must not refer back to its holder."""
+        twin = Values(self.pattern)
+        twin._own, twin._factors = dense, self._factors
+        self._own, self._library = dense, library
+        self.own_handle, self.own_dtype = new_handle(twin), name_of(dense.dtype)
+
+    def cast(self, dtype: DType) -> "Values":
+        """The private values in that dtype, converted once."""
+        if self._own is None:
+            raise ValueError(f"the matrix has no values of its own to read as {dtype}")
+        if self._own.dtype != dtype and dtype not in self._casts:
+            values = Values(self.pattern)
+            values._own = copy_of(self._own, dtype)
+            self._casts[dtype] = values
+        return self._casts.get(dtype, self)
+
+    def _require_shape(self, data: Array, name: str) -> None:
+        if data.shape != (nnz := self.pattern.nnz,):
+            raise ValueError(f"{name} must have shape ({nnz},), a value for each entry, but has {tuple(data.shape)}")
 
     def _checked(self, data: Array, name: str) -> Dense:
-        dense, pattern = as_dense(data, name), self._pattern
-        if dense.shape != (pattern.nnz,):
-            raise ValueError(f"{name} must have shape ({pattern.nnz},), a value for each entry, but has {dense.shape}")
-        require_device(dense, name, pattern.arrays[1].device, "the matrix's pattern")
+        dense = as_dense(data, name)
+        self._require_shape(dense, name)
+        require_device(dense, name, self.pattern.arrays[1].device, "the matrix's pattern")
         return dense
 
     def read(self) -> Dense | None:
@@ -67,24 +113,29 @@ class Values:
 
     def reordered(self, pattern: Pattern, order: Dense | None) -> "Values":
         """The values of a pattern that has the same entries in that order."""
+        values = no_values(pattern)
         if order is None and self._own is None:
-            return Values(pattern, self.shared, copy=False)
+            return values.replaced(self.shared, copy=False)
         if is_tensor(self.shared):  # PyTorch's own indexing keeps the gradient.
-            return Values(pattern, self.shared[library_of(self.shared).wrap(order)], copy=False)
-        values, dense = Values(pattern, None, copy=True), self.read()
-        if dense is not None:
-            values._own = dense if order is None else take(packed(dense, native(dense.dtype)), order)
-            values._library = self._library or library_of(self.shared)
+            return values.replaced(self.shared[library_of(self.shared).wrap(order)], copy=False)
+        if (dense := self.read()) is not None:
+            dense = dense if order is None else take(packed(dense, native(dense.dtype)), order)
+            values._take_over(dense, self._library or library_of(self.shared))
         return values
 
     def factor(self, axis: int, dtype: DType) -> Factor:
         """The matrix as a product reads it: grouped by an axis of the pattern, in the product's dtype."""
         factor = self._factors.get((axis, dtype))
         if factor is None:
-            view, dense = self._pattern.view(axis), self.read()
+            view, dense = self.pattern.view(axis), self.read()
             if dense is not None:
                 dense = packed(dense, dtype) if view.order is None else take(packed(dense, dtype), view.order)
-            factor = Factor(view, dense, lasting=self.shared is None and self._pattern.lasting)
+            factor = Factor(view, dense, lasting=self.shared is None and self.pattern.lasting)
             if factor.lasting:
                 self._factors[axis, dtype] = factor
         return factor
+
+
+def no_values(pattern: Pattern) -> Values:
+    """Where the values of a new pattern start from."""
+    return Values(pattern, new_handle(Values(pattern)) if pattern.lasting else None)

@@ -1,0 +1,135 @@
+"""The operators as torch.library sees them: opcheck, torch.compile, tracers and autocast."""
+
+import gc
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from pytorch import cases
+from pytorch.cases import assert_same_gradients, every_function, graph, leaf
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import sparseops as so
+from sparseops._torch.calls import _graph
+
+compiled = partial(torch.compile, fullgraph=True, backend="aot_eager")
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def samples(on):
+    own = so.asparse(graph(on).with_data(leaf(7, on=on, dtype=torch.float32).detach()))
+    g, new = _graph(own), partial(leaf, on=on)
+    return {
+        "product": [
+            (*g, new(7), None, new(5, 3), "matmul"),
+            (*g, None, None, new(5), "mv"),
+            (*_graph(own, True), None, torch.float32, new(2, 3, 4), "rmatmul"),
+        ],
+        "masked_matmul": [(*g, new(4, 3), new(3, 5))],
+        "gsddmm": [(*g, "dot", new(4, 2, 3), new(5, 3), "u", "v"), (*g, "div", new(7), new(5, 2), "e", "v")],
+        "gspmm": [(*g, "mul", new(4, 2, 3), new(7, 2, 1), "mean"), (*g, "copy_lhs", new(4, 2), None, "max")],
+        "edge_softmax": [(*g, new(7, 2))],
+        "attention": [(*g, new(5, 2, 3), new(4, 2, 3), new(4, 2, 2), new(7), None)],
+        "elementwise": [("pow", new(3, 2).T, new(2), None, 0), ("maximum", None, new(3), 1.0, -1)],
+        "degrees": [(*g, torch.device(on))],
+        "winners": [(*g, "add", new(4, 2).detach(), new(7).detach(), "min")],
+        "sum_at": [(new(2, 2), torch.tensor([[0, 2], [2, 1]], device=on), 4)],
+    }
+
+
+@pytest.mark.parametrize("name", samples("cpu"))
+def test_opcheck(on, name):
+    for arguments in samples(on)[name]:
+        results = torch.library.opcheck(getattr(torch.ops.sparseops, name).default, arguments)
+        assert set(results.values()) == {"SUCCESS"}
+
+
+def test_one_graph_serves_matrices_of_any_size_and_outlives_them(on, rng):
+    run = compiled(every_function, dynamic=True)
+    for rows, columns, entries in [(6, 9, 20), (11, 8, 31)]:
+        ends = rng.integers(rows, size=entries), rng.integers(columns, size=entries)
+        inputs = leaf(entries, on=on), leaf(rows, 3, on=on), leaf(columns, 3, on=on)
+
+        def call(function, *inputs, ends=ends, shape=(rows, columns)):
+            result = function(so.COO(*ends, shape=shape).to(on), *inputs)
+            gc.collect(0)
+            return result
+
+        with torch.compiler.set_stance("default" if rows == 6 else "fail_on_recompile"):
+            assert_same_gradients(partial(call, run), partial(call, every_function), inputs)
+
+
+def test_the_operator_keeps_its_sides_on_a_square_matrix():
+    a = so.COO([0, 0, 2], [1, 2, 2], [1.0, 2.0, 3.0], shape=(3, 3))
+
+    def products(a, x):
+        return torch.stack([a @ x, x @ a, a.T @ x])
+
+    assert_same_gradients(partial(compiled(products), a), partial(products, torch.tensor(a.toarray())), (leaf(3, 3),))
+
+
+def test_a_module_compiles_with_inductor(on):
+    class Layer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.graph, self.weights = graph(on), torch.nn.Parameter(leaf(7, on=on))
+            self.matrix = self.graph.with_data(self.weights)
+
+        def forward(self, x):
+            return so.gspmm(self.graph, "mul", "sum", self.matrix @ x, so.edge_softmax(self.graph, self.weights))
+
+    layer = Layer()
+    run = torch.compile(layer, fullgraph=True)
+    assert_same_gradients(lambda x, _: run(x), lambda x, _: layer(x), (leaf(5, 3, on=on), layer.weights))
+
+
+def test_calls_without_gradients_compile_and_keep_numpys_dtypes():
+    g, fixed = graph(), graph().with_data(np.arange(7, dtype=np.float32))
+
+    def calls(n, x, out):
+        so.floor_divide(n, 2, out=out)
+        integers = [so.bitwise_not(n), so.bitwise_right_shift(n, 1, False), so.bitwise_xor(n, n), so.mv(g, n)]
+        return *integers, so.remainder(n, x), so.pow(n, 0.5), fixed @ x, so.minimum(x, np.ones(5)), out.clone()
+
+    n, x = torch.arange(-2, 3, dtype=torch.int32), torch.rand(5) + 1
+    got, expected = (f(n, x, torch.empty_like(n)) for f in (compiled(calls), calls))
+    torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_matrix_made_in_compiled_code_breaks_the_graph_and_works():
+    foreign = graph().to_scipy()
+
+    def call(p, x):
+        return so.COO(torch.tensor(cases.ROWS), torch.tensor(cases.COLUMNS), p, shape=(4, 5)) @ x + so.mv(foreign, x)
+
+    assert_same_gradients(torch.compile(call, backend="aot_eager"), call, (leaf(7), leaf(5)))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("trace", [lambda f, x: make_fx(f)(x), torch.jit.trace])
+def test_tracers_record_the_call_and_not_its_result(trace):
+    g, x, y = graph(), leaf(5).detach(), leaf(5).detach()
+    torch.testing.assert_close(trace(lambda x: g @ x, x)(y), g @ y)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("wrap", [lambda f: f, compiled])
+def test_autocast_narrows_products_and_attention(on, dtype, wrap):
+    p, x, y = inputs = [leaf(*shape, on=on, dtype=torch.float32) for shape in [(7,), (4, 3), (5, 3)]]
+    g = so.asparse(graph(on).with_data(p.detach()))
+
+    def calls(p, x, y):
+        narrowed = g @ y, g.with_data(p) @ y, so.masked_matmul(x, y.T, g).data, so.attention(g, y, x, x, bias=p)
+        return *narrowed, so.edge_softmax(g, p), g @ y.double()
+
+    with torch.autocast(on, dtype):
+        got = wrap(calls)(*inputs)
+        assert (g @ y.detach()).dtype == dtype
+    assert [each.dtype for each in got] == [dtype] * 4 + [torch.float32, torch.float64]
+    gradients = (torch.autograd.grad(sum(r.float().square().sum() for r in rs), inputs) for rs in (got, calls(p, x, y)))
+    torch.testing.assert_close(*gradients, rtol=0.03, atol=0.03)
