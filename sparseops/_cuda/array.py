@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 from typing import Any, Protocol
 
@@ -116,21 +117,31 @@ class DeviceArray:
         return bits % unit == 0
 
 
-def empty(shape: Shape, dtype: DType, like: DeviceArray) -> DeviceArray:
+@lru_cache(maxsize=1024)
+def packed_layout(shape: Shape, dtype: DType) -> tuple[Shape, int]:
+    """The strides and the bytes of a C-contiguous array."""
     if prod(size or 1 for size in shape) * dtype.itemsize >= 2**63:
         raise MemoryError(f"an array of shape {shape} and dtype {dtype} is too large to allocate")
-    return like.library.allocate(like.memory.gpu, shape, dtype)
+    return contiguous_strides(shape, dtype.itemsize), prod(shape) * dtype.itemsize
+
+
+def empty(shape: Shape, dtype: DType, like: DeviceArray) -> DeviceArray:
+    return like.memory.library.allocate(like.memory.gpu, shape, dtype)
 
 
 def is_packed(array: DeviceArray, dtype: DType, from_axis: int) -> bool:
     if array.dtype != dtype:
         return False
-    expected = dtype.itemsize
-    for size, stride in zip(reversed(array.shape[from_axis:]), reversed(array.strides), strict=False):
-        if size > 1 and stride != expected:
-            return array.size == 0
-        expected *= size
-    return array.is_aligned(dtype.itemsize)
+    return array.size == 0 or _is_packed(array.shape, array.strides, array.pointer % dtype.itemsize, dtype, from_axis)
+
+
+@lru_cache(maxsize=1024)
+def _is_packed(shape: Shape, strides: Shape, phase: int, dtype: DType, from_axis: int) -> bool:
+    expected = contiguous_strides(shape, dtype.itemsize)
+    return phase == 0 and all(
+        size == 1 or (stride == expected[axis] if axis >= from_axis else stride % dtype.itemsize == 0)
+        for axis, (size, stride) in enumerate(zip(shape, strides, strict=True))
+    )
 
 
 def overlap(first: DeviceArray, second: DeviceArray) -> bool:

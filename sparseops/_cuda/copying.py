@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from sparseops._broadcast import LoopNest, Shape, merge_loops
 from sparseops._cuda.array import DeviceArray, empty, is_packed
+from sparseops._cuda.driver import pycuda
 from sparseops._cuda.launch import VECTOR_BYTES, WARP, divisor, enqueue, indices, launch, nest
 from sparseops._cuda.runtime import BLOCK
 from sparseops._dtypes import INT64, NUMBERS, name_of, native
@@ -31,16 +32,8 @@ def copy(source: DeviceArray, target: DeviceArray) -> None:
     else:
         loops = merge_loops(*_in_target_order(source, target))
         dtypes = NUMBERS.index(name_of(source_dtype)), NUMBERS.index(name_of(target_dtype))
-        launch(
-            "copy",
-            "copy_converted",
-            target.size,
-            source,
-            target,
-            target.size,
-            dtypes,
-            nest(loops.sizes, *loops.strides),
-        )
+        fields = source, target, target.size, dtypes, nest(loops.sizes, *loops.strides)
+        launch("copy", "copy_converted", target.size, fields)
 
 
 def _staged(array: DeviceArray) -> DeviceArray:
@@ -71,8 +64,7 @@ def _copy_bytes(source: DeviceArray, target: DeviceArray) -> None:
     if reads[-1] == writes[-1] == run:
         run, sizes, reads, writes = run * sizes[-1], sizes[:-1], reads[:-1], writes[:-1]
     if prod(sizes) == 1:
-        cuda = target.memory.gpu.cuda
-        enqueue([source.memory, target.memory], lambda: cuda.memcpy_dtod_async(target.pointer, source.pointer, run))
+        enqueue([source.memory, target.memory], pycuda().memcpy_dtod_async, target.pointer, source.pointer, run)
         return
     unit = gcd(VECTOR_BYTES, run, source.pointer, target.pointer, *reads, *writes)
     _copy_units(source, target, merge_loops((*sizes, run // unit), [(*reads, unit), (*writes, unit)]), unit)
@@ -84,19 +76,8 @@ def _copy_units(source: DeviceArray, target: DeviceArray, loops: LoopNest, unit:
         columns, rows = sizes
         across = -(-columns // WARP)
         tiles, strides = across * -(-rows // WARP), (reads[1] // unit, writes[0] // unit)
-        launch(
-            "copy",
-            "copy_transposed",
-            tiles * BLOCK,
-            source,
-            target,
-            rows,
-            columns,
-            strides,
-            unit,
-            tiles,
-            divisor(across),
-        )
+        fields = source, target, rows, columns, strides, unit, tiles, divisor(across)
+        launch("copy", "copy_transposed", tiles * BLOCK, fields)
     else:
         launch("copy", "copy_strided", prod(sizes), source, target, prod(sizes), unit, nest(sizes, reads, writes))
 
@@ -109,7 +90,7 @@ def take(source: DeviceArray, order: DeviceArray, out: DeviceArray) -> None:
 def new_verdict(like: DeviceArray) -> DeviceArray:
     """An int64 that is -1 until a kernel that checks something overwrites it."""
     verdict = empty((), INT64, like)
-    enqueue([verdict.memory], lambda: verdict.memory.gpu.cuda.memset_d8_async(verdict.pointer, 0xFF, verdict.itemsize))
+    enqueue([verdict.memory], pycuda().memset_d8_async, verdict.pointer, 0xFF, verdict.itemsize)
     return verdict
 
 
@@ -122,7 +103,7 @@ def to_host(array: DeviceArray) -> NDArray[Any]:
     host = np.empty(array.shape, native(array.dtype))
     if host.size:
         packed = array if is_packed(array, host.dtype, 0) else _staged(array)
-        enqueue([packed.memory], lambda: packed.memory.gpu.cuda.memcpy_dtoh(_bytes_of(host), packed.pointer))
+        enqueue([packed.memory], pycuda().memcpy_dtoh, _bytes_of(host), packed.pointer)
     return host
 
 
@@ -130,4 +111,4 @@ def from_host(host: NDArray[Any], target: DeviceArray) -> None:
     """Fill a contiguous array."""
     if host.size:
         packed = _bytes_of(np.ascontiguousarray(host, target.dtype))
-        enqueue([target.memory], lambda: target.memory.gpu.cuda.memcpy_htod(target.pointer, packed))
+        enqueue([target.memory], pycuda().memcpy_htod, target.pointer, packed)

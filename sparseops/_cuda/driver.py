@@ -15,6 +15,8 @@ _POINTER_CONTEXT, _POINTER_DEVICE_ORDINAL = 1, 9
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuCtxGetCurrent": (POINTER(c_void_p),),
     "cuCtxGetDevice": (POINTER(c_int),),
+    "cuCtxPopCurrent_v2": (c_void_p,),
+    "cuCtxPushCurrent_v2": (c_void_p,),
     "cuCtxSetCurrent": (c_void_p,),
     "cuDriverGetVersion": (POINTER(c_int),),
     "cuEventCreate": (POINTER(c_void_p), c_uint),
@@ -91,12 +93,11 @@ def current_ordinal() -> int:
     return 0 if library().cuCtxGetDevice(byref(ordinal)) else ordinal.value
 
 
-def adopt_if_none_current(context: int) -> None:
-    """Make a context current in this thread if it has none, as the CUDA runtime does on its first call."""
+def has_context() -> bool:
+    """Whether any context is current in this thread."""
     current = c_void_p()
     call("cuCtxGetCurrent", byref(current))
-    if not current:
-        call("cuCtxSetCurrent", context)
+    return bool(current)
 
 
 def locate(pointer: int) -> tuple[int | None, int | None]:

@@ -47,7 +47,7 @@ def elementwise(call: Elementwise, x: Operand, y: Operand, out: DeviceArray, kee
     sizes, strides = call.nest
     sources = [_source(*each, sizes, dtype) for each in zip((x, y), plan.accesses, plan.staged, strides, strict=False)]
     result = empty(sizes, dtype, out) if plan.staged[2] else out
-    kernel = variant("elementwise", result)
+    kernel = variant("elementwise", dtype)
     verdict = new_verdict(out) if may_fail and isinstance(y, DeviceArray) else None
     if verdict is not None and keep_out and result is out:
         # The kernel looks for a zero as it goes. To spare `out`, a pass that only reads y comes first.

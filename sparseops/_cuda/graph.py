@@ -1,7 +1,10 @@
 """Launches of the kernels in src_cuda/graph."""
 
+from functools import lru_cache
+from math import prod
+
 from sparseops._backend import Features, View
-from sparseops._broadcast import merge_loops
+from sparseops._broadcast import LoopNest, merge_loops
 from sparseops._cuda.array import DeviceArray, empty
 from sparseops._cuda.launch import STEP, Field, divisor, indices, launch, nest, pack_size, variant
 from sparseops._cuda.products import dot, operand
@@ -21,10 +24,16 @@ def _message(
     sizes, strides = how.nest
     pack = pack_size(out, *(array for array, steps in zip((lhs, rhs), strides, strict=True) if steps[-1]))
     pack = 1 if sizes[-1] % pack else pack
-    loops = merge_loops((*sizes[:-1], sizes[-1] // pack), [(*steps[:-1], steps[-1] * pack) for steps in strides])
     operands = operand(lhs, lhs_ids, not strides[0][-1]), operand(rhs, rhs_ids, not strides[1][-1])
-    code = OPERATIONS.index(op.partition("_")[0])
-    return pack, (code, operands, divisor(out.shape[1] // pack), nest(loops.sizes, *loops.strides))
+    return pack, (OPERATIONS.index(op.partition("_")[0]), *operands, _places(how.nest, pack))
+
+
+@lru_cache(maxsize=256)
+def _places(features: LoopNest, pack: int) -> bytes:
+    """The last fields of a `Message`."""
+    sizes, strides = features
+    loops = merge_loops((*sizes[:-1], sizes[-1] // pack), [(*steps[:-1], steps[-1] * pack) for steps in strides])
+    return divisor(prod(loops.sizes)) + nest(loops.sizes, *loops.strides)
 
 
 def gsddmm(
@@ -35,7 +44,7 @@ def gsddmm(
         return
     pack, message = _message(op, lhs, lhs_ids, rhs, rhs_ids, how, out)
     (nnz, width), band = out.shape, -(-out.shape[0] // STEP)
-    launch("gsddmm", variant("gsddmm", out, pack), band * width // pack, out, nnz, band, message)
+    launch("gsddmm", variant("gsddmm", out.dtype, pack), band * width // pack, out, nnz, band, message)
 
 
 def gspmm(
@@ -47,16 +56,18 @@ def gspmm(
     else:
         kernel, item_bytes = "gspmm_extreme", 16  # An edge and a value.
     fields = REDUCERS.index(reduce), out, indices(winners), message
-    reduce_packs("gspmm", variant(kernel, out, pack), view, out.shape[1] // pack, pack * item_bytes, fields)
+    reduce_packs("gspmm", variant(kernel, out.dtype, pack), view, out.shape[1] // pack, pack * item_bytes, fields)
 
 
 def edge_softmax(view: View, ids: DeviceArray, logits: DeviceArray, out: DeviceArray) -> None:
     heads = logits.shape[1]
     denominators = empty((view.indptr.size - 1, heads, 2), accumulator(out.dtype), out)
     fields = indices(view.order), logits, heads, denominators
-    reduce_packs("edge_softmax", variant("softmax_denominators", out), view, heads, denominators.strides[1], fields)
+    reduce_packs(
+        "edge_softmax", variant("softmax_denominators", out.dtype), view, heads, denominators.strides[1], fields
+    )
     weights = indices(ids), logits, denominators, out, out.size, divisor(heads)
-    launch("edge_softmax", variant("softmax_weights", out), -(-out.size // STEP), weights)
+    launch("edge_softmax", variant("softmax_weights", out.dtype), -(-out.size // STEP), weights)
 
 
 def attention(
@@ -77,5 +88,5 @@ def attention(
     operands = operand(query, None), operand(key, view.indices), operand(value, None)
     biases = operand(bias, None if bias is None else view.order, bias is not None and bias.shape[1] == 1)
     fields = operands, biases, out, log_sums, heads, key_width, value_width, divisor(slices_per_head), float(scale)
-    kernel = variant("attention", out, pack)
+    kernel = variant("attention", out.dtype, pack)
     reduce_rows("attention", kernel, view, log2_columns, heads * slices_per_head, state_bytes, fields)

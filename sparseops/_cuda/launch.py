@@ -4,17 +4,27 @@ A kernel takes one struct of 8-byte fields. Its launch lists them in the order o
 """
 
 import struct
-from collections.abc import Callable, Iterable
-from functools import lru_cache
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 from sparseops._broadcast import Shape
 from sparseops._cuda.array import DeviceArray, Memory
 from sparseops._cuda.streams import LEGACY_DEFAULT, order
-from sparseops._dtypes import name_of
+from sparseops._dtypes import DType, name_of
+
+
+class Prepacked(NamedTuple):
+    """Fields that many calls share."""
+
+    data: bytes
+    memories: list[Memory]
+
 
 # An array or None is a pointer, a float is a double, bytes are fields already packed, and a tuple is a struct.
-Field: TypeAlias = "int | float | bytes | DeviceArray | tuple[Field, ...] | None"
+Field: TypeAlias = "int | float | bytes | DeviceArray | Prepacked | tuple[Field, ...] | None"
+# A kernel's name, the threads that it has work for, and the fields that come before those of all steps.
+Step: TypeAlias = tuple[str, int, bytes]
 
 WARP = 32
 VECTOR_BYTES = 16
@@ -27,48 +37,66 @@ _INTEGER, _DOUBLE = struct.Struct("q").pack, struct.Struct("d").pack
 
 def launch(module: str, kernel: str, threads: int, *fields: Field) -> None:
     """Queue a kernel, on the device of the arrays among its fields."""
+    launch_steps(module, [(kernel, threads, b"")], *fields)
+
+
+def launch_steps(module: str, steps: Sequence[Step], *fields: Field) -> None:
+    """Queue several kernels that share their fields."""
     memories: list[Memory] = []
     arguments = _pack(fields, memories)
-    enqueue(memories, lambda: memories[0].gpu.start(module, kernel, threads, arguments))
+    enqueue(memories, memories[0].gpu.start, module, steps, arguments)
 
 
-def enqueue(memories: list[Memory], work: Callable[[], object]) -> None:
+def enqueue(memories: list[Memory], work: Callable[..., object], *arguments: object) -> None:
     """Call `work`, which queues on the default stream, after the callers' earlier work and before their later."""
-    gpu = memories[0].gpu
-    current = {library: library.stream(gpu) for library in {memory.library for memory in memories}}
+    gpu, current, at_risk = memories[0].gpu, {}, []
+    for memory in memories:
+        if (library := memory.library) not in current:
+            current[library] = library.stream(gpu)
+        # An allocator that does not wait for the current stream could hand this out while the work still uses it.
+        if memory.reused_on is not None and memory.reused_on != current[library]:
+            at_risk.append(memory)
     others = {stream for stream in current.values() if stream > LEGACY_DEFAULT}
-    # An allocator that does not wait for those streams could hand this memory out while the work still uses it.
-    at_risk = [memory for memory in memories if memory.reused_on not in (None, current[memory.library])]
     with gpu:
         for stream in others:
             order(stream, LEGACY_DEFAULT)
-        work()
+        work(*arguments)
         for stream in others:
             order(LEGACY_DEFAULT, stream)
         if at_risk:
             gpu.in_flight.hold(at_risk)
 
 
-def _pack(fields: Iterable[Field], memories: list[Memory]) -> bytes:
-    parts = []
+def prepack(*fields: Field) -> Prepacked:
+    memories: list[Memory] = []
+    return Prepacked(_pack(fields, memories), memories)
+
+
+def _pack(fields: Iterable[Any], memories: list[Memory]) -> bytes:
+    data = b""
     for field in fields:
-        if isinstance(field, DeviceArray):
+        kind = type(field)
+        if kind is DeviceArray:
             memories.append(field.memory)
-            parts.append(_INTEGER(field.pointer))
-        elif isinstance(field, tuple):
-            parts.append(_pack(field, memories))
-        elif isinstance(field, bytes):
-            parts.append(field)
+            data += _INTEGER(field.pointer)
+        elif kind is bytes:
+            data += field
+        elif kind is Prepacked:
+            memories += field.memories
+            data += field.data
+        elif kind is tuple:
+            data += _pack(field, memories)
         else:
-            parts.append(_DOUBLE(field) if isinstance(field, float) else _INTEGER(field or 0))
-    return b"".join(parts)
+            data += _DOUBLE(field) if kind is float else _INTEGER(field or 0)
+    return data
 
 
-def indices(array: DeviceArray | None) -> Field:
+def indices(array: DeviceArray | None) -> tuple[Field, Field]:
     """An `Indices`."""
     return array, array is not None and array.itemsize == 8
 
 
+@lru_cache(maxsize=256)
 def divisor(value: int) -> bytes:
     """A `Divisor`."""
     shift = log2_above(value)
@@ -92,10 +120,13 @@ def log2_above(value: int) -> int:
 def pack_size(*arrays: DeviceArray) -> int:
     """How many items a kernel can move at once along the contiguous last axes of these arrays: 128 bits, or one."""
     items = VECTOR_BYTES // arrays[0].itemsize
-    fits = all(array.shape[-1] % items == 0 and array.is_aligned(VECTOR_BYTES, -1) for array in arrays)
-    return items if fits else 1
+    for array in arrays:
+        if array.shape[-1] % items or not array.is_aligned(VECTOR_BYTES, -1):
+            return 1
+    return items
 
 
-def variant(kernel: str, array: DeviceArray, pack: int = 1) -> str:
-    """The name of the kernel for an array's dtype and a pack size."""
-    return f"{kernel}_{name_of(array.dtype)}{'_vector' if pack > 1 else ''}"
+@cache
+def variant(kernel: str, dtype: DType, pack: int = 1) -> str:
+    """The name of the kernel for a dtype and a pack size."""
+    return f"{kernel}_{name_of(dtype)}{'_vector' if pack > 1 else ''}"

@@ -2,6 +2,7 @@
 
 import operator
 import sys
+from functools import cache, lru_cache
 from importlib import import_module
 from math import prod
 from typing import Any
@@ -11,10 +12,11 @@ from numpy.typing import NDArray
 
 from sparseops._broadcast import Shape, contiguous_strides
 from sparseops._cuda import driver
-from sparseops._cuda.array import DeviceArray, DeviceLibrary, Memory
+from sparseops._cuda.array import DeviceArray, DeviceLibrary, Memory, packed_layout
 from sparseops._cuda.copying import from_host
 from sparseops._cuda.dlpack import Borrowed
 from sparseops._cuda.launch import enqueue
+from sparseops._cuda.pool import Block
 from sparseops._cuda.runtime import Gpu, gpu_at
 from sparseops._cuda.streams import LEGACY_DEFAULT
 from sparseops._dtypes import NUMBERS, DType, bfloat16, name_of, native
@@ -23,8 +25,9 @@ from sparseops._libraries import Array, is_tensor
 _UNKNOWN_STREAM = -1
 
 
-def _contiguous(memory: Memory, pointer: int, shape: Shape, dtype: DType) -> DeviceArray:
-    return DeviceArray(memory, pointer, shape, contiguous_strides(shape, dtype.itemsize), dtype)
+@cache
+def _gpuarray() -> Any:
+    return import_module("pycuda.gpuarray").GPUArray
 
 
 def _gpu_holding(pointer: int, size: int, name: str) -> Gpu:
@@ -36,7 +39,7 @@ def _gpu_holding(pointer: int, size: int, name: str) -> Gpu:
     if ordinal is None:
         raise ValueError(f"{name} points to {pointer:#x}, which is not CUDA memory")
     gpu = gpu_at(ordinal)
-    if context not in (None, gpu.context.handle):
+    if context not in (None, gpu.handle):
         raise ValueError(
             f"{name} was allocated outside the primary context of {gpu.name}. "
             "Import pycuda.autoprimaryctx in place of pycuda.autoinit."
@@ -46,7 +49,10 @@ def _gpu_holding(pointer: int, size: int, name: str) -> Gpu:
 
 def _hand_over(dense: DeviceArray, library: DeviceLibrary) -> None:
     """Make a library's stream wait for the work on an array that another library allocated."""
-    enqueue([dense.memory, Memory(dense.memory.gpu, library, None)], lambda: None)
+    gpu, owner = dense.memory.gpu, dense.memory.owner
+    if library.stream(gpu) > LEGACY_DEFAULT and isinstance(owner, Block):
+        gpu.pool.retire(owner)
+    enqueue([dense.memory, Memory(gpu, library, None)], lambda: None)
 
 
 class _PyCuda:
@@ -61,20 +67,19 @@ class _PyCuda:
 
     def wrap(self, dense: DeviceArray) -> Array:
         gpu = dense.memory.gpu
-        # A GPUArray's methods need a context. One on another device would change other libraries' default device.
-        if gpu.ordinal == 0:
-            driver.adopt_if_none_current(gpu.context.handle)
-        with gpu:
-            return import_module("pycuda.gpuarray").GPUArray(
-                dense.shape, dense.dtype, base=dense.memory, gpudata=dense.pointer, strides=dense.strides
-            )
+        if not driver.has_context():
+            # A GPUArray needs one, to be made and to be read. Only the first device's may stay, as it does after
+            # any call of the CUDA runtime: another would change other libraries' default device.
+            if gpu.ordinal:
+                with gpu:
+                    return self.wrap(dense)
+            driver.call("cuCtxSetCurrent", gpu.handle)
+        return _gpuarray()(dense.shape, dense.dtype, base=dense.memory, gpudata=dense.pointer, strides=dense.strides)
 
     def allocate(self, gpu: Gpu, shape: Shape, dtype: DType) -> DeviceArray:
-        if 0 in shape:
-            return _contiguous(Memory(gpu, PYCUDA, None), 0, shape, dtype)
-        with gpu:
-            block = gpu.pool.allocate(prod(shape) * dtype.itemsize)
-        return _contiguous(Memory(gpu, PYCUDA, block), block.pointer, shape, dtype)
+        strides, size = packed_layout(shape, dtype)
+        block = gpu.pool.allocate(size) if size else None
+        return DeviceArray(Memory(gpu, PYCUDA, block), block.pointer if block else 0, shape, strides, dtype)
 
     def stream(self, gpu: Gpu) -> int:
         return LEGACY_DEFAULT
@@ -130,26 +135,35 @@ class _Bytes:
         }
 
 
+@cache
+def _from_torch(dtype: Any) -> DType | None:
+    name = str(dtype).removeprefix("torch.")
+    return bfloat16() if name == "bfloat16" else np.dtype(name) if name in NUMBERS else None
+
+
+def _scaled(steps: Shape, itemsize: int) -> Shape:
+    return tuple([step * itemsize for step in steps])
+
+
 class _Torch:
     """PyTorch tensors on a CUDA device."""
 
     def view(self, array: Array, name: str) -> DeviceArray:
         if array.layout != sys.modules["torch"].strided or array.is_nested:
             raise TypeError(f"{name} must be a dense tensor, but its layout is {array.layout}")
-        if (kind := str(array.dtype).removeprefix("torch.")) not in NUMBERS:
+        dtype = _from_torch(array.dtype)
+        if dtype is None:
             raise TypeError(f"{name} must be an array of {', '.join(NUMBERS)}, but it has dtype {array.dtype}")
-        tensor, dtype = (
-            array.detach().resolve_conj().resolve_neg(),
-            bfloat16() if kind == "bfloat16" else np.dtype(kind),
-        )
+        # Detached, it keeps its memory whatever becomes of the caller's tensor, and keeps no graph alive.
+        tensor = array.detach()
+        if tensor.is_conj() or tensor.is_neg():
+            tensor = tensor.resolve_conj().resolve_neg()
         try:
             pointer = tensor.data_ptr()
         except RuntimeError as error:
             raise TypeError(f"{name} is a tensor whose memory cannot be read: {error}") from error
-        strides = tuple(step * dtype.itemsize for step in tensor.stride())
-        return DeviceArray(
-            Memory(gpu_at(tensor.device.index), self, tensor), pointer, tuple(tensor.shape), strides, dtype
-        )
+        memory, strides = Memory(gpu_at(tensor.device.index), self, tensor), _scaled(tensor.stride(), dtype.itemsize)
+        return DeviceArray(memory, pointer, tuple(tensor.shape), strides, dtype)
 
     def wrap(self, dense: DeviceArray) -> Array:
         torch, tensor = sys.modules["torch"], dense.memory.owner
@@ -165,12 +179,12 @@ class _Torch:
         return tensor.as_strided(dense.shape, steps, tensor.storage_offset() + shift)
 
     def allocate(self, gpu: Gpu, shape: Shape, dtype: DType) -> DeviceArray:
-        torch = sys.modules["torch"]
+        torch, (strides, _) = sys.modules["torch"], packed_layout(shape, dtype)
         try:
             tensor = torch.empty(shape, dtype=getattr(torch, name_of(dtype)), device=gpu.name)
         except torch.cuda.OutOfMemoryError as error:  # A RuntimeError.
             raise MemoryError(f"{gpu.name} is out of memory: {error}") from None
-        return _contiguous(Memory(gpu, self, tensor, self.stream(gpu)), tensor.data_ptr(), shape, dtype)
+        return DeviceArray(Memory(gpu, self, tensor, self.stream(gpu)), tensor.data_ptr(), shape, strides, dtype)
 
     def stream(self, gpu: Gpu) -> int:
         return sys.modules["torch"].cuda.current_stream(gpu.ordinal).cuda_stream
@@ -197,15 +211,13 @@ class _CuPy:
         return cupy.ndarray(dense.shape, dense.dtype, pointer, dense.strides)
 
     def allocate(self, gpu: Gpu, shape: Shape, dtype: DType) -> DeviceArray:
-        cupy = sys.modules["cupy"]
+        cupy, (strides, _) = sys.modules["cupy"], packed_layout(shape, dtype)
         with cupy.cuda.Device(gpu.ordinal):
             array = cupy.empty(shape, dtype)
-        return _contiguous(Memory(gpu, self, array, self.stream(gpu)), array.data.ptr, shape, dtype)
+        return DeviceArray(Memory(gpu, self, array, self.stream(gpu)), array.data.ptr, shape, strides, dtype)
 
     def stream(self, gpu: Gpu) -> int:
-        cupy = sys.modules["cupy"]
-        with cupy.cuda.Device(gpu.ordinal):
-            return cupy.cuda.get_current_stream().ptr
+        return sys.modules["cupy"].cuda.get_current_stream(gpu.ordinal).ptr
 
 
 PYCUDA, _PRODUCER, _TORCH, _CUPY = _PyCuda(), _Producer(), _Torch(), _CuPy()
@@ -213,10 +225,16 @@ PYCUDA, _PRODUCER, _TORCH, _CUPY = _PyCuda(), _Producer(), _Torch(), _CuPy()
 
 def library_of(array: Array) -> DeviceLibrary:
     """The library of an array that is on a CUDA device."""
+    kind: type = type(array)
+    return _TORCH if is_tensor(array) else _library_of_type(kind)
+
+
+@lru_cache(maxsize=64)
+def _library_of_type(given: type) -> DeviceLibrary:
     for module, kind, library in (("pycuda.gpuarray", "GPUArray", PYCUDA), ("cupy", "ndarray", _CUPY)):
-        if isinstance(array, getattr(sys.modules.get(module), kind, ())):
+        if issubclass(given, getattr(sys.modules.get(module), kind, ())):
             return library
-    return _TORCH if is_tensor(array) else _PRODUCER
+    return _PRODUCER
 
 
 def resolve_device(ordinal: int | None) -> str:

@@ -3,7 +3,7 @@
 from sparseops._backend import View
 from sparseops._cuda.array import DeviceArray, empty
 from sparseops._cuda.copying import new_verdict, take, to_host
-from sparseops._cuda.launch import WARP, indices, launch
+from sparseops._cuda.launch import WARP, indices, launch, launch_steps
 from sparseops._dtypes import INT64
 
 # The sort takes this many bits of the keys in each pass, as in src_cuda/pattern/pattern.cu.
@@ -37,14 +37,19 @@ def _count_below(ordered: DeviceArray, out: DeviceArray, *, slope: int = 0, star
         launch("pattern", "count_below", out.size, indices(ordered), search, indices(out), out.size)
 
 
-def rows_ended(indptr: DeviceArray, out: DeviceArray, step: int, *, ends_are_items: bool = False) -> None:
-    """out[i] = how many rows end within the first step * i items: entries, and on request the rows' ends too."""
-    ends = indptr.strided((indptr.size - 1,), indptr.strides, indptr.itemsize)
-    _count_below(ends, out, slope=ends_are_items, start=not ends_are_items, step=step)
+def _ends(indptr: DeviceArray) -> DeviceArray:
+    return indptr.strided((indptr.size - 1,), indptr.strides, indptr.itemsize)
+
+
+def rows_ended(indptr: DeviceArray, count: int, step: int, *, ends_are_items: bool = False) -> DeviceArray:
+    """For i below `count`, how many rows end within the first step * i items: entries, and on request ends too."""
+    rows = empty((count,), INT64, indptr)
+    _count_below(_ends(indptr), rows, slope=ends_are_items, start=not ends_are_items, step=step)
+    return rows
 
 
 def expand(indptr: DeviceArray, out: DeviceArray) -> None:
-    rows_ended(indptr, out, 1)
+    _count_below(_ends(indptr), out, start=1)
 
 
 def group(keys: DeviceArray, others: DeviceArray, view: View) -> None:
@@ -65,10 +70,10 @@ def _sort(keys: DeviceArray, largest: int, order: DeviceArray, spare: DeviceArra
     pairs = [(spare, order)]
     if len(shifts) > 1:
         pairs.append((empty(keys.shape, keys.dtype, keys), empty(keys.shape, keys.dtype, keys)))
-    so_far = None
+    warps = {"sort_count": spans, "sort_scan": digits, "sort_scatter": spans}
+    steps, so_far = [(kernel, warps[kernel] * WARP, b"") for kernel in warps], None
     for later, shift in zip(reversed(range(len(shifts))), shifts, strict=True):
         fields = tuple(map(indices, (keys, so_far, *pairs[later % 2]))), count, span, spans, shift, tables
-        for kernel, warps in (("sort_count", spans), ("sort_scan", digits), ("sort_scatter", spans)):
-            launch("pattern", kernel, warps * WARP, fields)
+        launch_steps("pattern", steps, fields)
         keys, so_far = pairs[later % 2]
     return keys

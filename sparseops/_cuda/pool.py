@@ -6,7 +6,8 @@ joins a list. Our work is all on one stream, so the block can be used again at o
 
 import os
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from sparseops._cuda.driver import pycuda
@@ -19,38 +20,45 @@ IDLE_SHARE = 1 / 8
 
 
 class Block:
-    """Memory that returns to its pool when the last reference goes."""
+    """Memory that joins a list of idle blocks when the last reference goes."""
 
-    __slots__ = ("_allocation", "_idle", "pointer")
+    __slots__ = ("_allocation", "idle", "pointer")
 
     def __init__(self, allocation: Any, idle: list[Any]) -> None:
-        self._allocation, self._idle, self.pointer = allocation, idle, int(allocation)
+        self._allocation, self.idle, self.pointer = allocation, idle, int(allocation)
 
     def __del__(self) -> None:
-        self._idle.append(self._allocation)
+        self.idle.append(self._allocation)
 
 
 class Pool:
-    """One device's blocks. Its context must be current. List operations are atomic, so threads need no lock."""
+    """One device's blocks. List operations are atomic, so threads need no lock."""
 
-    def __init__(self, device: str) -> None:
-        self._device = device
-        self._idle: defaultdict[int, list[Any]] = defaultdict(list)
+    def __init__(self, device: str, context: Callable[[], AbstractContextManager[None]]) -> None:
+        self._device, self._context = device, context
+        self._retired: list[Any] = []  # Dropped blocks that go back to the driver before the next one is taken.
+        self._idle: defaultdict[int, list[Any]] = defaultdict(list, {0: self._retired})
         # Without reuse each array is an allocation of its exact size, which memory checkers need.
         self.reuses = os.environ.get("SPARSEOPS_CUDA_POOL") != "0"
 
     def allocate(self, size: int) -> Block:
-        if not self.reuses:
-            self._release_idle()
-            return Block(self._from_driver(size), self._idle[0])
-        step = max(1 << max(size.bit_length() - 1 - LOG2_STEPS, 0), SMALLEST_BLOCK)
-        size += -size % step
-        with suppress(IndexError):
-            return Block(self._idle[size].pop(), self._idle[size])
-        idle_bytes = sum(each * len(blocks) for each, blocks in self._idle.copy().items())
-        if idle_bytes > IDLE_SHARE * pycuda().mem_get_info()[1]:
-            self._release_idle()
-        return Block(self._from_driver(size), self._idle[size])
+        idle = self._retired
+        if self.reuses:
+            size += -size % max(1 << max(size.bit_length() - 1 - LOG2_STEPS, 0), SMALLEST_BLOCK)
+            idle = self._idle[size]
+            try:
+                return Block(idle.pop(), idle)
+            except IndexError:
+                pass
+        with self._context():
+            idle_bytes = sum(each * len(blocks) for each, blocks in self._idle.copy().items())
+            if self._retired or idle_bytes > IDLE_SHARE * pycuda().mem_get_info()[1]:
+                self._release_idle()
+            return Block(self._from_driver(size), idle)
+
+    def retire(self, block: Block) -> None:
+        """Never reuse a block that another stream may still be using when it is dropped."""
+        block.idle = self._retired
 
     def _from_driver(self, size: int) -> Any:
         cuda = pycuda()

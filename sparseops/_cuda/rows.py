@@ -1,28 +1,46 @@
 """Sharing out a view's rows: the launch side of src_cuda/common/rows.cuh."""
 
+import struct
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
 import numpy as np
 
 from sparseops._backend import View
-from sparseops._cuda.array import DeviceArray, empty
-from sparseops._cuda.launch import STEP, WARP, Field, divisor, indices, launch, log2_above
+from sparseops._cuda.array import empty
+from sparseops._cuda.launch import STEP, WARP, Field, Prepacked, divisor, indices, launch_steps, log2_above, prepack
 from sparseops._cuda.pattern import rows_ended
-from sparseops._dtypes import INT64
 
 # A long row is cut into chunks of entries. Short chunks even out the tasks; long ones leave fewer states to merge.
 LOG2_SHORTEST_CHUNK, LOG2_LONGEST_CHUNK = 6, 9
 # Between those limits, a view has about this many chunks: several for each warp that a large device can run.
-LOG2_CHUNKS = 15
+LOG2_CHUNKS = 16
+# A smaller group reads indices in pieces of less than a cache line.
+LOG2_NARROW_GROUP = 3
+# Setting up a task takes about as many instructions as this many steps, and each walker pays for it.
+SETUP_STEPS = 4
 LOG2_WARP = log2_above(WARP)
+# A program that multiplies one view by more widths than this starts over.
+KEPT_PLANS = 64
+
+_BYTE = np.dtype(np.uint8)
+_MERGING = struct.pack("qq", LOG2_WARP, True)
+_Plan = TypeVar("_Plan")
 
 
-def split_rows(view: View, count: int, step: int, *, ends_are_items: bool = False) -> DeviceArray:
-    """`rows_ended` at `count` positions, worked out once for each view."""
-    plans = view.plan or {}
-    if (step, ends_are_items) not in plans:
-        rows = empty((count,), INT64, view.indptr)
-        rows_ended(view.indptr, rows, step, ends_are_items=ends_are_items)
-        view.plan = plans = {**plans, (step, ends_are_items): rows}
-    return plans[step, ends_are_items]
+class _Rows(NamedTuple):
+    chunks: int
+    threads: int
+    walking: bytes  # The first fields of a `Rows`, for the first launch.
+    fields: Prepacked  # The rest, but for the states.
+
+
+def planned(view: View, make: Callable[..., _Plan], *arguments: int) -> _Plan:
+    """make(view, *arguments), worked out once for each view."""
+    plans, key = view.plan or {}, (make, arguments)
+    if key not in plans:
+        view.plan = plans = {**(plans if len(plans) < KEPT_PLANS else {}), key: make(view, *arguments)}
+    return plans[key]
 
 
 def log2_columns_for(packs: int) -> int:
@@ -34,29 +52,27 @@ def reduce_rows(
     module: str, kernel: str, view: View, log2_columns: int, slices: int, state_bytes: int, *fields: Field
 ) -> None:
     """Launch a kernel whose first field is a `Rows`. `state_bytes` is at least the size of its `State`."""
+    chunks, threads, walking, rows = planned(view, _plan_rows, log2_columns, slices)
+    steps, states = [(kernel, threads, walking)], None
+    if chunks:
+        states = empty((chunks * (slices << log2_columns) * state_bytes,), _BYTE, view.indptr)
+        steps.append((kernel, chunks * slices * WARP, _MERGING))
+    launch_steps(module, steps, rows, states, *fields)
+
+
+def _plan_rows(view: View, log2_columns: int, slices: int) -> _Rows:
     rows, nnz = view.indptr.size - 1, view.indices.size
     log2_chunk = min(max(log2_above(nnz) - LOG2_CHUNKS, LOG2_SHORTEST_CHUNK), LOG2_LONGEST_CHUNK)
-    # As many walkers as the mean row gives a full step each.
-    log2_group = min(log2_columns + max((nnz // (rows * STEP)).bit_length() - 1, 0), LOG2_WARP)
-    chunks, chunk_rows, states = 0, None, None
-    if nnz > 2 << log2_chunk:
-        chunks = -(-nnz >> log2_chunk)
-        chunk_rows = split_rows(view, chunks, 1 << log2_chunk)
-        states = empty((chunks, slices << log2_columns, state_bytes), np.dtype(np.uint8), view.indptr)
-    shape = (
-        indices(view.indptr),
-        chunk_rows,
-        states,
-        rows,
-        chunks,
-        log2_chunk,
-        log2_columns,
-        log2_group,
-        divisor(slices),
-    )
-    launch(module, kernel, (chunks + rows) * slices << log2_group, shape, False, fields)
-    if chunks:
-        launch(module, kernel, chunks * slices << log2_group, shape, True, fields)
+    chunks = -(-nnz >> log2_chunk) if nnz > 2 << log2_chunk else 0
+    chunk_rows = rows_ended(view.indptr, chunks, 1 << log2_chunk) if chunks else None
+
+    def log2_group_with(steps: int) -> int:
+        """With as many walkers as the mean row gives that many steps each."""
+        return log2_columns + max((nnz // (rows * STEP * steps)).bit_length() - 1, 0)
+
+    log2_group = min(max(min(log2_group_with(1), LOG2_NARROW_GROUP), log2_group_with(SETUP_STEPS)), LOG2_WARP)
+    fields = prepack(indices(view.indptr), chunk_rows, rows, chunks, log2_chunk, log2_columns, divisor(slices))
+    return _Rows(chunks, (chunks + rows) * slices << log2_group, struct.pack("qq", log2_group, False), fields)
 
 
 def reduce_packs(module: str, kernel: str, view: View, packs: int, state_bytes: int, *fields: Field) -> None:

@@ -3,11 +3,13 @@
 import ctypes
 import re
 import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from sparseops._cuda.driver import pycuda, require_own_process
+from sparseops._cuda.driver import call, library, pycuda, require_own_process
 from sparseops._cuda.pool import Pool
 from sparseops._cuda.streams import InFlight
 
@@ -32,7 +34,8 @@ class Gpu:
         multiprocessors = device.get_attribute(self.cuda.device_attribute.MULTIPROCESSOR_COUNT)
         self._most_blocks: int = multiprocessors * BLOCKS_PER_MULTIPROCESSOR
         self.context = device.retain_primary_context()
-        self.pool, self.in_flight = Pool(self.name), InFlight()
+        self.handle: int = self.context.handle
+        self.pool, self.in_flight = Pool(self.name, self.known_to_pycuda), InFlight()
         self._modules: dict[str, Any] = {}
         self._kernels: dict[str, Any] = {}
         self._loading = threading.Lock()
@@ -41,16 +44,30 @@ class Gpu:
 
     def __enter__(self) -> Self:
         require_own_process()
-        self.context.push()
+        call("cuCtxPushCurrent_v2", self.handle)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         try:
             self.in_flight.release_finished()
         finally:
-            self.context.pop()
+            library().cuCtxPopCurrent_v2(None)
         if isinstance(error, self.cuda.Error):
             raise self.translated(error, self.name) from error
+
+    @contextmanager
+    def known_to_pycuda(self) -> Iterator[None]:
+        """Put the context on PyCUDA's own stack too, as the objects that it creates and frees require.
+
+        PyCUDA's pop makes current whatever it pushed last, even if another library has changed the device since.
+        The driver's pop around it undoes that.
+        """
+        with self:
+            self.context.push()
+            try:
+                yield
+            finally:
+                self.context.pop()
 
     @staticmethod
     def translated(error: BaseException, name: str) -> Exception:
@@ -59,17 +76,19 @@ class Gpu:
             return MemoryError(f"{name} is out of memory ({error}). Drop arrays, or empty other libraries' caches.")
         return RuntimeError(f"CUDA failed on {name}: {error}")
 
-    def start(self, module: str, name: str, threads: int, arguments: bytes) -> None:
-        """Queue a kernel on the default stream, with as many of `threads` as are useful. Needs the context."""
-        kernel = self._kernels.get(name) or self._load(module, name, len(arguments))
-        kernel.prepared_call((min(-(-threads // BLOCK), self._most_blocks), 1), (BLOCK, 1, 1), arguments)
+    def start(self, module: str, steps: Sequence[tuple[str, int, bytes]], arguments: bytes) -> None:
+        """Queue kernels on the default stream, each with as many of its threads as are useful. Needs the context."""
+        for name, threads, own_arguments in steps:
+            run = self._kernels.get(name) or self._load(module, name)
+            run((min(-(-threads // BLOCK), self._most_blocks),), (BLOCK,), own_arguments + arguments, 0, None)
 
-    def _load(self, module: str, name: str, argument_bytes: int) -> Any:
-        with self._loading:
+    def _load(self, module: str, name: str) -> Any:
+        with self._loading, self.known_to_pycuda():
             if module not in self._modules:
                 image = (CUBINS / f"{module}.{self._image}").read_bytes()
                 self._modules[module] = self.cuda.module_from_buffer(image + b"\0")  # PTX is a C string.
-            self._kernels[name] = self._modules[module].get_function(name).prepare([f"{argument_bytes}s"])
+            # The public calls end in this one, after packing the arguments again and a deprecated driver call.
+            self._kernels[name] = self._modules[module].get_function(name)._launch_kernel
             return self._kernels[name]
 
 

@@ -18,13 +18,14 @@
 #include "indexing.cuh"
 
 struct Rows {
+    int64_t log2_group;
+    int64_t merging;           // Whether this is the second launch.
     Indices indptr;            // (rows + 1,)
     const int64_t *chunk_rows; // (chunks,): the row that each chunk starts in
-    void *states;              // (chunks, slices, columns) of State
     int64_t rows, chunks;      // No chunks if the view is too small for a row to be cut.
-    int64_t log2_chunk, log2_columns, log2_group;
+    int64_t log2_chunk, log2_columns;
     Divisor slices;
-    int64_t merging; // Whether this is the second launch.
+    void *states; // (chunks, slices, columns) of State
 };
 
 // A task's share of a row: entries, or in the second launch slots. The default is an idle task.

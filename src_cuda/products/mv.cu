@@ -12,14 +12,14 @@ constexpr int TILE = BLOCK * RUN;
 
 struct MvArguments {
     Indices indptr, indices;
+    const int64_t *tile_rows; // (tiles + 1,): how many rows end before each tile
+    int64_t tiles, items;
     const void *values; // (nnz,), or null for ones
     const void *x;
     int64_t x_stride; // in bytes
     void *out;
-    const int64_t *tile_rows; // (tiles + 1,): how many rows end before each tile
     // (tiles, 2), wide: a tile's part of the first row that ends in it, and of the row that it leaves open
     void *parts;
-    int64_t tiles, items;
 };
 
 // Coalesced loads of the tile's entries, all in flight together. Past `count`, the products are never read.

@@ -90,7 +90,7 @@ def imitate_cupy(monkeypatch, stream):
         Device=nullcontext,
         MemoryPointer=MemoryPointer,
         UnownedMemory=lambda ptr, size, owner, device_id: SimpleNamespace(ptr=ptr, owner=owner),
-        get_current_stream=lambda: SimpleNamespace(ptr=stream.handle),
+        get_current_stream=lambda device_id: SimpleNamespace(ptr=stream.handle),
     )
     cupy = SimpleNamespace(ndarray=ndarray, cuda=cuda, empty=lambda shape, dtype: asarray(np.zeros(shape, dtype)))
     monkeypatch.setitem(sys.modules, "cupy", cupy)

@@ -10,6 +10,7 @@ from cuda.imitations import DLPack, Interface, OldDLPack, Untouchable, imitate_c
 
 import sparseops as so
 from sparseops._arrays import as_dense
+from sparseops._cuda import upload
 
 pytestmark = pytest.mark.cuda
 
@@ -149,6 +150,14 @@ class TestImitatedLibraries:
         result = as_dense(example, "example").library.wrap(as_dense(matrix @ gpu(X), "product").T)
         assert type(result) is type(example)
         np.testing.assert_array_equal(read_on(cuda, stream, result), (DENSE @ X).T)
+
+    def test_pool_memory_outlasts_the_work_that_the_library_queued_on_it(self, cuda, stream, put):
+        copy, library = gpu(np.zeros_like(X)), as_dense(put(X), "example").library
+        lent = library.wrap(upload(X, "cuda:0"))
+        cuda.memcpy_dtod_async(copy.ptr, as_dense(lent, "lent").pointer, X.nbytes, stream)
+        del lent
+        gpu(-X)
+        np.testing.assert_array_equal(read_on(cuda, stream, copy), X)
 
 
 @pytest.mark.gpu

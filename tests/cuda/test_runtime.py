@@ -159,6 +159,13 @@ class TestContexts:
         with pytest.raises(ValueError, match="vec is on cuda:0, but x is on cuda:1"):
             so.mv(matrix, so.to_device(x, "cuda:0"))
 
+    @pytest.mark.stand_in
+    def test_device_that_another_library_chose_stays_current_beside_pycuda(self, cuda):
+        driver.call("cuCtxSetCurrent", runtime.gpu_at(1).handle)  # What cudaSetDevice(1) does.
+        result = so.mv(matrix_on("cuda:0"), so.to_device(X, "cuda:0"))
+        assert driver.current_ordinal() == 1
+        np.testing.assert_array_equal(so.to_device(result, "cpu"), DENSE @ X)
+
 
 @pytest.mark.cuda
 class TestMemory:
