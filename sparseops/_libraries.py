@@ -42,6 +42,8 @@ class _NumPy:
             return np.asarray(array)
         except ValueError as error:
             raise ValueError(f"{name} is not a rectangular array: {error}") from error
+        except (TypeError, RuntimeError) as error:
+            raise TypeError(f"{name} is a {type(array).__name__} that NumPy cannot read: {error}") from error
 
     def wrap(self, dense: Dense) -> Array:
         return dense

@@ -212,7 +212,7 @@ class Matrix:
 
     def __setstate__(self, state: Any) -> None:
         version = state.get("version") if isinstance(state, dict) else None
-        if version != PICKLE_VERSION:
+        if type(version) is not int or version != PICKLE_VERSION:
             raise ValueError(
                 f"the pickled matrix has format version {version!r}, but this release reads version {PICKLE_VERSION}. "
                 "Upgrade sparseops."

@@ -98,8 +98,8 @@ def _checked_shape(shape: Any) -> tuple[int, int]:
         sizes = tuple(map(operator.index, shape))
     except TypeError:
         raise TypeError(f"shape must be a pair of integers, but it is {shape!r}") from None
-    if len(sizes) != 2 or min(sizes) < 0 or max(sizes) >= 2**63:
-        raise ValueError(f"shape must be two sizes from 0 to 2**63 - 1, but it is {sizes}")
+    if len(sizes) != 2 or min(sizes) < 0 or max(sizes) >= 2**63 - 1:
+        raise ValueError(f"shape must be two sizes from 0 to 2**63 - 2, but it is {sizes}")
     return sizes[0], sizes[1]
 
 

@@ -1,7 +1,7 @@
 """Threads, devices and what the library found on this machine."""
 
-import operator
 from importlib import import_module
+from numbers import Integral
 from typing import Any
 
 from sparseops._cpu import runtime
@@ -18,9 +18,9 @@ def set_num_threads(n: int) -> None:
     n : int
         From 1 to 1024.
     """
-    if isinstance(n, bool) or not hasattr(n, "__index__"):
+    if isinstance(n, bool) or not isinstance(n, Integral):
         raise TypeError(f"n must be an integer, but it is a {type(n).__name__}")
-    count = operator.index(n)
+    count = int(n)
     if not 1 <= count <= runtime.MAX_THREADS:
         raise ValueError(f"n must be from 1 to {runtime.MAX_THREADS}, but it is {count}")
     runtime.set_threads(count)
