@@ -1,0 +1,172 @@
+"""Thread counts, the instruction set, and what importing costs."""
+
+import os
+import platform
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import threadpoolctl
+
+import sparseops as so
+from sparseops._cpu.quota import cpu_quota
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+THREAD_COUNT = "import sparseops as so; print(so.get_num_threads())"
+ISA = "import sparseops as so; print(so.info()['isa'])"
+ISAS = ("baseline", "avx2", "avx512")
+
+
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize("count", [1, 3, np.int8(5), 1024])
+def test_thread_count_is_what_was_set(count):
+    so.set_num_threads(count)
+    assert so.get_num_threads() == so.info()["threads"] == count
+
+
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize(
+    ("count", "error"),
+    [(n, ValueError) for n in (0, -1, 1025, 2**70)] + [(n, TypeError) for n in (2.0, "2", None, True, np.ones(2, int))],
+)
+def test_bad_thread_count_changes_nothing(count, error):
+    with pytest.raises(error, match="n must be"):
+        so.set_num_threads(count)
+    assert so.get_num_threads() == 2
+
+
+@linux
+def test_kernels_start_as_many_threads_as_were_set(python):
+    script = """
+        import os
+        import sparseops as so
+        from reliability.workload import Workload
+
+        work = Workload(nnz=400_000)
+        before = len(os.listdir("/proc/self/task"))
+        for count in (1, 3):
+            so.set_num_threads(count)
+            work.run("gspmm", work.matrix())
+            print(1 + len(os.listdir("/proc/self/task")) - before)
+    """
+    assert python(script).split() == ["1", "3"]
+
+
+@pytest.mark.parametrize(("value", "count"), [("1", 1), ("5", 5), ("3,2", 3)])
+def test_default_follows_omp_num_threads(python, value, count):
+    assert int(python(THREAD_COUNT, OMP_NUM_THREADS=value)) == count
+
+
+@linux
+def test_default_follows_the_affinity(python):
+    cores = os.sched_getaffinity(0)
+    assert int(python(THREAD_COUNT)) == min(len(cores), cpu_quota() or len(cores))
+    assert int(python(f"import os; os.sched_setaffinity(0, [{min(cores)}]); {THREAD_COUNT}")) == 1
+
+
+def test_default_follows_the_cpu_quota(python):
+    script = """
+        import sys, types
+        quota = sys.modules["sparseops._cpu.quota"] = types.ModuleType("quota")
+        quota.cpu_quota = lambda: 1
+        import sparseops as so
+        print(so.get_num_threads())
+        so.set_num_threads(3)
+        print(so.get_num_threads())
+    """
+    assert python(script).split() == ["1", "3"]
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/", {"cpu.max": "1000 100000"}, 1),
+        ("0::/pod/job", {"pod/cpu.max": "300000 100000", "pod/job/cpu.max": "800000 100000"}, 3),
+        ("0::/as/the/host/names/it", {"cpu.max": "400000 100000"}, 4),
+        ("4:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "250000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 3),
+        ("4:cpu:/\n3:cpuset:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+        ("", {}, None),
+    ],
+)
+def test_quota_is_read_from_control_groups(tmp_path, monkeypatch, groups, files, cores):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cpu_quota(str(tmp_path)) == cores
+
+
+def test_threadpoolctl_limits_the_default_and_a_chosen_count(python):
+    script = """
+        import threadpoolctl
+        import sparseops as so
+
+        for _ in range(2):
+            with threadpoolctl.threadpool_limits(2):
+                print(so.get_num_threads())
+            print(so.get_num_threads())
+            so.set_num_threads(3)
+    """
+    assert python(script, OMP_NUM_THREADS="4").split() == ["2", "4", "2", "3"]
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_other_libraries_keep_their_threads():
+    before = threadpoolctl.threadpool_info()
+    so.set_num_threads(7)
+    so.maximum(np.ones(1 << 20), 0)
+    assert "openmp" in {pool["user_api"] for pool in before}
+    assert threadpoolctl.threadpool_info() == before
+
+
+@linux
+@pytest.mark.parametrize("cap", ["", *ISAS])
+def test_instruction_set_is_the_best_that_processor_and_cap_allow(python, cap):
+    flags = set(Path("/proc/cpuinfo").read_text().split()) if platform.machine() == "x86_64" else set()
+    best = (flags >= {"avx2", "fma", "f16c", "bmi2"}) + (flags >= {"avx512f", "avx512bw", "avx512dq", "avx512vl"})
+    assert python(ISA, SPARSEOPS_ISA=cap) == ISAS[min(best, ISAS.index(cap or "avx512"))]
+
+
+def test_unknown_instruction_set_is_named(python):
+    with pytest.raises(AssertionError, match=r"ValueError: SPARSEOPS_ISA must be one of baseline.* 'sse9'"):
+        python(ISA, SPARSEOPS_ISA="sse9")
+
+
+def test_info_describes_the_installation():
+    info = so.info()
+    assert (info["version"], info["cuda"]["available"]) == (so.__version__, so.cuda_available())
+    assert info["cuda"]["available"] or info["cuda"]["reason"]
+
+
+def test_importing_and_computing_load_nothing_optional_and_change_no_variable(python):
+    script = """
+        import os, sys
+        import numpy
+        modules, variables = set(sys.modules), dict(os.environ)
+        import sparseops as so
+
+        a = so.COO([0, 1], [1, 0], [2.0, 3.0], shape=(2, 2))
+        assert so.maximum(a @ so.edge_softmax(a, [1.0, 2.0]), 2.5).tolist() == [2.5, 3.0]
+        assert os.environ == variables
+        print(*set(sys.modules) - modules)
+    """
+    loaded = python(script).split()
+    packages = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
+    assert {name for name in packages if "cython" not in name and name != "_cyutility"} <= {"numpy", "sparseops"}
+    assert not [name for name in loaded if name.startswith(("sparseops._cuda", "sparseops._cli", "sparseops._torch"))]
+
+
+def test_importing_adds_little_to_numpy(python):
+    """CPU time, so that a busy machine does not matter. On a slow one, NumPy's own import is the yardstick."""
+    script = """
+        import time
+        start = time.thread_time()
+        import numpy
+        middle = time.thread_time()
+        import sparseops
+        print((time.thread_time() - middle) / max(0.05, middle - start))
+    """
+    assert any(float(python(script, PYTHONDONTWRITEBYTECODE="")) < 1 for _ in range(4))

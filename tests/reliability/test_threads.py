@@ -1,0 +1,110 @@
+"""Python threads that share the library."""
+
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from reliability.workload import CALLS, Workload
+
+import sparseops as so
+
+pytestmark = pytest.mark.usefixtures("two_threads")
+THREADS = 8
+
+
+@contextmanager
+def switch_interval(seconds):
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(seconds)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(before)
+
+
+def all_at_once(work, arguments):
+    barrier = threading.Barrier(THREADS)
+
+    def start_together(argument):
+        barrier.wait()
+        return work(argument)
+
+    with switch_interval(1e-6), ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(start_together, arguments))
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("name", CALLS)
+def test_eight_threads_build_the_same_caches(name, compressed):
+    work = Workload()
+    if compressed:
+        order = np.argsort(work.row, kind="stable")
+        work.row, work.col = work.row[order], work.col[order]
+    for _ in range(3):
+        matrix = work.matrix().tocsr() if compressed else work.matrix()
+        for result in all_at_once(lambda a: work.run(name, a), [matrix] * THREADS):
+            work.check(name, result)
+
+
+def test_eight_threads_build_different_caches():
+    work = Workload()
+    matrix, names = work.matrix(), list(CALLS)
+    orders = [names[i:] + names[:i] for i in range(THREADS)]
+    for results in all_at_once(lambda order: {name: work.run(name, matrix) for name in order}, orders):
+        for name, result in results.items():
+            work.check(name, result)
+
+
+def test_threads_may_evict_each_others_elementwise_plans():
+    x = np.arange(3000)
+
+    def check_lengths(first):
+        return all(np.array_equal(so.maximum(x[:n], 700), np.maximum(x[:n], 700)) for n in range(first, 3000, 4))
+
+    assert all(all_at_once(check_lengths, range(THREADS)))
+
+
+def test_thread_count_may_change_during_calls():
+    work = Workload()
+
+    def set_and_check(count):
+        so.set_num_threads(1 + count % 3)
+        work.check_all(work.matrix())
+
+    all_at_once(set_and_check, range(THREADS))
+
+
+def lets_another_thread_run(call, seconds):
+    """With so long a switch interval, the interpreter changes hands only where a thread gives it up."""
+    ticks, stop = [0], threading.Event()
+
+    def tick():
+        while not stop.wait(1e-4):
+            ticks[0] += 1
+
+    with switch_interval(1000):
+        thread = threading.Thread(target=tick)
+        thread.start()
+        before, deadline = ticks[0], time.monotonic() + seconds
+        while ticks[0] == before and time.monotonic() < deadline:
+            call()
+        released = ticks[0] != before
+        stop.set()
+        thread.join()
+    return released
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_kernels_release_the_gil(name):
+    work = Workload()
+    matrix = work.matrix()
+    work.run(name, matrix)
+    assert lets_another_thread_run(lambda: work.run(name, matrix), seconds=20)
+
+
+def test_a_call_that_keeps_the_gil_would_be_noticed():
+    assert not lets_another_thread_run(lambda: sum(range(10_000)), seconds=0.1)
