@@ -59,7 +59,8 @@ class CudaDevice(Device):
         return import_module("sparseops._cuda.runtime").gpu_at(int(self.name.removeprefix("cuda:")))
 
     def seconds(self, call: Call, count: int) -> float:
-        with self._gpu as gpu:
+        gpu = self._gpu
+        with gpu.known_to_pycuda():
             start, end = gpu.cuda.Event(), gpu.cuda.Event()
             gpu.context.synchronize()
             start.record()
