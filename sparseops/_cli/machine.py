@@ -5,12 +5,14 @@ import os
 import platform
 import re
 import tracemalloc
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import sparseops as so
 from sparseops._cli.timing import Call, Device
+
+_SET_THP_DISABLE, _GET_THP_DISABLE = 41, 42  # Requests of Linux's prctl.
 
 
 def _field(file: str, name: str) -> str | None:
@@ -60,20 +62,20 @@ def peak_memory(call: Call) -> int:
 
     Tracing sees NumPy's arrays exactly, but not the C code's allocations. On Linux the resident size shows those.
     """
-    before = None
-    with suppress(OSError, AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)  # Or freed blocks would be reused unseen.
-        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-        before = _resident_peak()
-    tracemalloc.start()
-    try:
-        result = call()
-        traced = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    resident = 0 if before is None else _resident_peak() - before
-    del result
-    return max(traced, resident)
+    with ExitStack() as stack:
+        before = None
+        with suppress(OSError, AttributeError):
+            libc = ctypes.CDLL(None)
+            libc.malloc_trim(0)  # Or freed blocks would be reused unseen.
+            # Huge pages would round every allocation up to megabytes.
+            stack.callback(libc.prctl, _SET_THP_DISABLE, libc.prctl(_GET_THP_DISABLE, 0, 0, 0, 0), 0, 0, 0)
+            libc.prctl(_SET_THP_DISABLE, 1, 0, 0, 0)
+            Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+            before = _resident_peak()
+        tracemalloc.start()
+        stack.callback(tracemalloc.stop)
+        call()
+        return max(tracemalloc.get_traced_memory()[1], 0 if before is None else _resident_peak() - before)
 
 
 def _resident_peak() -> int:
