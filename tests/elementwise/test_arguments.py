@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from elementwise.oracle import COMPLEX, DTYPES, FLOATS, LOGIC, SHIFTS, assert_same, call, cast, edge_values, expected
 
 import sparseops as so
-from elementwise.oracle import COMPLEX, DTYPES, FLOATS, LOGIC, SHIFTS, assert_same, call, cast, edge_values, expected
 
 
 def promoted(first, second):

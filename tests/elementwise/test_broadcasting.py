@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from elementwise.oracle import ORDERED, assert_same, call, expected, small_numbers
 
 import sparseops as so
-from elementwise.oracle import ORDERED, assert_same, call, expected, small_numbers
 from sparseops._broadcast import broadcast_shape, contiguous_strides, loop_order, merge_loops, stretched_strides
 
 

@@ -5,7 +5,6 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-
 from elementwise.oracle import COMPLEX
 
 pytestmark = pytest.mark.parametrize("dtype", COMPLEX)

@@ -5,9 +5,9 @@ import warnings
 import ml_dtypes
 import numpy as np
 import pytest
+from elementwise.oracle import DIVISIONS, EXTREMES, FLOATS, assert_same, call, cast, edge_values, expected, random_bits
 
 import sparseops as so
-from elementwise.oracle import DIVISIONS, EXTREMES, FLOATS, assert_same, call, cast, edge_values, expected, random_bits
 
 each_dtype = pytest.mark.parametrize("dtype", FLOATS)
 each_function = pytest.mark.parametrize("name", EXTREMES + DIVISIONS)

@@ -4,8 +4,6 @@ from functools import cache
 
 import numpy as np
 import pytest
-
-import sparseops as so
 from elementwise.oracle import (
     DIVISIONS,
     EXTREMES,
@@ -20,6 +18,8 @@ from elementwise.oracle import (
     random_bits,
     without_zeros,
 )
+
+import sparseops as so
 
 WIDE = [dtype for dtype in INTEGERS if np.dtype(dtype).itemsize > 1]
 BY_PYTHON = {

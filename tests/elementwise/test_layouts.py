@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from elementwise.oracle import COMPLEX, DTYPES, assert_same, call, expected, small_numbers
 
 import sparseops as so
-from elementwise.oracle import COMPLEX, DTYPES, assert_same, call, expected, small_numbers
 
 VIEWS = {
     "plain": lambda a: a[:37, :37],

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from elementwise.oracle import DIVISIONS, INTEGERS, assert_same, call, small_numbers
 
 import sparseops as so
-from elementwise.oracle import DIVISIONS, INTEGERS, assert_same, call, small_numbers
 
 # Views of one square array: x, y and out.
 OVERLAPS = {

@@ -4,9 +4,9 @@ import ml_dtypes
 import mpmath
 import numpy as np
 import pytest
+from elementwise.oracle import FLOATS, assert_same, cast, edge_values, random_bits
 
 import sparseops as so
-from elementwise.oracle import FLOATS, assert_same, cast, edge_values, random_bits
 
 each_dtype = pytest.mark.parametrize("dtype", FLOATS)
 
