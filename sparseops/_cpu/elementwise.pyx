@@ -155,6 +155,7 @@ cdef (char *, char *) extent(cnp.ndarray array) noexcept:
     cdef char *low = <char *>cnp.PyArray_DATA(array)
     cdef char *high = low + cnp.PyArray_ITEMSIZE(array)
     cdef int64_t span
+    cdef int axis
     for axis in range(cnp.PyArray_NDIM(array)):
         span = (cnp.PyArray_DIM(array, axis) - 1) * cnp.PyArray_STRIDE(array, axis)
         low += min(span, 0)

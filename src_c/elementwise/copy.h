@@ -5,6 +5,10 @@
 
 enum {
     SIDE = SO_TRANSPOSED_BYTES / ITEM_BYTES,
+    /* Between the prefetch of a strided line and its use. */
+    COLUMNS_AHEAD = 16,
+    /* A transposition narrower than this is faster row by row. */
+    WORTHWHILE_SIDE = 8,
     /* A row of fewer items spends most of its time starting. */
     WORTHWHILE_ROW = 12,
 };
@@ -51,6 +55,10 @@ KERNEL void transpose(const char *source, char *target, so_copy_loop down, so_co
     for (int64_t next = 0; next < across.size; next += SIDE) {
         const int64_t column = smaller(next, across.size - SIDE);
         const char *from = source + column * across.source_stride;
+        for (int64_t i = COLUMNS_AHEAD; i < smaller(COLUMNS_AHEAD + SIDE, across.size - column); i++) {
+            for (int64_t at = 0; at < down.size * ITEM_BYTES + CACHE_LINE - 1; at += CACHE_LINE)
+                prefetch(from, i * across.source_stride + at);
+        }
         for (int64_t below = 0; below < down.size; below += SIDE) {
             const int64_t row = smaller(below, down.size - SIDE);
             transpose_square(from + row * ITEM_BYTES, across.source_stride,
@@ -109,7 +117,7 @@ KERNEL void copy(const char *source, char *target, so_copy_loop rows, so_copy_lo
             repeat_items(source, target, rows, VECTOR_BYTES);
         return;
     }
-    if (rows.size >= SIDE && items.size >= SIDE) {
+    if (smaller(rows.size, items.size) >= larger(SIDE, WORTHWHILE_SIDE)) {
         const bool rows_are_read = rows.source_stride == ITEM_BYTES && items.target_stride == ITEM_BYTES;
         if (rows_are_read || (items.source_stride == ITEM_BYTES && rows.target_stride == ITEM_BYTES)) {
             transpose(source, target, rows_are_read ? rows : items, rows_are_read ? items : rows);

@@ -18,8 +18,16 @@ STAGE vec minimum(vec x, vec y) { return SELECT(((rank_of(x) < rank_of(y)) & ~is
 STAGE vec maximum(vec x, vec y) { return SELECT(x != x, x, REAL(max)(x, y)); }
 STAGE vec minimum(vec x, vec y) { return SELECT(x != x, x, REAL(min)(x, y)); }
 #else
-STAGE vec maximum(vec x, vec y) { return SELECT(x > y, x, y); }
-STAGE vec minimum(vec x, vec y) { return SELECT(x < y, x, y); }
+/* GCC finds the instructions for these in a loop, but not in SELECT. */
+STAGE vec extreme(vec x, vec y, bool is_maximum) {
+    item_t a[LANES], b[LANES];
+    store((char *)a, x);
+    store((char *)b, y);
+    VECTORIZE for (int i = 0; i < LANES; i++) a[i] = (is_maximum ? a[i] > b[i] : a[i] < b[i]) ? a[i] : b[i];
+    return load((const char *)a);
+}
+STAGE vec maximum(vec x, vec y) { return extreme(x, y, true); }
+STAGE vec minimum(vec x, vec y) { return extreme(x, y, false); }
 #endif
 
 #define OPERATION maximum

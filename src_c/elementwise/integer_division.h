@@ -1,11 +1,11 @@
-/* Integer floor_divide and remainder on vectors: through floats, or by a reciprocal of a constant divisor.
+/* Integer floor_divide and remainder on vectors, through floats.
  *
  * If x is well within a float's consecutive integers, a rounded x / y never reaches the next integer, so its
  * floor is exact. Conversions add a large power of two and read the low bits, which is defined even for a
  * zero divisor. */
 #pragma once
 
-#include "item.h"
+#include "constant_division.h"
 
 #define ROUNDER_F32 0x1.8p23f
 #define ROUNDER_F64 0x1.8p52
@@ -84,55 +84,6 @@ STAGE vec divide(vec x, vec y, so_operation operation) {
 #endif
     return (vec)(operation == SO_REMAINDER ? (bitvec)x - quotient * (bitvec)y : quotient);
 #endif
-}
-
-/* The upper half of each lane's product. */
-STAGE bitvec high_product(bitvec x, unsigned_t factor) {
-#if ITEM_BYTES == 1
-    const u16v even = ((u16v)x & 0xff) * factor, odd = ((u16v)x >> 8) * factor;
-    return (bitvec)(even >> 8 | (odd & 0xff00));
-#elif ITEM_BYTES == 2
-    const u32v even = ((u32v)x & 0xffff) * factor, odd = ((u32v)x >> 16) * factor;
-    return (bitvec)(even >> 16 | (odd & 0xffff0000));
-#elif ITEM_BYTES == 4
-    const u64v by = (u64v){0} + factor;
-    return (bitvec)(multiply_low_u32((u64v)x, by) >> 32 |
-                    (multiply_low_u32((u64v)x >> 32, by) & ~(uint64_t)UINT32_MAX));
-#else
-    const u64v low = (u64v){0} + factor, high = low >> 32;
-    const u64v first = multiply_low_u32(x >> 32, low) + (multiply_low_u32(x, low) >> 32);
-    const u64v second = multiply_low_u32(x, high) + (first & UINT32_MAX);
-    return multiply_low_u32(x >> 32, high) + (first >> 32) + (second >> 32);
-#endif
-}
-
-#if ITEM_BYTES == 8
-typedef unsigned __int128 twice_wide;
-#else
-typedef uint64_t twice_wide;
-#endif
-
-/* Granlund and Montgomery's division by an unsigned invariant. A signed dividend first takes the divisor's
- * sign, and is complemented while negative, since floor(n / d) = ~(~n / d). */
-STAGE bool divide_by_constant(const char *x, const char *y, char *out, int64_t count,
-                              so_operation operation) {
-    const item_t divisor = load_item(y);
-    if (divisor == 0)
-        return true;
-    const unsigned_t flip = IS_SIGNED && (signed_t)divisor < 0 ? (unsigned_t)-1 : 0;
-    const unsigned_t size = (unsigned_t)(((unsigned_t)divisor ^ flip) - flip);
-    const int width = size > 1 ? 64 - __builtin_clzll((uint64_t)size - 1) : 0, first = width > 0;
-    const unsigned_t reciprocal = (unsigned_t)(((((twice_wide)1 << width) - size) << BITS) / size + 1);
-    for (int64_t at = 0; at < count * ITEM_BYTES; at += VECTOR_BYTES) {
-        prefetch_operands(x + at, NULL, out + at, SO_RIGHT_CONSTANT);
-        const bitvec value = (bitvec)load(x + at);
-        const bitvec sign = IS_SIGNED ? (bitvec)((signedvec)(value ^ flip) < (signed_t)flip) : (bitvec){0};
-        const bitvec dividend = IS_SIGNED ? ((value ^ flip) - flip) ^ sign : value;
-        const bitvec high = high_product(dividend, reciprocal);
-        const bitvec quotient = ((high + ((dividend - high) >> first)) >> (width - first)) ^ sign;
-        store(out + at, (vec)(operation == SO_REMAINDER ? value - quotient * (unsigned_t)divisor : quotient));
-    }
-    return false;
 }
 
 STAGE vec floor_divide(vec x, vec y) { return divide(x, y, SO_FLOOR_DIVIDE); }

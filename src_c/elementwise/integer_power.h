@@ -24,5 +24,24 @@ STAGE vec power(vec x, vec y) {
     return (vec)result;
 }
 
+/* The exponent's bits, from the highest down, are the same steps for every vector. */
+STAGE bool raise_to_constant(const char *x, const char *y, char *out, int64_t count) {
+    const item_t exponent = load_item(y);
+    const uint64_t highest = exponent > 0 ? UINT64_C(1) << (63 - __builtin_clzll((uint64_t)exponent)) : 0;
+    for (int64_t at = 0; at < count * ITEM_BYTES; at += VECTOR_BYTES) {
+        prefetch_operands(x, y, out, at, SO_RIGHT_CONSTANT);
+        const vec base = load(x + at);
+        bitvec result = (bitvec)(highest ? base : power(base, load_splat(y)));
+        for (uint64_t bit = highest >> 1; bit; bit >>= 1) {
+            result *= result;
+            if ((uint64_t)exponent & bit)
+                result *= (bitvec)base;
+        }
+        store(out + at, (vec)result);
+    }
+    return false;
+}
+
 #define OPERATION power
+#define BY_CONSTANT raise_to_constant
 #include "loop.h"

@@ -17,7 +17,12 @@
 #define BITS (8 * ITEM_BYTES)
 #define LANES (IS_COMPLEX ? 1 : VECTOR_BYTES / ITEM_BYTES)
 
+/* GCC's -O2 needs to be asked. Clang's does not, and would warn wherever it declines. */
+#ifdef __clang__
+#define VECTORIZE
+#else
 #define VECTORIZE _Pragma("omp simd")
+#endif
 
 /* Bytes between a prefetch and its use. Unlike the hardware's own, it crosses the ends of pages and runs. */
 enum { PREFETCH_BYTES = 2048 };
@@ -27,12 +32,16 @@ STAGE void prefetch(const char *now, int64_t ahead) {
     __builtin_prefetch((const void *)((uintptr_t)now + (uintptr_t)ahead));
 }
 
-STAGE void prefetch_operands(const char *x, const char *y, const char *out, so_form form) {
+/* For a loop that is `at` bytes into its run. With four vectors to a cache line, it costs more than it gains.
+ */
+STAGE void prefetch_operands(const char *x, const char *y, const char *out, int64_t at, so_form form) {
+    if (VECTOR_BYTES == 16)
+        return;
     if (form != SO_LEFT_CONSTANT)
-        prefetch(x, PREFETCH_BYTES);
+        prefetch(x + at, PREFETCH_BYTES);
     if (form != SO_RIGHT_CONSTANT)
-        prefetch(y, PREFETCH_BYTES);
-    prefetch(out, PREFETCH_BYTES);
+        prefetch(y + at, PREFETCH_BYTES);
+    prefetch(out + at, PREFETCH_BYTES);
 }
 
 #if ITEM_BYTES == 1

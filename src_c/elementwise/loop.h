@@ -7,8 +7,7 @@ STAGE bool SO_PASTE(OPERATION, form)(const char *x, const char *y, char *out, in
     const vec first_x = load_splat(x), first_y = load_splat(y);
     bitvec zeros = {0};
     for (int64_t at = 0; at < count * ITEM_BYTES; at += VECTOR_BYTES) {
-        prefetch_operands(x + (form == SO_LEFT_CONSTANT ? 0 : at), y + (form == SO_RIGHT_CONSTANT ? 0 : at),
-                          out + at, form);
+        prefetch_operands(x, y, out, at, form);
         const vec left = form == SO_LEFT_CONSTANT ? first_x : load(x + at);
         const vec right = form == SO_RIGHT_CONSTANT ? first_y : load(y + at);
 #ifdef DIVIDES

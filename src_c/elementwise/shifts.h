@@ -36,7 +36,7 @@ STAGE bool shift_by_constant(const char *x, const char *y, char *out, int64_t co
     const unsigned_t given = (unsigned_t)load_item(y), kept = given < BITS ? (unsigned_t)-1 : 0;
     const int by = given < BITS ? (int)given : BITS - 1;
     for (int64_t at = 0; at < count * ITEM_BYTES; at += VECTOR_BYTES) {
-        prefetch_operands(x + at, y, out + at, SO_RIGHT_CONSTANT);
+        prefetch_operands(x, y, out, at, SO_RIGHT_CONSTANT);
         const bitvec value = (bitvec)load(x + at);
         store(out + at, how == SO_RIGHT_SHIFT
                             ? (vec)value >> by
