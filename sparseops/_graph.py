@@ -195,7 +195,10 @@ def attention(
     """
     if scale is not None and not isinstance(scale, Real):
         raise TypeError(f"scale must be a real number or None, but it is a {type(scale).__name__}")
-    scale = None if scale is None else float(scale)
+    try:
+        scale = None if scale is None else float(scale)
+    except OverflowError:
+        raise ValueError("scale must fit a float64, but it is larger") from None
     if is_tracked(query, key, value, bias):
         return operators().attention(g, query, key, value, scale, bias)
     result, _ = attend(as_matrix(g, "g"), query, key, value, scale, bias)
