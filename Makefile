@@ -5,11 +5,13 @@ PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 BIN := $(VENV)/bin
+# Bytecode is written on first import, which is far less work than compiling all of PyTorch when it is installed.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 
 files = $(shell find $(1) -type f \( $(foreach suffix,$(2),-name '*.$(suffix)' -o) -false \))
 CPU_TESTS := -m "not cuda and not stand_in"
-KERNEL_TESTS := $(wildcard tests/products tests/graph tests/elementwise)
+KERNEL_TESTS := tests/products tests/graph tests/elementwise
 LESSER_ISAS := from sparseops._cpu.runtime import ISA, ISA_NAMES as names; print(*names[:names.index(ISA)])
 HAS_NVCC := $(BIN)/python -c 'import runpy; exit(not runpy.run_path("src_cuda/build.py")["find_nvcc"]())'
 
@@ -46,20 +48,22 @@ lint: $(VENV)/group-lint
 	@$(BIN)/clang-format --dry-run -Werror $(call files,src_c src_cuda tests,c h cu cuh cpp)
 	$(BIN)/mypy
 
-# Python itself is not instrumented, so the runtime is preloaded, and what Python keeps at exit is no leak.
-# libstdc++ comes with it, for the C++ exceptions of SciPy and PyTorch.
+# Left uninlined, the kernels' stages compile in a fifth of the time. Python is not instrumented, so the runtime is
+# preloaded (with libstdc++, whose exceptions it intercepts), and leaks are left to tests/reliability.
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
-sanitize: build $(VENV)/group-test
-	SPARSEOPS_CUDA_ARCHS=none CFLAGS="-Og -g1 $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
+SANITIZED := LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+    PYTHONPATH=$(CURDIR)/build/sanitize/lib $(BIN)/pytest --capture=sys
+sanitize: $(VENV)/group-build $(VENV)/group-test
+	SPARSEOPS_CUDA_ARCHS=none CFLAGS="-Og -g1 -Dalways_inline=unused $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
 	    $(BIN)/python setup.py --quiet build --build-base build/sanitize --build-lib build/sanitize/lib
-	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
-	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
-	    PYTHONPATH=$(CURDIR)/build/sanitize/lib PYTHONSAFEPATH=1 \
-	    $(BIN)/pytest --capture=sys $(CPU_TESTS) $(KERNEL_TESTS) $(ARGS)
+	$(SANITIZED) $(CPU_TESTS) $(KERNEL_TESTS) $(addprefix tests/reliability/test_,any_argument.py threads.py) $(ARGS)
 
-wheel: $(VENV)/group-wheel
+# As for a release, an x86-64 wheel must get all its CUBINs, unless SPARSEOPS_CUDA_ARCHS asks for fewer.
+RELEASE_CUDA := $(if $(SPARSEOPS_CUDA_ARCHS),,$(filter x86_64,$(shell uname -m)))
+wheel: $(VENV)/group-wheel $(if $(RELEASE_CUDA),nvcc)
 	rm -rf dist wheelhouse
-	$(BIN)/python -m build --no-isolation
+	$(if $(RELEASE_CUDA),SPARSEOPS_REQUIRE_CUDA=1) $(BIN)/python -m build --no-isolation
 	$(BIN)/auditwheel repair --wheel-dir wheelhouse dist/*.whl
 
 nvcc: $(VENV)/group-build

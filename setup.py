@@ -61,7 +61,7 @@ def extension(name: str) -> Extension:
         [f"sparseops/_cpu/{name}.pyx"],
         include_dirs=["src_c", np.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
-        extra_compile_args=["-O2", "-g0"],
+        extra_compile_args=[] if "-O" in os.environ.get("CFLAGS", "") else ["-O2", "-g0"],
         extra_link_args=OPENMP_LINK if name == "runtime" else [],
         libraries=["dl", "m"],
     )

@@ -3,7 +3,9 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +16,8 @@ SOURCES = Path("src_c")
 
 AVX2 = ("-mavx2", "-mfma", "-mf16c", "-mbmi2")
 AVX512 = (*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl")
-IS_X86 = sysconfig.get_platform().endswith("x86_64")
-ISAS: dict[str, Sequence[str]] = {"baseline": (), **({"avx2": AVX2, "avx512": AVX512} if IS_X86 else {})}
+ISAS: dict[str, Sequence[str]] = {"baseline": (), "avx2": AVX2, "avx512": AVX512}
+X86_ONLY = ("avx2", "avx512")
 # 64-bit indices are for sizes at which memory latency hides the instruction set, so one build serves.
 SPARSE_BUILDS = {**ISAS, "wide": ()}
 
@@ -68,10 +70,25 @@ class Unit:
         record.write_text(shlex.join(command))
 
 
+def compiler_command() -> list[str]:
+    """$CC, or the compiler that built Python, with our flags and $CFLAGS."""
+    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
+    if not shutil.which(compiler[0]):
+        sys.exit(f"sparseops: the C compiler {compiler[0]!r} was not found. Install GCC or Clang, or name one in CC.")
+    return [*compiler, *FLAGS, *WARNINGS, f"-I{SOURCES}", *shlex.split(os.environ.get("CFLAGS", ""))]
+
+
+def targets_x86() -> bool:
+    """Ask the compiler: Python's own platform misleads in a cross build, and may be "universal2" on macOS."""
+    return "__x86_64__" in subprocess.check_output([*compiler_command(), "-dM", "-E", "-xc", os.devnull], text=True)
+
+
 def family_units(name: str, folder: Path) -> Iterator[Unit]:
     """Yield every variant of a family, and then the table that lists them."""
     family, declarations, cells = FAMILIES[name], [], []
     for build, isa_flags in family.builds.items():
+        if build in X86_ONLY and not targets_x86():
+            continue
         for dtype in family.dtypes:
             row, column, suffix = f"SO_{build.upper()}", f"SO_{dtype.upper()}", f"{build}_{dtype}"
             flags = (*family.flags, *isa_flags, f"-DSO_BUILD={row}", f"-DSO_DTYPE={column}", f"-DSO_SUFFIX={suffix}")
@@ -93,8 +110,7 @@ def runtime_units(folder: Path, openmp_flags: Sequence[str]) -> list[Unit]:
 
 
 def compile_all(units: Sequence[Unit]) -> None:
-    """Compile on every core, with $CC and $CFLAGS."""
-    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
-    compiler += [*FLAGS, *WARNINGS, f"-I{SOURCES}", *shlex.split(os.environ.get("CFLAGS", ""))]
+    """Compile on every core."""
+    compiler = compiler_command()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda unit: unit.compile(compiler), units))

@@ -7,6 +7,7 @@ import pytest
 from devices import Device
 
 import sparseops as so
+from sparseops._cpu import runtime
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -14,6 +15,10 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 def pytest_addoption(parser):
     parser.addoption("--large", action="store_true", help="also run the tests that need many gigabytes")
     parser.addoption("--no-skip", action="store_true", help="fail the tests that lack ../shared or CUDA")
+
+
+def pytest_report_header():
+    return f"sparseops: {runtime.ISA}, from {Path(so.__file__).parent}"
 
 
 def missing(config, reason):

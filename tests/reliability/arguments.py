@@ -1,12 +1,12 @@
 """Hypothesis strategies for arguments: good ones in awkward layouts, and spoilt ones."""
 
+import contextlib
 from decimal import Decimal
 from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
 import scipy.sparse
-import torch
 from hypothesis import strategies as st
 
 import sparseops as so
@@ -86,15 +86,19 @@ def matrices(draw, shape):
 
 
 ODD_OBJECTS = [
-    *(None, ..., object(), np.ndarray, torch.Tensor, len, "sum", "", b"12", {}, {1: 2}, {1}, range(3), slice(2)),
+    *(None, ..., object(), np.ndarray, len, "sum", "", b"12", {}, {1: 2}, {1}, range(3), slice(2)),
     *(0, 1, -1, 3, True, 2.5, 1j, 2**63, -(2**70), 10**400, 10**5000, float("nan"), Fraction(1, 2), Decimal(2)),
     *([], [[]], [None], [[1], [2, 3]], ["a"], [2**70], (2, 3), (2.0, 3), (-1, 2), (2, 2**64), [1, 2, 3]),
     *(np.float32(2), np.int8(1), np.str_("u"), np.datetime64("2020"), np.dtype(float), np.ones(2, int)),
     *(bytearray(b"123"), memoryview(b"123"), np.ma.ones(3), np.ones((3, 3)).view(np.matrix), np.ones((1,) * 64)),
     *(scipy.sparse.eye_array(3), scipy.sparse.coo_array(np.ones(3)), so.COO([0], [0], shape=(3, 3))),
-    *(torch.ones(3), torch.ones(3, device="meta"), torch.ones(3).to_sparse(), torch.ones(3).to(torch.float8_e5m2)),
-    *([torch.ones(1, requires_grad=True)], [so.COO([0], [0], shape=(1, 1))], np.array(["a"], "T")),
+    *([so.COO([0], [0], shape=(1, 1))], np.array(["a"], "T")),
 ]
+with contextlib.suppress(ImportError):  # Wheels are tested without PyTorch.
+    import torch
+
+    ODD_OBJECTS += [torch.ones(3), torch.ones(3, device="meta"), torch.ones(3).to_sparse(), torch.Tensor]
+    ODD_OBJECTS += [torch.ones(3).to(torch.float8_e5m2), [torch.ones(1, requires_grad=True)]]
 
 
 @st.composite

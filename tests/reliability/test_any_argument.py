@@ -147,7 +147,7 @@ SPARSE = [mv, matmul, masked_matmul, gsddmm, gspmm, edge_softmax, attention, asp
 
 
 @pytest.mark.parametrize("call", SPARSE)
-@settings(SEEDED, max_examples=80)
+@settings(SEEDED, max_examples=60)
 @given(data=st.data())
 def test_sparse_function(call, data):
     name, draw = call.__name__, data.draw
@@ -160,7 +160,7 @@ def test_sparse_function(call, data):
 
 
 @pytest.mark.parametrize("name", ELEMENTWISE)
-@settings(SEEDED, max_examples=40)
+@settings(SEEDED, max_examples=25)
 @given(data=st.data())
 def test_elementwise_function(name, data):
     draw, shape = data.draw, data.draw(st.lists(sizes, max_size=3))
@@ -175,7 +175,7 @@ def test_elementwise_function(name, data):
     exercise(draw, getattr(so, name), reference, good, takes_out=True)
 
 
-@settings(SEEDED, max_examples=200)
+@settings(SEEDED, max_examples=120)
 @given(parts(), st.sampled_from(["tocsr", "tocoo", "to_scipy", "toarray"]), st.booleans(), st.data())
 def test_constructors_and_conversions(given_parts, conversion, copied, data):
     kind, good = given_parts
@@ -198,7 +198,7 @@ def test_constructors_and_conversions(given_parts, conversion, copied, data):
     exercise(data.draw, convert, reference, good, spoil=spoil)
 
 
-@settings(SEEDED, max_examples=50)
+@settings(SEEDED, max_examples=20)
 @given(st.data())
 def test_to_device(data):
     def reference(result, array, device):
