@@ -34,7 +34,9 @@ OWN_SUITES = [
     "overhead",
     "scaling",
     "shapes",
+    "solver",
     "threads",
+    "training",
     "widths",
 ]
 
