@@ -32,7 +32,7 @@ class Case:
     input: str
     detail: str
     expected: Expected
-    ours: Callable[[], Call]
+    ours: Callable[..., Call]
     peers: Mapping[str, Callable[[], Call]] = field(default_factory=dict)
     prepares: bool = False  # Whether our set-up prepares a matrix, whose cost should be shown.
     traffic: int = 0  # The bytes of the operands and the result.
@@ -70,6 +70,7 @@ class Bench:
         self.used: dict[str, dict[str, Any]] = {}  # The size of each matrix so far.
         self.peers = Peers(options.peers, device, self.threads, progress, self.note)
         self._generators: list[str] = list(dict.fromkeys(options.generate))
+        self._refusals: set[tuple[str, DType]] = set()
         self._files: dict[str, Csr] = {}
         self._generated: dict[tuple[str, float], Csr] = {}
 
@@ -133,7 +134,7 @@ class Bench:
         return call
 
     def checked_peers(self, case: Case) -> dict[str, Call]:
-        """The calls of the peers that get a case right. A note names each of the others."""
+        """The calls of the peers that get a case right. A note names the others."""
         calls = {}
         for name, set_up in case.peers.items():
             if not self.peers.load(name):
@@ -143,7 +144,9 @@ class Bench:
                 call = set_up()
                 fault = case.expected.fault(call(), peer=True)
             except Exception as error:  # Each library has its own way to refuse a dtype or a shape.
-                self.note(f"{name} cannot run {case.operation} in {case.expected.dtype}: {cause(error)[:100]}")
+                if (name, dtype := case.expected.dtype) not in self._refusals:
+                    self._refusals.add((name, dtype))
+                    self.note(f"{name} refuses cases in {dtype}, first {case.operation}: {cause(error)[:110]}")
                 continue
             if fault:
                 self.note(f"{name} gets {case} wrong, and is not timed: {fault}")

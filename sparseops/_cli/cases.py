@@ -41,36 +41,42 @@ def _pattern_bytes(a: Csr) -> int:
     return a.indptr.nbytes + a.indices.nbytes
 
 
-def product(bench: Bench, name: str, a: Csr, width: int | None, dtype: DType, form: Call | None = None) -> Case:
-    """a @ x, for a vector if `width` is None. `form` makes our operand, in place of a prepared CSR matrix."""
+def _prepared(bench: Bench, a: Csr, values: Any = None) -> Any:
+    return so.CSR(a.indptr, a.indices, values, shape=a.shape).to(bench.device.name)
+
+
+def product(bench: Bench, name: str, a: Csr, width: int | None, dtype: DType) -> Case:
+    """a @ x, for a vector if `width` is None. Our set-up takes a maker of the same matrix in another form."""
     a, x = rounded(a, dtype), bench.random((a.shape[1],) if width is None else (a.shape[1], width), dtype)
     values, wide = a.data.astype(dtype, copy=False), widened(x)
     precise = rounded(a, np.result_type(a.dtype, np.int64)) @ wide
     cancels = a.dtype.kind == "c" or (a.dtype.kind == "f" and not np.all(a.data >= 0))
     expected = Expected(precise, dtype, abs(a) @ abs(wide) if cancels else None)
     function, operand = so.mv if width is None else so.matmul, bench.put(x)
-    make = form or (lambda: so.CSR(a.indptr, a.indices, values, shape=a.shape).to(bench.device.name))
+
+    def ours(form: Call = lambda: _prepared(bench, a, values)) -> Call:
+        return partial(function, form(), operand)
+
     rows_read = np.count_nonzero(np.bincount(a.indices) if a.format == "csr" else np.diff(a.indptr))
     return Case(
         function.__name__,
         name,
         _detail(width, dtype),
         expected,
-        lambda: partial(function, make(), operand),
+        ours,
         bench.peers.offers("product", a, x),
         prepares=True,
         traffic=_pattern_bytes(a) + (a.nnz + (int(rows_read) + a.shape[0]) * (width or 1)) * dtype.itemsize,
     )
 
 
-def masked_product(bench: Bench, name: str, a: Csr, width: int, dtype: DType, form: Call | None = None) -> Case:
-    """x @ y.T at the entries of `a`, which may be in any format if `form` makes our mask in the same order."""
+def masked_product(bench: Bench, name: str, a: Csr, width: int, dtype: DType) -> Case:
+    """x @ y.T at the entries of `a`. Our set-up takes a maker of another form, as for `product`."""
     x, y = (bench.random((size, width), dtype) for size in a.shape)
     entries, left, right = a.tocoo(), bench.put(x), bench.put(y).T
-    make = form or (lambda: so.CSR(a.indptr, a.indices, shape=a.shape).to(bench.device.name))
 
-    def ours() -> Call:
-        mask = make()
+    def ours(form: Call = lambda: _prepared(bench, a)) -> Call:
+        mask = form()
         return lambda: so.masked_matmul(left, right, mask).data
 
     rows_read = sum(int(np.count_nonzero(np.bincount(ids))) for ids in (entries.row, entries.col))
@@ -126,7 +132,7 @@ def graph_job(bench: Bench, name: str, a: Csr, label: str, width: int, dtype: DT
         name,
         f"{label} {'x'.join(map(str, arrays[0].shape[1:]))}, {dtype}",
         Expected(expected, dtype),
-        lambda: partial(job, so, so.CSR(a.indptr, a.indices, shape=a.shape).to(bench.device.name), *on_device),
+        lambda: partial(job, so, _prepared(bench, a), *on_device),
         bench.peers.offers("graph", a, job, *arrays),
         prepares=True,
         traffic=_pattern_bytes(a) + sum(array.size for array in (*arrays, expected)) * dtype.itemsize,
