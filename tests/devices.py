@@ -1,6 +1,7 @@
 """Lets one test, written with NumPy arrays, run on any device."""
 
 import ctypes
+from types import SimpleNamespace
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -34,13 +35,16 @@ class Device:
         def call(*args, **kwargs):
             moved = self._put_together([*args, *kwargs.values()])
             options, out = dict(zip(kwargs, moved[len(args) :], strict=True)), kwargs.get("out")
-            if options.get("out") is out:
+            if (target := options.get("out")) is not out and not out.flags.writeable:  # A GPUArray has no such flag.
+                described = target.__cuda_array_interface__ | {"data": (target.ptr, True)}
+                options["out"] = SimpleNamespace(__cuda_array_interface__=described)
+            if target is out or not out.flags.writeable:
                 return self.get(run(*moved[: len(args)], **options))
             try:
                 result = run(*moved[: len(args)], **options)
             finally:
-                out[...] = self.get(options["out"])
-            return out if result is options["out"] else result
+                out[...] = self.get(target)
+            return out if result is target else result
 
         return call
 

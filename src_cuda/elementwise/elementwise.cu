@@ -215,7 +215,7 @@ template <class T, so_operation... INLINED> INLINE void apply_to_arrays(const El
     ELEMENTWISE_KERNEL(uint##bits, uint##bits##_t, INLINED)
 
 ELEMENTWISE_KERNEL(bool, Boolean, LOGIC)
-INTEGER_KERNELS(8, NARROW)
+INTEGER_KERNELS(8, BITS) // Sixteen inlined divisions would spill registers.
 INTEGER_KERNELS(16, NARROW)
 INTEGER_KERNELS(32, NARROW)
 INTEGER_KERNELS(64, BITS)

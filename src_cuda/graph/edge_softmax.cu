@@ -83,6 +83,8 @@ template <class T> INLINE void write_weights(const WeightArguments &a) {
 }
 
 #define KERNELS(dtype, T)                                                                                    \
-    KERNEL(softmax_denominators_##dtype, DenominatorArguments, 4) { reduce_rows<Denominators<T>>(a); }       \
+    KERNEL(softmax_denominators_##dtype, DenominatorArguments, sizeof(T) < 8 ? 4 : 3) {                      \
+        reduce_rows<Denominators<T>>(a);                                                                     \
+    }                                                                                                        \
     KERNEL(softmax_weights_##dtype, WeightArguments, 4) { write_weights<T>(a); }
 FLOAT_DTYPES(KERNELS)

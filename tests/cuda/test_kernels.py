@@ -166,3 +166,19 @@ def test_pattern_made_of_device_arrays_is_checked_there(dtype):
     indptr[[17_000, 33_000]] = 0
     with pytest.raises(ValueError, match=r"indptr\[16999\] is 16999 and indptr\[17000\] is 0"):
         so.CSR(gpu(indptr), gpu(indices), shape=(40_000, 7))
+
+
+@pytest.mark.large
+def test_offsets_beyond_32_bits_with_32_bit_indices(rng):
+    x, step = numbers(rng, (5, 16), "float16"), 2**30 + 16
+    memory = _cuda.empty((4 * step + 32,), np.dtype(np.uint8), _cuda.upload(x, "cuda:0"))
+    rows = _cuda.DeviceArray(memory.memory, memory.pointer, x.shape, (step, 2), x.dtype)
+    _cuda.copy(_cuda.upload(x, "cuda:0"), rows)
+    spread, order = rows.library.wrap(rows), np.array([4, 0, 3, 1, 2], np.int32)
+    graph = so.COO(order, np.arange(5, dtype=np.int32), shape=(5, 5)).to("cuda")
+    assert_rounded_once(graph.T @ spread, x[order], "float16")
+    assert_rounded_once(graph.T @ spread[:, 3], x[order, 3], "float16")
+    assert_rounded_once(so.gspmm(graph, "copy_lhs", "max", spread, None), x[order], "float16")
+    assert_rounded_once(so.gsddmm(graph, "dot", spread, spread), (x[order] * x).sum(1, keepdims=True), "float16")
+    assert_rounded_once(so.attention(graph, spread, spread, spread), x[order], "float16")
+    assert_rounded_once(so.maximum(spread, spread[::-1, :1]), np.maximum(x, x[::-1, :1]), "float16")

@@ -77,6 +77,7 @@ class TestArrayInterface:
 
     def test_work_is_ordered_after_and_before_the_producers_stream(self, cuda, stream, matrix):
         x, out = gpu(np.zeros_like(X)), gpu(np.zeros_like(X))
+        cuda.Context.synchronize()
         cuda.memcpy_htod_async(x.ptr, X, stream)
         so.matmul(matrix, Interface(x, stream=stream.handle), out=Interface(out, stream=stream.handle))
         np.testing.assert_array_equal(read_on(cuda, stream, out), DENSE @ X)
@@ -140,6 +141,7 @@ class TestImitatedLibraries:
 
     def test_result_is_of_the_same_kind_and_ordered_with_the_current_stream(self, cuda, stream, matrix, put):
         x = put(np.zeros_like(X.T, order="C"))
+        cuda.Context.synchronize()
         cuda.memcpy_htod_async(as_dense(x, "x").pointer, X.T.copy(), stream)
         result = so.matmul(x, matrix)
         assert type(result) is type(x)

@@ -27,7 +27,7 @@ extern uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace cuda_host {
 
-enum class Collective { sync, shuffle, ballot, match };
+enum class Collective { sync, shuffle, match };
 
 // Waits for the lanes of `mask`, and returns this lane's result. `source` is the lane that a shuffle reads.
 uint64_t meet_warp(Collective kind, unsigned mask, uint64_t value, unsigned source);
@@ -48,10 +48,6 @@ void __syncthreads();
 
 inline void __syncwarp(unsigned mask = ~0u) { cuda_host::meet_warp(cuda_host::Collective::sync, mask, 0, 0); }
 
-inline unsigned __ballot_sync(unsigned mask, int predicate) {
-    return cuda_host::meet_warp(cuda_host::Collective::ballot, mask, predicate != 0, 0);
-}
-
 inline unsigned __match_any_sync(unsigned mask, unsigned value) {
     return cuda_host::meet_warp(cuda_host::Collective::match, mask, value, 0);
 }
@@ -62,11 +58,6 @@ template <class T> T __shfl_sync(unsigned mask, T value, int lane) {
 
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int bits) {
     return cuda_host::shuffle(mask, value, (threadIdx.x ^ bits) % 32);
-}
-
-template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned distance) {
-    const unsigned lane = threadIdx.x % 32;
-    return cuda_host::shuffle(mask, value, lane >= distance ? lane - distance : lane);
 }
 
 // Threads take turns only at barriers and warp collectives, so plain code is atomic.

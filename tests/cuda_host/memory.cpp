@@ -158,9 +158,10 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstre
     return enqueue_transfer(stream, {to}, size, [=] { staged.copy(host(to), size); });
 }
 
+// It waits for earlier work, but not for the staged bytes to arrive.
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
-    const CUresult error = cuMemcpyHtoDAsync(to, from, size, nullptr);
-    return error ? error : cuStreamSynchronize(nullptr);
+    const CUresult error = cuStreamSynchronize(nullptr);
+    return error ? error : cuMemcpyHtoDAsync(to, from, size, nullptr);
 }
 
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {

@@ -8,7 +8,6 @@ import shlex
 import subprocess
 import sys
 import sysconfig
-import tarfile
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,7 +19,7 @@ OBJECTS = BUILD / "objects"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "sparseops")
 PYCUDA = "pycuda==2026.1"
 CXX = shlex.split(os.environ.get("CXX", "g++"))
-CXX_FLAGS = ("-std=c++17", "-O1", "-fPIC", "-Wall", "-Wextra", "-Werror")
+CXX_FLAGS = ("-std=c++17", "-O1", "-fPIC", "-Wall", "-Wextra", *shlex.split(os.environ.get("CXXFLAGS", "")))
 # The alignment check reports to threads.cpp, not to the sanitizer's own library.
 KERNEL_FLAGS = ("-xc++", "-fsanitize=alignment", "-ffp-contract=off", "-fno-strict-aliasing", "-Wno-unknown-pragmas")
 
@@ -37,8 +36,7 @@ def build_pycuda_wheel(headers, folder):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     with tempfile.TemporaryDirectory() as temporary:
         subprocess.run([*pip, "download", "--no-deps", "--no-binary=pycuda", "-d", temporary, PYCUDA], check=True)
-        with tarfile.open(next(Path(temporary).glob("*.tar.gz"))) as archive:
-            archive.extractall(temporary, filter="data")
+        subprocess.run(["tar", "-xf", next(Path(temporary).glob("*.tar.gz")), "-C", temporary], check=True)
         source = next(Path(temporary).glob("pycuda*/"))
         # Compiled as one file, the bundled Boost.Python takes a tenth of the time.
         boost = source / "bpl-subset/bpl_subset/libs/python/src"

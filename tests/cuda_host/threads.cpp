@@ -64,10 +64,6 @@ void run_thread() {
 
 // Gives each lane of `mask` its result, and wakes all but the running one.
 void complete(Thread *warp, Collective kind, unsigned mask) {
-    unsigned ballot = 0;
-    if (kind == Collective::ballot)
-        for (unsigned lane = 0; lane < WARP; ++lane)
-            ballot |= (mask >> lane & warp[lane].value & 1) << lane;
     for (unsigned step = 0; step < WARP; ++step) {
         const unsigned lane = reversed ? step : WARP - 1 - step;
         if (!(mask >> lane & 1))
@@ -75,7 +71,7 @@ void complete(Thread *warp, Collective kind, unsigned mask) {
         Thread &thread = warp[lane];
         if (thread.kind != kind || thread.mask != mask)
             abandon("lanes meet in different collectives or masks");
-        thread.result = kind == Collective::shuffle ? warp[thread.source].value : ballot;
+        thread.result = kind == Collective::shuffle ? warp[thread.source].value : 0;
         if (kind == Collective::match)
             for (unsigned other = 0; other < WARP; ++other)
                 thread.result |= (mask >> other & (warp[other].value == thread.value)) << other;
