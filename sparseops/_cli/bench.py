@@ -13,13 +13,16 @@ import sparseops as so
 from sparseops._cli.checking import Expected
 from sparseops._cli.console import Failure, Progress, cause
 from sparseops._cli.files import read_matrix
-from sparseops._cli.generated import Csr, generate
+from sparseops._cli.generated import USUAL_ENTRIES, Csr, generate
+from sparseops._cli.machine import require_memory
 from sparseops._cli.peers import Peers
 from sparseops._cli.results import BANDWIDTH, OURS, PREPARATION, SPEEDUP, Column, Row
 from sparseops._cli.timing import TURN_SECONDS, Call, CudaDevice, Device, interleaved
 from sparseops._devices import parse_device
 from sparseops._dtypes import DType, bfloat16
 
+# The default widths of dense operands.
+WIDTH, GRAPH_WIDTH = 32, 64
 # A GPU needs this many times the CPU's data to be kept busy.
 _CUDA_SCALE = 8
 
@@ -70,6 +73,7 @@ class Bench:
         self.used: dict[str, dict[str, Any]] = {}  # The size of each matrix so far.
         self.peers = Peers(options.peers, device, self.threads, progress, self.note)
         self._generators: list[str] = list(dict.fromkeys(options.generate))
+        self._width = max(self.widths, default=GRAPH_WIDTH)
         self._refusals: set[tuple[str, DType]] = set()
         self._files: dict[str, Csr] = {}
         self._generated: dict[tuple[str, float], Csr] = {}
@@ -87,7 +91,7 @@ class Bench:
             self.progress.show(f"reading {file}")
             try:
                 unique = [*short.values(), *self._generators].count(name) == 1
-                self._files[name if unique else file] = read_matrix(file, max(self.widths, default=64))
+                self._files[name if unique else file] = read_matrix(file, self._width)
             except Failure as failure:
                 faults += failure.args
         if faults:
@@ -107,7 +111,10 @@ class Bench:
         label = name if scale == 1 else f"{name} x{scale:.3g}"
         if (name, scale) not in self._generated:
             self.progress.show(f"generating {label}")
-            self._generated = {(name, scale): generate(name, scale * self.scale)}
+            require_memory(f"--scale {self.scale:g}", entries=USUAL_ENTRIES * scale * self.scale)
+            a = generate(name, scale * self.scale)
+            require_memory(f"--width {self._width}", items=sum(a.shape) * self._width)
+            self._generated = {(name, scale): a}
         return self._record(label, self._generated[name, scale])
 
     def _record(self, name: str, a: Csr) -> tuple[str, Csr]:

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 import sparseops as so
-from sparseops._cli.bench import Bench, Case
+from sparseops._cli.bench import WIDTH, Bench, Case
 from sparseops._cli.checking import Expected, widened
 from sparseops._cli.generated import Csr
 from sparseops._cli.peers import with_numpy
 from sparseops._cli.timing import Call
 from sparseops._dtypes import FLOAT32, FLOATS, DType, promote
-
-WIDTH, GRAPH_WIDTH = 32, 64
 
 
 def product_dtypes(bench: Bench, a: Csr) -> list[DType]:

@@ -26,7 +26,7 @@ def run_benchmark(options: Namespace) -> None:
     try:
         _run(options, progress)
     except MemoryError as error:
-        raise Failure(f"{progress.step}: out of memory ({cause(error)})") from None
+        raise Failure(f"not enough memory ({progress.step}): {cause(error)}") from None
     finally:
         progress.clear()
 

@@ -12,10 +12,7 @@ import numpy as np
 import sparseops as so
 from sparseops._cli.console import Failure, cause
 from sparseops._cli.generated import Csr, canonical
-from sparseops._cli.machine import memory_size
-
-# About what the benchmark holds at once: for each item of a dense operand, and for each entry of the matrix.
-_BYTES_PER_ITEM, _BYTES_PER_ENTRY = 24, 100
+from sparseops._cli.machine import require_memory
 
 # Messages of the readers that would mislead a user of this command.
 _PLAINER = {
@@ -66,12 +63,7 @@ def _check(matrix: Any, width: int) -> None:
     if matrix.dtype.kind not in "biufc":
         raise ValueError(f"its values have dtype {matrix.dtype}, which is not numeric")
     m, n = map(int, matrix.shape)
-    needed, available = (m + n) * width * _BYTES_PER_ITEM + matrix.size * _BYTES_PER_ENTRY, memory_size()
-    if needed > available:
-        raise ValueError(
-            f"a {m} x {n} matrix needs about {needed / 1e9:,.0f} GB at --width {width}, "
-            f"and this machine has {available / 1e9:.0f} GB"
-        )
+    require_memory(f"a {m} x {n} matrix at --width {width}", items=(m + n) * width, entries=matrix.size)
     # SciPy trusts the indices in an .npz file, and would write out of bounds when converting them.
     if hasattr(matrix, "indptr"):
         down, across = getattr(matrix, "blocksize", (1, 1))

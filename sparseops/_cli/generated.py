@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 Csr: TypeAlias = Any  # SciPy's csr_array: sorted, with no duplicates.
 _Edges: TypeAlias = tuple[NDArray[Any], NDArray[Any], tuple[int, int]]
 
+# Roughly, at scale 1.
+USUAL_ENTRIES = 2_000_000
+
 
 def _scaled(size: int, scale: float) -> int:
     return max(2, round(size * scale))

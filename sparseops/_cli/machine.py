@@ -12,6 +12,8 @@ from typing import Any
 import sparseops as so
 from sparseops._cli.timing import Call, Device
 
+# About what the benchmark holds at once: for each item of a dense operand, and for each entry of a matrix.
+_BYTES_PER_ITEM, _BYTES_PER_ENTRY = 24, 100
 _SET_THP_DISABLE, _GET_THP_DISABLE = 41, 42  # Requests of Linux's prctl.
 
 
@@ -55,6 +57,13 @@ def memory_size() -> int:
     with suppress(OSError, ValueError):
         size = min(size, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return size
+
+
+def require_memory(what: str, *, items: float = 0, entries: float = 0) -> None:
+    """Refuse work on that many dense items and sparse entries if the system would kill the process for it."""
+    size = memory_size()
+    if (needed := items * _BYTES_PER_ITEM + entries * _BYTES_PER_ENTRY) > size:
+        raise MemoryError(f"{what} needs about {needed / 1e9:,.0f} GB, and this machine has {size / 1e9:.0f} GB")
 
 
 def peak_memory(call: Call) -> int:

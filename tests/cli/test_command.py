@@ -163,6 +163,13 @@ def test_bad_flags_fail_before_any_work(bench, tmp_path, monkeypatch, flags, mes
     assert (done.out, os.listdir()) == ("", [])
 
 
+@pytest.mark.parametrize("flags", [("--scale", 1000), ("--scale", 0.1, "--width", 65536)])
+def test_generated_work_that_outgrows_memory_is_refused(bench, monkeypatch, flags):
+    monkeypatch.setattr(os, "sysconf", {"SC_PAGE_SIZE": 4096, "SC_PHYS_PAGES": 10**6}.get)
+    (line,) = bench(*flags).errors
+    assert f"{flags[-2]} {flags[-1]} needs about" in line
+
+
 def test_plot_without_matplotlib_says_what_to_install(bench, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert bench("--plot", tmp_path / "chart.png").errors == [

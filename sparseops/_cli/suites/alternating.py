@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from sparseops._cli import cases
-from sparseops._cli.bench import Bench, Case
+from sparseops._cli.bench import WIDTH, Bench, Case
 from sparseops._cli.results import OURS, Column, Row, Table
 from sparseops._cli.timing import Call
 
@@ -21,7 +21,7 @@ def run(bench: Bench) -> Iterator[Table]:
 
     rows = []
     for name, a in bench.inputs("rmat", "pruned"):
-        features, weights = torch.ones(a.shape[0], cases.WIDTH), torch.ones(cases.WIDTH, cases.WIDTH)
+        features, weights = torch.ones(a.shape[0], WIDTH), torch.ones(WIDTH, WIDTH)
         steps = {"linear": partial(torch.mm, features, weights), "tanh": partial(torch.tanh, features)}
         for make in cases.products(bench, name, a, cases.product_dtypes(bench, a)[0]):
             case = make()

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from itertools import product
 
 from sparseops._cli import cases
-from sparseops._cli.bench import Bench
+from sparseops._cli.bench import GRAPH_WIDTH, Bench
 from sparseops._cli.results import Table
 
 CUDA = True
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    jobs = list(product(cases.graph_dtypes(bench), bench.widths or [cases.GRAPH_WIDTH], cases.GRAPH_JOBS))
+    jobs = list(product(cases.graph_dtypes(bench), bench.widths or [GRAPH_WIDTH], cases.GRAPH_JOBS))
     rows = [
         bench.compare(cases.graph_job(bench, name, a, label, width, dtype))
         for name, a in bench.inputs("power-law")

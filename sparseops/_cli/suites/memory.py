@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sparseops._cli import cases
-from sparseops._cli.bench import Bench, Case
+from sparseops._cli.bench import GRAPH_WIDTH, Bench, Case
 from sparseops._cli.machine import peak_memory
 from sparseops._cli.results import Column, Row, Table
 
@@ -13,7 +13,7 @@ EXCESS = Column("peak_over_result", "peak/result", "at 1, a call allocates nothi
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    rows, width, dtype = [], max(bench.widths, default=cases.GRAPH_WIDTH), cases.graph_dtypes(bench)[0]
+    rows, width, dtype = [], max(bench.widths, default=GRAPH_WIDTH), cases.graph_dtypes(bench)[0]
     for name, a in bench.inputs("rmat"):
         rows += [_measure(bench, make()) for make in cases.products(bench, name, a, cases.product_dtypes(bench, a)[0])]
         rows += [_measure(bench, cases.graph_job(bench, name, a, job, width, dtype)) for job in cases.GRAPH_JOBS]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sparseops._cli import cases
-from sparseops._cli.bench import Bench, Case
+from sparseops._cli.bench import WIDTH, Bench, Case
 from sparseops._cli.generated import Csr
 from sparseops._cli.results import Row, Table
 from sparseops._dtypes import DType
@@ -27,7 +27,7 @@ def run(bench: Bench) -> Iterator[Table]:
                 bench.note("SciPy and NumPy do the sparse half-precision jobs in float32")
             elif bench.on_cpu:
                 matrix = cases.rounded(a, dtype)
-                for width in (None, *(bench.widths or [cases.WIDTH])):
+                for width in (None, *(bench.widths or [WIDTH])):
                     rows += [bench.compare(_direct(bench, name, each, width, dtype)) for each in (matrix, matrix.T)]
     # Each table has other peers.
     for title, operations in _TABLES.items():

@@ -21,13 +21,14 @@ _WIDTH = 16
 def run(bench: Bench) -> Iterator[Table]:
     series: dict[str, list[Row]] = {}
     width, dtype = max(bench.widths, default=_WIDTH), cases.graph_dtypes(bench)[0]
-    for scale in (1, 3, 10):  # The rows grow. The columns do not, so the dense operand stays in the same cache.
+    # The rows grow and the columns do not, so that what each job gathers from stays in the same cache.
+    for scale in (1, 3, 10):
         name, a = bench.generated("uniform", scale)
         for make in (
             partial(cases.product, bench, name, a, None),
             partial(cases.product, bench, name, a, width),
             partial(cases.masked_product, bench, name, a, width),
-            partial(cases.graph_job, bench, name, a, "copy_u_sum", width),
+            partial(cases.graph_job, bench, name, a.T.tocsr(), "copy_u_sum", width),
         ):
             row = _measure(bench, make(dtype), a.nnz)
             if earlier := series.setdefault(row.operation, []):

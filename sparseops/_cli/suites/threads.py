@@ -6,7 +6,7 @@ from typing import Any
 
 import sparseops as so
 from sparseops._cli import cases
-from sparseops._cli.bench import Bench, Case
+from sparseops._cli.bench import GRAPH_WIDTH, Bench, Case
 from sparseops._cli.results import OURS, Column, Row, Table
 from sparseops._cli.timing import Call
 
@@ -15,7 +15,7 @@ GAIN = Column("thread_gain", "gain", "our time on one thread over that on all; m
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    rows, width = [], max(bench.widths, default=cases.GRAPH_WIDTH)
+    rows, width = [], max(bench.widths, default=GRAPH_WIDTH)
     for name, a in bench.inputs("pruned", "rmat", "giant-row"):
         for dtype in cases.product_dtypes(bench, a):
             rows += [_compare(bench, make()) for make in cases.products(bench, name, a, dtype)]

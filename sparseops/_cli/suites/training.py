@@ -7,8 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import sparseops as so
-from sparseops._cli import cases
-from sparseops._cli.bench import Bench, Case
+from sparseops._cli.bench import GRAPH_WIDTH, Bench, Case
 from sparseops._cli.checking import Expected
 from sparseops._cli.console import cause
 from sparseops._cli.generated import Csr, canonical
@@ -35,7 +34,7 @@ def run(bench: Bench) -> Iterator[Table]:
     products, layers = [], []
     for name, matrix in bench.inputs("power-law"):
         a = type(matrix)((bench.random((matrix.nnz,), FLOAT32), matrix.indices, matrix.indptr), shape=matrix.shape)
-        for width in bench.widths or [cases.GRAPH_WIDTH]:
+        for width in bench.widths or [GRAPH_WIDTH]:
             products.append(_matmul(bench, name, a, width, with_peers=a.nnz > 0))
             if a.shape[0] == a.shape[1] and a.nnz:
                 layers.append(_gat(bench, name, a, width))

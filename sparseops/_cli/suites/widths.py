@@ -16,18 +16,23 @@ _TURN_SECONDS = 0.004  # Short, as there are hundreds of cases, and no other lib
 def run(bench: Bench) -> Iterator[Table]:
     groups: dict[int, list[int]] = {}
     for width in bench.widths or _WIDTHS:
-        groups.setdefault(width + -width % _STEP, []).append(width)
+        groups.setdefault(width if width < _STEP else _next_multiple(width), []).append(width)
     rows = [
-        _worst(bench, partial(job, bench, name, a, dtype=dtype), widths, multiple)
+        _worst(bench, partial(job, bench, name, a, dtype=dtype), widths)
         for name, a in bench.inputs("rmat", scale=1 / 32)
         for dtype in cases.product_dtypes(bench, a)
         for job in (cases.product, cases.masked_product)
-        for multiple, widths in groups.items()
+        for widths in groups.values()
     ]
-    yield Table("Widths (the worst of each run of 8)", rows)
+    yield Table("Widths (from 9 up, the worst of each run of 8)", rows)
 
 
-def _worst(bench: Bench, make: Callable[[int], Case], widths: list[int], multiple: int) -> Row:
+def _next_multiple(width: int) -> int:
+    return width + -width % _STEP
+
+
+def _worst(bench: Bench, make: Callable[[int], Case], widths: list[int]) -> Row:
+    multiple = _next_multiple(widths[0])
     made = {width: make(width) for width in {*widths, multiple}}
     times = bench.time({str(width): bench.checked(case) for width, case in made.items()}, _TURN_SECONDS)
     each = {width: times[str(width)] / width for width in made}
