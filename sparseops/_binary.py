@@ -8,7 +8,15 @@ import numpy as np
 
 from sparseops._arrays import as_dense, as_output, require_device, wrap_like
 from sparseops._backend import Dense, Elementwise
-from sparseops._broadcast import Shape, align, broadcast_shape, contiguous_strides, loop_order, merge_loops, stretched_strides
+from sparseops._broadcast import (
+    Shape,
+    align,
+    broadcast_shape,
+    contiguous_strides,
+    loop_order,
+    merge_loops,
+    stretched_strides,
+)
 from sparseops._cpu.elementwise import remember, repeat
 from sparseops._dispatch import ELEMENTWISE, backend
 from sparseops._dtypes import DType, name_of, native, promote
@@ -56,7 +64,7 @@ def _check_and_apply(operation: str, x: Array, y: Array, axis: int, out: Array |
 
     direct = target is not None and all(_can_share(dense, target) for dense in arrays)
     plan = _plan(operation, _layout(left), _layout(right), axis, _layout(target) if direct else dtype)
-    result = target if direct else device.empty(plan.stored_shape, dtype, like)
+    result: Dense = target if direct else device.empty(plan.stored_shape, dtype, like)
     if plan.axes:
         result = result.transpose(plan.axes)
     if device.elementwise(plan.call, left, right, result, direct):

@@ -11,6 +11,8 @@ enum {
     /* A staged box. Larger spreads the cost of starting a box; all the buffers should fit the first-level
        cache. */
     STAGED_BYTES = 8192,
+    /* The cache lines that a strided box reads. Two columns of one array then share their misses. */
+    SPREAD_BYTES = 16384,
     /* All the buffers together. A transposing box takes it all, so that its runs are long. */
     POOL_BYTES = 32768,
     /* A box that needs no buffer is limited only so that tasks can share the work evenly. */
@@ -110,18 +112,27 @@ static void add_rows(boxes *cut, int loop, int64_t room) {
     cut->extents[cut->first] = smaller(rows.size, room);
 }
 
+/* How much of the cache an item takes, in the operand that is most spread out along the innermost loop. */
+static int64_t item_footprint(const boxes *cut, int64_t bytes) {
+    for (int operand = SO_X; operand < SO_OPERANDS; operand++)
+        bytes = larger(bytes, llabs(cut->loops[cut->rank - 1].strides[operand]));
+    return smaller(bytes, CACHE_LINE);
+}
+
 /* Returns how many items a box may hold. */
 static int64_t cut_long_runs(boxes *cut, const so_elementwise_call *call) {
     const int inner = cut->rank - 1, transposed = transposed_loop(cut);
     const int64_t bytes = item_bytes(call, SO_OUT);
     cut_run(cut, inner, INT64_MAX);
     const int buffers = choose_access(cut, call);
-    const int64_t room = (!buffers         ? DIRECT_BYTES
-                          : transposed < 0 ? STAGED_BYTES
-                                           : POOL_BYTES / buffers / CACHE_LINE * CACHE_LINE) /
-                         bytes;
-    cut_run(cut, inner,
-            transposed < 0 ? room : room / smaller(cut->loops[transposed].size, TILE_BYTES / bytes));
+    int64_t room = DIRECT_BYTES / bytes, least_rows = 1;
+    if (buffers && transposed >= 0) {
+        room = POOL_BYTES / buffers / CACHE_LINE * CACHE_LINE / bytes;
+        least_rows = smaller(cut->loops[transposed].size, TILE_BYTES / bytes);
+    } else if (buffers) {
+        room = smaller(STAGED_BYTES / bytes, SPREAD_BYTES / item_footprint(cut, bytes) / RUN_STEP * RUN_STEP);
+    }
+    cut_run(cut, inner, room / least_rows);
     if (inner)
         add_rows(cut, transposed < 0 ? inner - 1 : transposed, room);
     return room;

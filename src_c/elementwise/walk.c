@@ -130,7 +130,8 @@ static double item_cycles(const walk *w) {
     if (arithmetic && kernels_of(w->call, SO_OUT)->is_scalar)
         return 50;
     const int staged = w->cut.staged[SO_X] + w->cut.staged[SO_Y] + w->cut.staged[SO_OUT];
-    return arithmetic + (1 + staged) * bytes / 8;
+    const double spread = (double)item_footprint(&w->cut, item_bytes(w->call, SO_OUT)) - bytes;
+    return arithmetic + bytes / 8 + staged * (bytes + spread / 4) / 8;
 }
 
 static bool run_walk(const so_team *team, const so_elementwise_call *call, char *const data[SO_OPERANDS],

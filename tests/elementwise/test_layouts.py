@@ -89,6 +89,17 @@ def test_any_byte_order_and_alignment(rng, dtype, change):
         assert_same(call(so, name, change(x), change(y[:1])), call(so, name, x, y[:1]))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "int64"])
+@pytest.mark.parametrize("width", [2, 3, 4, 5, 70])
+def test_columns_of_one_array(rng, dtype, width):
+    table = rng.integers(1, 200, (9001, width)).astype(dtype)
+    table_after = table.copy()
+    table_after[:, 1] = table[:, 0] % table[:, -1]
+    assert_same(so.remainder(table[:, 0], table[:, -1]), table_after[:, 1])
+    so.remainder(table[:, 0], table[:, -1], out=table[:, 1])
+    assert_same(table, table_after)
+
+
 def test_read_only_and_broadcast_views(rng):
     x, y = np.broadcast_to(np.int32(100), (40, 300)), np.broadcast_to(small_numbers(rng, (40, 1), "int32"), (40, 300))
     assert_same(so.floor_divide(x, y), x // y)
