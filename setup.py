@@ -16,6 +16,7 @@ cuda_build = runpy.run_path("src_cuda/build.py")
 
 # Each module in sparseops/_cpu, and the parts of src_c that it links.
 MODULES = {
+    "blocks": [],
     "runtime": ["runtime"],
     "pattern": ["pattern"],
     "elementwise": ["elementwise"],

@@ -1,6 +1,6 @@
 """Carries out a product whose arguments have been checked: its dtype, its layouts, and the choice of kernel."""
 
-from functools import cache
+from functools import cache, lru_cache
 from math import prod
 
 from sparseops._arrays import as_output, can_write_directly, packed
@@ -21,7 +21,17 @@ def quick_product(a: SparseLike, x: Dense, out: Array | None) -> Dense | None:
     if isinstance(a, Matrix):
         ready = a._values.ready[a._flip]
         return None if ready is None else ready.times(x, out)
-    return plain_product(a, x) if out is None else None
+    by_column = _is_scipy_csc(type(a))
+    if by_column is None or out is not None:
+        return None
+    return plain_product(a.indptr, a.indices, a.data, a.shape, by_column, x)
+
+
+@lru_cache(16)
+def _is_scipy_csc(kind: type) -> bool | None:
+    """True for SciPy's CSC classes, False for its CSR classes, and otherwise None."""
+    names = {"csr_array": False, "csr_matrix": False, "csc_array": True, "csc_matrix": True}
+    return names.get(kind.__name__) if kind.__module__.startswith("scipy.sparse.") else None
 
 
 @cache

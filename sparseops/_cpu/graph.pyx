@@ -8,7 +8,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from sparseops._cpu.products cimport side_of, so_array, so_reduce, so_side, so_view, step, view_of
-from sparseops._cpu.runtime cimport address, build_for, dtype_code, isa, require_memory, so_team, team
+from sparseops._cpu.runtime cimport address, build_for, dtype_code, isa, narrowed, require_memory, so_team, team
 
 cnp.import_array()
 
@@ -47,8 +47,9 @@ cdef dict MESSAGES = {
 cdef dict REDUCTIONS = {"sum": SO_SUM, "mean": SO_MEAN, "max": SO_MAX, "min": SO_MIN}
 
 
-cdef const so_graph_kernels *kernels_for(cnp.ndarray indices, cnp.ndarray out) noexcept:
-    return so_graph[isa if indices is None else build_for(indices)][dtype_code(<cnp.dtype>cnp.PyArray_DESCR(out))]
+cdef const so_graph_kernels *kernels_for(cnp.ndarray indices, cnp.ndarray out, int64_t run) noexcept:
+    cdef int build = narrowed(isa if indices is None else build_for(indices), out, run)
+    return so_graph[build][dtype_code(<cnp.dtype>cnp.PyArray_DESCR(out))]
 
 
 @lru_cache(maxsize=64)
@@ -74,19 +75,19 @@ cdef so_messages messages_of(str op, lhs, lhs_ids, rhs, rhs_ids, tuple runs, int
 
 
 def gsddmm(str op, lhs, lhs_ids, rhs, rhs_ids, how, cnp.ndarray out):
-    cdef const so_graph_kernels *kernels = kernels_for(rhs_ids if lhs_ids is None else lhs_ids, out)
     runs = runs_of(how, op == "dot")
     cdef so_messages messages = messages_of(op, lhs, lhs_ids, rhs, rhs_ids, runs, out.shape[0])
+    cdef const so_graph_kernels *kernels = kernels_for(rhs_ids if lhs_ids is None else lhs_ids, out, messages.width)
     with nogil:
         kernels.gsddmm(team, &messages, address(out))
 
 
 def gspmm(str op, str reduce, view, lhs, rhs, how, cnp.ndarray out, cnp.ndarray winners):
-    cdef const so_graph_kernels *kernels = kernels_for(view.indices, out)
     cdef so_view rows = view_of(view, len(lhs))
     runs = runs_of(how, False)
     lhs_ids = view.order if op == "copy_rhs" else view.indices
     cdef so_messages messages = messages_of(op, lhs, lhs_ids, rhs, view.order, runs, rows.nnz)
+    cdef const so_graph_kernels *kernels = kernels_for(view.indices, out, messages.width)
     cdef so_reduce reduction = REDUCTIONS[reduce]
     cdef bint done
     with nogil:
@@ -95,7 +96,7 @@ def gspmm(str op, str reduce, view, lhs, rhs, how, cnp.ndarray out, cnp.ndarray 
 
 
 def edge_softmax(view, cnp.ndarray ids, cnp.ndarray logits, cnp.ndarray out):
-    cdef const so_graph_kernels *kernels = kernels_for(ids, out)
+    cdef const so_graph_kernels *kernels = kernels_for(ids, out, logits.size)
     cdef so_view rows = view_of(view, 0)
     cdef bint done
     with nogil:
@@ -113,7 +114,7 @@ def attention(
     view, cnp.ndarray query, cnp.ndarray key, cnp.ndarray value, double scale, cnp.ndarray bias, cnp.ndarray out,
     cnp.ndarray log_sums
 ):
-    cdef const so_graph_kernels *kernels = kernels_for(view.indices, out)
+    cdef const so_graph_kernels *kernels = kernels_for(view.indices, out, max(query.shape[2], value.shape[2]))
     cdef so_attention job = so_attention(
         view_of(view, key.shape[0]), heads_of(query), heads_of(key), heads_of(value), heads_of(bias),
         query.shape[1], query.shape[2], value.shape[2], scale, address(out), address(log_sums))

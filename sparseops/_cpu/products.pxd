@@ -5,11 +5,14 @@ from sparseops._cpu.runtime cimport address
 
 
 cdef extern from "products/products.h" nogil:
+    ctypedef bint bool
+
     ctypedef struct so_view:
         const void *indptr
         const void *indices
         const void *order
         int64_t rows, columns, nnz
+        bool *fault
 
     ctypedef struct so_array:
         void *data
@@ -34,7 +37,8 @@ cdef inline int64_t step(cnp.ndarray array, int axis) noexcept:
 
 cdef inline so_view view_of(view, int64_t columns) except *:
     cdef cnp.ndarray indptr = view.indptr, indices = view.indices
-    return so_view(address(indptr), address(indices), address(view.order), indptr.shape[0] - 1, columns, indices.shape[0])
+    return so_view(
+        address(indptr), address(indices), address(view.order), indptr.shape[0] - 1, columns, indices.shape[0], NULL)
 
 
 cdef inline so_side side_of(cnp.ndarray operand, cnp.ndarray ids, cnp.ndarray offsets) noexcept:

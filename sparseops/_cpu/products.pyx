@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from sparseops._cpu.pattern import first_fall
+
 cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from sparseops._cpu.runtime cimport address, build_for, dtype_code, empty, require_memory, so_team, team
+from sparseops._cpu.runtime cimport address, build_for, dtype_code, empty, narrowed, require_memory, so_team, team
 
 cnp.import_array()
 
@@ -19,11 +21,12 @@ cdef extern from "products/products.h" nogil:
         int64_t groups, width
         so_array dense, weights, out
         so_reduce reduce
-        bint add_to_out, prefetch
+        bint add_to_out, prefetch, dense_is_padded
 
     ctypedef struct so_dots:
         so_side lhs, rhs
         int64_t nnz, groups, depth
+        bint rhs_is_padded
 
     ctypedef struct so_scatter:
         const void *targets
@@ -33,6 +36,7 @@ cdef extern from "products/products.h" nogil:
         int64_t rows, columns, nnz, width
         so_array dense
         void *out
+        bool *fault
 
     ctypedef struct so_slices:
         int64_t *starts
@@ -48,8 +52,12 @@ cdef extern from "products/products.h" nogil:
     const so_products_kernels ***so_products
 
 
-cdef const so_products_kernels *kernels_for(cnp.ndarray indices, cnp.ndarray out) noexcept:
-    return so_products[build_for(indices)][dtype_code(<cnp.dtype>cnp.PyArray_DESCR(out))]
+cdef cnp.dtype INT32 = np.dtype(np.int32)
+cdef frozenset PLAIN_DTYPES = frozenset(map(np.dtype, ("float32", "float64", "complex64", "complex128", "int64")))
+
+
+cdef const so_products_kernels *kernels_for(int build, cnp.ndarray out) noexcept:
+    return so_products[build][dtype_code(<cnp.dtype>cnp.PyArray_DESCR(out))]
 
 
 cdef int64_t parts(cnp.ndarray array) noexcept:
@@ -90,6 +98,7 @@ cdef so_gather gather_of(so_view view, const void *values, cnp.ndarray x, cnp.nd
         reduce=SO_SUM,
         add_to_out=False,
         prefetch=False,
+        dense_is_padded=False,
     )
 
 
@@ -121,7 +130,7 @@ cdef Slices repack(const so_products_kernels *kernels, const so_view *view, cons
 cdef class Product:
     """A `Factor` as the kernels read it."""
 
-    cdef const so_products_kernels *kernels
+    cdef int build
     cdef so_view view
     cdef object arrays  # Keeps the view's memory alive.
     cdef cnp.ndarray values
@@ -132,20 +141,22 @@ cdef class Product:
     cdef int run(self, cnp.ndarray x, cnp.ndarray out) except -1:
         cdef const void *values = address(self.values)
         cdef so_gather job = gather_of(self.view, values, x, out)
-        cdef bint done, is_vector = job.groups == job.width == 1 and self.kernels.mv != NULL
+        cdef const so_products_kernels *kernels = kernels_for(self.build, out)
+        cdef bint done, is_vector = job.groups == job.width == 1 and kernels.mv != NULL
         # A strided vector is worth a copy only if the product reads a fair part of it.
         if is_vector and job.dense.row != 1 and self.view.columns <= self.view.nnz:
             x = x.copy()
         elif not is_vector or job.dense.row != 1:
+            kernels = kernels_for(narrowed(self.build, out, job.width // parts(x)), out)
             with nogil:
-                done = self.kernels.gather(team, &job)
+                done = kernels.gather(team, &job)
             return require_memory(done)
         cdef Slices packed = self.packed
         if packed is None and self.lasting:
-            self.packed = packed = repack(self.kernels, &self.view, values)
+            self.packed = packed = repack(kernels, &self.view, values)
         cdef const so_slices *slices = NULL if packed is None else &packed.slices
         with nogil:
-            done = self.kernels.mv(team, &self.view, values, slices, address(x), address(out))
+            done = kernels.mv(team, &self.view, values, slices, address(x), address(out))
         return require_memory(done)
 
     def times(self, cnp.ndarray x, out):
@@ -171,7 +182,7 @@ cdef Product product_of(a, int64_t columns, cnp.ndarray out):
     cdef Product product = a.packed
     if product is None:
         product = Product()
-        product.kernels, product.view = kernels_for(a.view.indices, out), view_of(a.view, columns)
+        product.build, product.view = build_for(a.view.indices), view_of(a.view, columns)
         product.view.order = NULL  # The values are in the view's order already.
         product.arrays, product.values, product.dtype, product.lasting = a.view, a.values, out.dtype, a.lasting
         a.packed = product
@@ -186,26 +197,62 @@ def matmul(a, cnp.ndarray x, cnp.ndarray out):
     product_of(a, x.shape[1], out).run(x, out)
 
 
-def plain_product(a, cnp.ndarray x):
-    return None
-
-
-def scatter_matmul(
-    cnp.ndarray targets, cnp.ndarray sources, bint compressed, cnp.ndarray values, cnp.ndarray x, cnp.ndarray out
-):
-    """out (m, k) = a @ x (n, k), for entries in any order; `sources` is their columns, or an indptr over those."""
-    cdef const so_products_kernels *kernels = kernels_for(targets, out)
+cdef int scatter(
+    cnp.ndarray targets, cnp.ndarray sources, bint compressed, cnp.ndarray values, cnp.ndarray x, cnp.ndarray out,
+    bool *fault
+) except -1:
+    cdef int64_t width = x.shape[1] if x.ndim > 1 else 1
+    cdef int build = build_for(targets)
+    cdef const so_products_kernels *kernels = kernels_for(narrowed(build, out, width) if width > 1 else build, out)
     cdef so_scatter job = so_scatter(
         address(targets), address(sources), compressed, address(values), out.shape[0], x.shape[0], targets.shape[0],
-        x.shape[1] * parts(x), so_array(address(x), step(x, 0), 0, False), address(out))
+        width * parts(x), so_array(address(x), step(x, 0), 0, False), address(out), fault)
     cdef bint done
     with nogil:
         done = kernels.scatter(team, &job)
-    require_memory(done)
+    return require_memory(done)
+
+
+def scatter_matmul(targets, sources, bint compressed, values, x, out):
+    """out (m, k) = a @ x (n, k), for entries in any order; `sources` is their columns, or an indptr over those."""
+    scatter(targets, sources, compressed, values, x, out, NULL)
+
+
+cdef bint is_sound(cnp.ndarray indptr, int64_t size, cnp.ndarray indices, cnp.ndarray data) except -1:
+    """Everything but the range of the indices."""
+    cdef const int *starts = <const int *>address(indptr)
+    return (
+        indptr.shape[0] == size + 1 and starts[0] == 0 and starts[size] == indices.shape[0] == data.shape[0]
+        and first_fall(indptr) < 0
+    )
+
+
+def plain_product(indptr, indices, data, shape, bint by_column, cnp.ndarray x):
+    """The product of an unchecked CSR or CSC matrix, whose indices the kernel checks. None if anything is amiss."""
+    cdef cnp.dtype dtype = <cnp.dtype>cnp.PyArray_DESCR(x)
+    if not (
+        dtype in PLAIN_DTYPES and 1 <= x.ndim <= 2 and is_plain(x, dtype, x.ndim) and cnp.PyArray_SIZE(x)
+        and is_plain(indptr, INT32, 1) and is_plain(indices, INT32, 1) and is_plain(data, dtype, 1)
+        and len(shape) == 2 and 0 < shape[0] < 2**31 and shape[1] == x.shape[0] < 2**31
+        and is_sound(indptr, shape[by_column], indices, data)
+    ):
+        return None
+    cdef cnp.ndarray out = empty(product_shape(shape[0], x), dtype)
+    cdef bool fault = False
+    cdef Product product
+    if by_column:
+        scatter(indices, indptr, True, data, x, out, &fault)
+    else:
+        product = Product()
+        product.build, product.values = build_for(indices), data
+        product.view = so_view(address(indptr), address(indices), NULL, out.shape[0], x.shape[0], len(data), &fault)
+        product.run(x, out)
+    return None if fault else out
 
 
 def masked_matmul(cnp.ndarray x, cnp.ndarray rows, cnp.ndarray y, cnp.ndarray cols, cnp.ndarray out):
-    cdef const so_products_kernels *kernels = kernels_for(rows, out)
-    cdef so_dots job = so_dots(side_of(x, rows, None), side_of(y, cols, None), out.shape[0], 1, x.shape[1] * parts(x))
+    cdef const so_products_kernels *kernels = kernels_for(narrowed(build_for(rows), out, x.shape[1]), out)
+    cdef so_dots job = so_dots(
+        side_of(x, rows, None), side_of(y, cols, None), out.shape[0], 1, x.shape[1] * parts(x), False)
     with nogil:
         kernels.dots(team, &job, address(out))

@@ -25,6 +25,11 @@ cdef inline int build_for(cnp.ndarray indices) noexcept nogil:
     return SO_WIDE if cnp.PyArray_ITEMSIZE(indices) == 8 else isa
 
 
+cdef inline int narrowed(int build, cnp.ndarray array, Py_ssize_t run) noexcept nogil:
+    """Runs of items that fill at most half of an AVX-512 vector are faster with AVX2, whose loads straddle less."""
+    return SO_AVX2 if build == SO_AVX512 and run * max(cnp.PyArray_ITEMSIZE(array), 4) <= 32 else build
+
+
 cdef inline int require_memory(bint succeeded) except -1:
     if not succeeded:
         raise MemoryError("there is not enough memory for the kernel's scratch space")

@@ -2,6 +2,9 @@
 
 import os
 
+import numpy as np
+
+from sparseops._cpu.blocks import Block
 from sparseops._cpu.quota import cpu_quota
 
 cimport numpy as cnp
@@ -28,6 +31,8 @@ cdef enum:
     MAX_RANK = 64
     # From this size a result starts on a cache line: stores that straddle two cost more than a second object.
     ALIGNED_FROM_BYTES = 1 << 15
+    # Below this size, glibc itself keeps freed memory for the next request.
+    BLOCK_FROM_BYTES = 31 << 20
 
 ISA_NAMES = ("baseline", "avx2", "avx512")
 MAX_THREADS = SO_MAX_THREADS
@@ -69,7 +74,7 @@ cdef int dtype_code(cnp.dtype dtype) noexcept:
 
 
 cpdef cnp.ndarray empty(tuple shape, cnp.dtype dtype, object like=None):
-    """An uninitialised C-contiguous array. The memory is NumPy's, which asks for huge pages."""
+    """An uninitialised C-contiguous array."""
     cdef cnp.npy_intp sizes[MAX_RANK]
     cdef cnp.npy_intp padded
     cdef int axis, ndim = len(shape)
@@ -85,7 +90,10 @@ cpdef cnp.ndarray empty(tuple shape, cnp.dtype dtype, object like=None):
         raise MemoryError(f"an array of shape {shape} and dtype {dtype} is too large to allocate")
     if nbytes >= ALIGNED_FROM_BYTES:
         padded = cnp.PyArray_MultiplyList(sizes, ndim) * dtype.itemsize + CACHE_LINE
-        block = cnp.PyArray_EMPTY(1, &padded, cnp.NPY_UINT8, 0)
+        if nbytes >= BLOCK_FROM_BYTES:
+            block = np.frombuffer(Block(padded), np.uint8)
+        else:
+            block = cnp.PyArray_EMPTY(1, &padded, cnp.NPY_UINT8, 0)
         start = <char *>cnp.PyArray_DATA(block)
         start += -<size_t>start % CACHE_LINE
     Py_INCREF(dtype)  # The array takes over a reference to its dtype.

@@ -23,12 +23,15 @@ static inline bool prefetch_pays(const index_t *ids, int64_t count, int64_t rows
     for (int64_t w = 0; w < LOCALITY_WINDOWS; w++) {
         const index_t *window =
             ids + part_start(count, 2 * LOCALITY_WINDOWS, 2 * w + 1) - LOCALITY_WINDOW / 2;
-        index_t recent[256] = {0};
+        uint32_t recent[256] = {0};
         for (int64_t i = 0; i < LOCALITY_WINDOW; i++) {
-            const index_t block = window[i] / 8;
+            const uint32_t block = (uint32_t)window[i] / 8;
             jumps += recent[block % 256] != block;
             recent[block % 256] = block;
         }
     }
     return 4 * jumps > LOCALITY_WINDOWS * LOCALITY_WINDOW;
 }
+
+/* For a line that is used once, and should not push others out of L2. */
+STAGE void prefetch_once(const void *item) { __builtin_prefetch(item, 0, 0); }

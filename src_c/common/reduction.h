@@ -12,6 +12,8 @@ typedef struct {
     int64_t rows;
     double entry_cycles;
     int64_t state_bytes;
+    /* If not NULL, whether a task may go ahead with the entries [begin, end). */
+    bool (*admit)(const void *job, int64_t begin, int64_t end);
     /* Reduces whole rows into the result, at most once for each task. `scratch` has room for a state. */
     void (*whole_rows)(const void *job, int64_t task, int64_t first, int64_t end, void *scratch);
     /* Reduces the entries [span[0], span[1]) of a row, at least one, into a fresh state. May be NULL. */
@@ -66,6 +68,8 @@ static inline void reduce_task(const void *job, int64_t task) {
     const row_reduction *r = run->reduction;
     const row_cut from = cut_rows(r->indptr, r->rows, run->tasks, task);
     const row_cut to = cut_rows(r->indptr, r->rows, run->tasks, task + 1);
+    if (r->admit && !r->admit(r->job, from.entry, to.entry))
+        return;
     int64_t first = from.row;
     if (from.entry > r->indptr[first]) {
         reduce_piece(run, task, 0, first, from.entry, smaller(to.entry, r->indptr[first + 1]));

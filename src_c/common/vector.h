@@ -275,8 +275,8 @@ STAGE u32v shift_right_u32(u32v x, u32v count) { return (u32v)X86(srlv_epi32)((x
 STAGE i32v shift_right_i32(i32v x, u32v count) { return (i32v)X86(srav_epi32)((x86_int)x, (x86_int)count); }
 #endif
 
-/* Each lane's entry of a table, by the low bits of its index. The table fills two vectors in AVX-512, and one in
- * AVX2. */
+/* Each lane's entry of a table, by the low bits of its index. The table fills two vectors in AVX-512, and one
+ * in AVX2. */
 #if VECTOR_BYTES == 64
 STAGE f32v look_up_f32(const float *table, u32v index) {
     return _mm512_permutex2var_ps(_mm512_loadu_ps(table), (x86_int)index, _mm512_loadu_ps(table + 16));
@@ -301,7 +301,8 @@ STAGE f32v exponent_f32(f32v x) { return __builtin_convertvector((i32v)((u32v)x 
 STAGE f32v significand_f32(f32v x) { return (f32v)(((u32v)x & 0x7fffff) | 0x3f800000); }
 #endif
 
-/* Whether a <= b and c <= d in every lane, which NaN fails. Compilers would move AVX-512's masks through vectors. */
+/* Whether a <= b and c <= d in every lane, which NaN fails. Compilers would move AVX-512's masks through
+ * vectors. */
 #if VECTOR_BYTES == 64
 STAGE bool all_at_most_f32(f32v a, f32v b, f32v c, f32v d) {
     const __mmask16 holds = _mm512_mask_cmp_ps_mask(_mm512_cmp_ps_mask(a, b, _CMP_LE_OQ), c, d, _CMP_LE_OQ);
@@ -323,3 +324,18 @@ STAGE f32v sqrt_f32(f32v x) {
 }
 STAGE f64v sqrt_f64(f64v x) { return (f64v){__builtin_sqrt(x[0]), __builtin_sqrt(x[1])}; }
 #endif
+
+/* Writes an aligned vector past the cache. Other threads are sure to see it only after finish_streaming. */
+STAGE void stream_bytes(void *target, u8v value) {
+#ifdef X86
+    X86(stream_ps)(target, (f32v)value);
+#else
+    memcpy(target, &value, sizeof value);
+#endif
+}
+
+STAGE void finish_streaming(void) {
+#ifdef X86
+    _mm_sfence();
+#endif
+}

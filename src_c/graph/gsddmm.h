@@ -3,16 +3,20 @@
 
 #include "message.h"
 
+/* A result this large would not stay in the cache, and writing past it saves reading each line first. */
+enum { STREAMED_BYTES = 1 << 24 };
+
 typedef struct {
     so_messages messages;
     int64_t tasks;
     stored_t *out;
+    bool streams;
 } gsddmm_job;
 
 /* A short run is stored as a whole vector while that stays before `limit`: the next run overwrites the
  * excess. */
 STAGE void write_run(const so_messages *m, so_message op, const stored_t *a, const stored_t *b, int64_t width,
-                     stored_t *out, const stored_t *limit) {
+                     stored_t *out, const stored_t *limit, bool streams) {
     if (width < LANES) {
         const vec value =
             combine(op, load_run(a, m->lhs_advances, 0, width), load_run(b, m->rhs_advances, 0, width));
@@ -21,13 +25,14 @@ STAGE void write_run(const so_messages *m, so_message op, const stored_t *a, con
     }
     for (int64_t next = 0; next < width; next += LANES) {
         const int64_t k = smaller(next, width - LANES);
-        store(out + k,
-              combine(op, load_run(a, m->lhs_advances, k, LANES), load_run(b, m->rhs_advances, k, LANES)));
+        const vec value =
+            combine(op, load_run(a, m->lhs_advances, k, LANES), load_run(b, m->rhs_advances, k, LANES));
+        !IS_HALF &&streams ? stream_bytes(out + k, (u8v)value) : store(out + k, value);
     }
 }
 
 STAGE void write_messages(const so_messages *m, so_message op, int64_t groups, int64_t width, int64_t begin,
-                          int64_t end, stored_t *out) {
+                          int64_t end, stored_t *out, bool streams) {
     const int64_t lhs_items = groups > 1        ? items_read(m, &m->lhs, m->lhs_advances)
                               : m->lhs_advances ? width
                                                 : 1;
@@ -40,7 +45,7 @@ STAGE void write_messages(const so_messages *m, so_message op, int64_t groups, i
         const stored_t *a = side_row(&m->lhs, e), *b = side_row(&m->rhs, e);
         for (int64_t g = 0; g < groups; g++, out += width)
             write_run(m, op, groups > 1 ? a + m->lhs.offsets[g] : a, groups > 1 ? b + m->rhs.offsets[g] : b,
-                      width, out, limit);
+                      width, out, limit, streams);
     }
 }
 
@@ -63,13 +68,14 @@ KERNEL void write_scalars(so_messages m, int64_t e, int64_t end, stored_t *out) 
         store_one(out, combine(m.op, load_splat(side_row(&m.lhs, e)), load_splat(side_row(&m.rhs, e)))[0]);
 }
 
-STAGE void write_shapes(so_messages m, so_message op, int64_t begin, int64_t end, stored_t *out) {
+STAGE void write_shapes(so_messages m, so_message op, int64_t begin, int64_t end, stored_t *out,
+                        bool streams) {
     if (m.groups > 1 || !m.lhs_advances || !m.rhs_advances)
-        write_messages(&m, op, m.groups, m.width, begin, end, out);
+        write_messages(&m, op, m.groups, m.width, begin, end, out, streams);
     else if (m.width == LANES)
-        write_messages(&m, op, 1, LANES, begin, end, out);
+        write_messages(&m, op, 1, LANES, begin, end, out, streams);
     else
-        write_messages(&m, op, 1, m.width, begin, end, out);
+        write_messages(&m, op, 1, m.width, begin, end, out, streams);
 }
 
 static void gsddmm_task(const void *job_, int64_t task) {
@@ -83,19 +89,22 @@ static void gsddmm_task(const void *job_, int64_t task) {
         return;
     }
     switch (m.op) {
-    case SO_ADD: write_shapes(m, SO_ADD, begin, end, out); break;
-    case SO_SUB: write_shapes(m, SO_SUB, begin, end, out); break;
-    case SO_MUL: write_shapes(m, SO_MUL, begin, end, out); break;
-    case SO_DIV: write_shapes(m, SO_DIV, begin, end, out); break;
-    default: write_shapes(m, SO_COPY, begin, end, out);
+    case SO_ADD: write_shapes(m, SO_ADD, begin, end, out, job->streams); break;
+    case SO_SUB: write_shapes(m, SO_SUB, begin, end, out, job->streams); break;
+    case SO_MUL: write_shapes(m, SO_MUL, begin, end, out, job->streams); break;
+    case SO_DIV: write_shapes(m, SO_DIV, begin, end, out, job->streams); break;
+    default: write_shapes(m, SO_COPY, begin, end, out, job->streams);
     }
+    finish_streaming();
 }
 
 static void gsddmm(const so_team *team, const so_messages *m, void *out) {
     if (m->op == SO_DOT) {
-        products->dots(team, &(so_dots){m->lhs, m->rhs, m->nnz, m->groups, m->width}, out);
+        products->dots(team, &(so_dots){m->lhs, m->rhs, m->nnz, m->groups, m->width, false}, out);
         return;
     }
-    const gsddmm_job job = {with_prefetch(m), task_count((double)m->nnz * message_cycles(m)), out};
+    const bool streams = m->nnz * m->groups * m->width >= STREAMED_BYTES / REAL_BYTES &&
+                         m->width % LANES == 0 && (uintptr_t)out % VECTOR_BYTES == 0;
+    const gsddmm_job job = {with_prefetch(m), task_count((double)m->nnz * message_cycles(m)), out, streams};
     team->run(gsddmm_task, &job, job.tasks);
 }

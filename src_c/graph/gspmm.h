@@ -190,7 +190,7 @@ static bool gspmm(const so_team *team, const so_view *view, const so_messages *m
         m->op == SO_MUL && (reduce == SO_SUM || reduce == SO_MEAN) && !m->rhs_advances;
     if ((is_copy || is_weighted_sum) && m->lhs.ids && (m->lhs_advances || m->width == 1) && !winners) {
         const so_gather g = {
-            .view = {view->indptr, m->lhs.ids, view->order, view->rows, m->lhs.rows, view->nnz},
+            .view = {view->indptr, m->lhs.ids, view->order, view->rows, m->lhs.rows, view->nnz, NULL},
             .groups = m->groups,
             .width = m->width,
             .dense = as_array(&m->lhs, m->groups),

@@ -1,33 +1,32 @@
-/* The stages of a softmax over a tile of entries from one or more rows, for a block of up to LANES heads.
+/* The stages of a softmax over a tile of entries from one or more rows, for a block of heads.
  *
- * Scores lie packed, [entry][head], so that exp fills its vectors whatever the number of heads. The other
- * stages take one entry at a time with the heads in the lanes; they read and write whole vectors, whose spare
- * lanes belong to later entries. None of them branches on where a row ends. */
+ * None of them branches on where a row ends: each entry stores its row's result so far. */
 #pragma once
 
-#include "common/reduction.h"
 #include "common/locality.h"
+#include "common/reduction.h"
 #include "exp.h"
 #include "graph.h"
+#include "heads.h"
 
 /* A tile's scores and the operand rows in flight stay in L1. */
 enum { TILE = 256 };
 
 typedef struct {
-    int64_t begin, count, heads; /* Its entries' positions in the view, and the heads in the block. */
+    int64_t begin, count; /* Its entries' positions in the view. */
     int64_t first_row, rows;
-    index_t ids[TILE + ID_RUN]; /* Each entry's row, from first_row. */
+    index_t ids[TILE + ID_RUN]; /* Each entry's row, from first_row; zeros up to a whole vector's worth. */
     index_t indptr[TILE + 1];   /* From begin. */
-    vec peaks[TILE], totals[TILE];
-    _Alignas(CACHE_LINE) real_t scores[(TILE + 1) * LANES], weights[(TILE + 1) * LANES];
+    heads_t peaks[TILE], totals[TILE];
+    heads_mask continues[TILE]; /* All set if the entry is in the same row as the one before. */
+    _Alignas(CACHE_LINE) real_t weights[TILE * HEAD_BLOCK + LANES];
 } softmax_tile;
 
-/* A softmax under way. The peak starts at the lowest finite number, so that -inf minus it is -inf, not NaN.
- */
+/* A softmax under way. Its peak starts at the lowest finite number, so that -inf minus it is not NaN. */
 typedef struct {
-    vec peak, total;
+    heads_t peak, total;
 } running_softmax;
-#define FRESH_SOFTMAX ((running_softmax){splat(-REAL_MAX), splat(0)})
+#define FRESH_SOFTMAX ((running_softmax){splat_heads(-REAL_MAX), splat_heads(0)})
 
 /* Covers as many whole rows from `first` as fit. False if not even one does. */
 STAGE bool cover_rows(softmax_tile *t, const index_t *indptr, int64_t first, int64_t end) {
@@ -39,6 +38,7 @@ STAGE bool cover_rows(softmax_tile *t, const index_t *indptr, int64_t first, int
         t->indptr[r] = (index_t)(indptr[first + r] - t->begin);
     if (t->count)
         expand_rows(t->indptr, 0, 0, t->count, t->ids);
+    memset(t->ids + t->count, 0, BLOCKS_PER_VECTOR * sizeof *t->ids);
     return t->rows > 0;
 }
 
@@ -50,52 +50,69 @@ STAGE void cover_part(softmax_tile *t, int64_t row, int64_t begin, int64_t end) 
     t->rows = 1;
     t->indptr[0] = 0;
     t->indptr[1] = (index_t)t->count;
-    memset(t->ids, 0, TILE * sizeof *t->ids);
+    memset(t->ids, 0, sizeof t->ids);
 }
 
-/* All lanes set if entry i is in the same row as the one before. */
-STAGE ivec continues_row(const softmax_tile *t, int64_t i) {
-    return (ivec){0} + (lane_int)t->ids[i] == (lane_int)t->ids[i - (i > 0)];
-}
+/* The running peak while a tile's scores are taken. */
+typedef struct {
+    heads_t floor, peak;
+    index_t row;
+} peak_search;
 
-/* Sets each row's peak, no lower than `floor`; each weight to exp(score - peak); and each row's total of
- * them. */
-STAGE void exponentiate(softmax_tile *t, vec floor) {
-    const int64_t count = t->count, heads = t->heads;
+/* No row's peak will be lower than `floor`. */
+STAGE peak_search start_scores(softmax_tile *t, heads_t floor) {
     for (int64_t r = 0; r < t->rows; r++)
-        t->peaks[r] = floor, t->totals[r] = splat(0);
-    vec peak = floor, total = splat(0);
-    for (int64_t i = 0; i < count; i++)
-        t->peaks[t->ids[i]] = peak =
-            vec_max(load_real(t->scores + i * heads), SELECT(continues_row(t, i), peak, floor));
-    for (int64_t i = 0; i < count; i++)
-        store_real(t->weights + i * heads, load_real(t->scores + i * heads) - t->peaks[t->ids[i]]);
-    store_real(t->weights + count * heads, splat(0));
-    for (int64_t i = 0; i < count * heads; i += LANES)
-        store_real(t->weights + i, exp_of_nonpositive(load_real(t->weights + i)));
+        t->peaks[r] = floor, t->totals[r] = splat_heads(0);
+    store_real(t->weights + t->count * HEAD_BLOCK, splat(-INFINITY));
+    return (peak_search){floor, floor, -1};
+}
+
+STAGE void take_score(softmax_tile *t, peak_search *s, int64_t i, heads_t score) {
+    static const heads_mask masks[2] = {{0}, {EACH_HEAD(SAME, -1)}};
+    const heads_mask same = t->continues[i] = masks[t->ids[i] == s->row];
+    store_heads(t->weights + i * HEAD_BLOCK, score);
+    s->row = t->ids[i];
+    t->peaks[s->row] = s->peak =
+        max_heads(score, (heads_t)(((heads_mask)s->peak & same) | ((heads_mask)s->floor & ~same)));
+}
+
+/* Turns each score into exp(score - peak), and totals those for each row. */
+STAGE void exponentiate(softmax_tile *t) {
+    const int64_t count = t->count;
+    for (int64_t i = 0; i < count; i += BLOCKS_PER_VECTOR) {
+        real_t *at = t->weights + i * HEAD_BLOCK;
+        store_real(at, exp_of_nonpositive(load_real(at) - join_blocks(t->peaks, t->ids + i)));
+    }
+    heads_t total = {0};
     for (int64_t i = 0; i < count; i++)
         t->totals[t->ids[i]] = total =
-            (vec)((ivec)total & continues_row(t, i)) + load_real(t->weights + i * heads);
+            (heads_t)((heads_mask)total & t->continues[i]) + load_heads(t->weights + i * HEAD_BLOCK);
 }
 
 /* The peak's own term makes a total at least 1, unless every score is -inf and every weight 0. */
-STAGE vec reciprocal_total(vec total) { return 1 / vec_max(splat(1), total); }
+STAGE heads_t divisor_of(heads_t total) { return max_heads(splat_heads(1), total); }
+
+STAGE heads_t exp_heads(heads_t x) {
+    vec whole = {0};
+    store_heads((real_t *)&whole, x);
+    return first_block(exp_of_nonpositive(whole));
+}
 
 /* Joins a later part into `s`. What was summed under each one's peak must be multiplied by its factor. */
-STAGE void join_softmax(running_softmax *s, running_softmax later, vec factors[2]) {
-    const vec peak = vec_max(s->peak, later.peak);
-    factors[0] = exp_of_nonpositive(s->peak - peak);
-    factors[1] = exp_of_nonpositive(later.peak - peak);
+STAGE void join_softmax(running_softmax *s, running_softmax later, heads_t factors[2]) {
+    const heads_t peak = max_heads(s->peak, later.peak);
+    factors[0] = exp_heads(s->peak - peak);
+    factors[1] = exp_heads(later.peak - peak);
     *s = (running_softmax){peak, s->total * factors[0] + later.total * factors[1]};
 }
 
 /* `count` heads of the per-edge operand of the entry at a position. */
-STAGE vec load_edge_heads(const so_view *view, const stored_t *data, int64_t stride, int64_t position,
-                          int64_t count) {
+STAGE heads_t load_edge_heads(const so_view *view, const stored_t *data, int64_t stride, int64_t position,
+                              int64_t count) {
     const index_t *order = view->order;
     if (order) {
-        __builtin_prefetch(data + order[smaller(position + 2 * PREFETCH_AHEAD, view->nnz - 1)] * stride);
+        __builtin_prefetch(data + order[smaller(position + 4 * PREFETCH_AHEAD, view->nnz - 1)] * stride);
         position = order[position];
     }
-    return count == LANES ? load(data + position * stride) : load_first(data + position * stride, count);
+    return load_stored_heads(data + position * stride, count);
 }

@@ -1,18 +1,28 @@
 /* A dot product for each edge: masked_matmul, gsddmm's dot, and attention's scores.
  *
- * Edges go in batches that share one horizontal sum. They are taken in entry order whatever the row lengths,
- * so there is no branch to mispredict and no long row to balance. */
+ * Each product leaves a vector, and a batch of those shares its horizontal sums. Edges are taken in entry
+ * order whatever the row lengths, so there is no long row to balance. */
 #pragma once
 
-#include "common/element.h"
+#include "realign.h"
 #include "sides.h"
+#include "totals.h"
 
 enum {
-    BATCH = 4,
-    /* From this many vectors, testing whether a batch has one lhs row saves more loads than it mispredicts.
-     */
-    SHARED_ROW_VECTORS = 4,
+    /* In place of a number of vectors: part of one, or any number. */
+    PARTIAL = 0,
+    ANY_DEPTH = -1,
+    /* An lhs row of this many vectors stays in registers while the next edges share it. For fewer, the
+     * mispredicted end of the run would cost more than the loads. */
+    FEWEST_HELD = 3,
+    MOST_HELD = VECTOR_BYTES == 32 && IS_FLOAT ? 13 : 8,
 };
+
+/* A run's last vector overlaps the one before it. */
+typedef struct {
+    int64_t depth, lhs_last, rhs_last;
+    ivec fresh; /* The lanes of the last vector that no other covers. */
+} run_shape;
 
 #define REAL_PART(lane, part) ((lane) / 2 * 2 + (part))
 STAGE vec add_lane_products(vec sum, vec a, vec b) {
@@ -22,122 +32,155 @@ STAGE vec add_lane_products(vec sum, vec a, vec b) {
     return add_product(sum, SHUFFLE(a, a, REAL_PART, 0), turn, b);
 }
 
-STAGE void batch_products(const stored_t *const a[BATCH], const stored_t *const b[BATCH], int64_t lhs_offset,
-                          int64_t rhs_offset, int64_t depth, bool one_lhs, vec sums[BATCH]) {
-    if (depth < LANES) {
-        UNROLL for (int i = 0; i < BATCH; i++) sums[i] = add_lane_products(
-            (vec){0}, load_first(a[i] + lhs_offset, depth), load_first(b[i] + rhs_offset, depth));
-        return;
+STAGE vec lane_products(vec a, vec b) { return IS_COMPLEX ? add_lane_products((vec){0}, a, b) : a * b; }
+
+STAGE vec run_product(const run_shape *s, int n, const stored_t *a, const stored_t *b) {
+    if (n == PARTIAL)
+        return lane_products(load_first(a, s->depth), load_first(b, s->depth));
+    if (n == 1)
+        return lane_products(load(a), load(b));
+    vec sum = (vec)((ivec)lane_products(load(a + s->lhs_last), load(b + s->rhs_last)) & s->fresh);
+    if (n == 2)
+        return add_lane_products(sum, load(a), load(b));
+    vec other = {0};
+    int64_t k = 0;
+    for (; k + LANES < s->lhs_last; k += 2 * LANES) {
+        sum = add_lane_products(sum, load(a + k), load(b + k));
+        other = add_lane_products(other, load(a + k + LANES), load(b + k + LANES));
     }
-    /* The first vector keeps only the lanes that the whole ones after it leave over. */
-    const int64_t head = (depth - 1) % LANES + 1;
-    UNROLL for (int i = 0; i < BATCH; i++) {
-        sums[i] = add_lane_products((vec){0}, load(a[one_lhs ? 0 : i] + lhs_offset), load(b[i] + rhs_offset));
-        if (!__builtin_constant_p(head) || head < LANES)
-            sums[i] = (vec)((ivec)sums[i] & (LANE_NUMBERS < (lane_int)head));
-    }
-    for (int64_t k = head; k < depth; k += LANES) {
-        UNROLL for (int i = 0; i < BATCH; i++) sums[i] = add_lane_products(
-            sums[i], load(a[one_lhs ? 0 : i] + lhs_offset + k), load(b[i] + rhs_offset + k));
+    return sum + (k < s->lhs_last ? add_lane_products(other, load(a + k), load(b + k)) : other);
+}
+
+STAGE vec held_product(const run_shape *s, int n, const vec *held, const stored_t *b) {
+    vec sums[2] = {lane_products(held[0], load(b)),
+                   (vec)((ivec)lane_products(held[n - 1], load(b + s->rhs_last)) & s->fresh)};
+    UNROLL for (int i = 1; i < n - 1; i++) sums[i % 2] =
+        add_lane_products(sums[i % 2], held[i], load(b + i * LANES));
+    return sums[0] + sums[1];
+}
+
+KERNEL void store_last_totals(vec batch[BATCH], int64_t count, void *out, bool real) {
+    memset(batch + count, 0, (size_t)(BATCH - count) * sizeof *batch);
+    store_as(out, 0, batch_totals(batch), count * PARTS, real);
+}
+
+STAGE run_shape shape_of(const so_dots *d) {
+    const int64_t last = d->depth - LANES, padded = round_up(d->depth, LANES) - LANES;
+    return (run_shape){d->depth, last, d->rhs_is_padded ? padded : last,
+                       LANE_NUMBERS >= (lane_int)(padded - last)};
+}
+
+/* One product for each edge. */
+STAGE void dot_edges(const so_dots d, int n, int64_t e, int64_t end, void *out, bool real) {
+    const run_shape shape = shape_of(&d);
+    const int64_t most = n > 0 ? n * LANES : smaller(d.depth, PREFETCH_ITEMS), items = smaller(d.depth, most);
+    const stored_t *holding = NULL;
+    vec batch[BATCH], held[MOST_HELD] = {{0}};
+    for (; e < end; out = item_at(out, LANES, real)) {
+        const int64_t count = smaller(BATCH, end - e);
+        _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i++, e++) {
+            if (d.lhs.prefetch)
+                prefetch_items(row_ahead(&d.lhs, e), most, items);
+            if (d.rhs.prefetch)
+                prefetch_items(row_ahead(&d.rhs, e), most, items);
+            const stored_t *a = side_row(&d.lhs, e), *b = side_row(&d.rhs, e);
+            if (n >= FEWEST_HELD && a != holding) {
+                UNROLL for (int v = 0; v < n; v++) held[v] =
+                    load(a + (v == n - 1 ? shape.lhs_last : v * LANES));
+                holding = a;
+            }
+            batch[i] = n >= FEWEST_HELD ? held_product(&shape, n, held, b) : run_product(&shape, n, a, b);
+        }
+        count == BATCH ? store_as(out, 0, batch_totals(batch), LANES, real)
+                       : store_last_totals(batch, count, out, real);
     }
 }
 
-#if LANES >= 4 && !IS_COMPLEX
-/* Each fold halves the lanes of two vectors and interleaves them, with shuffles that are single instructions.
- */
-#if REAL_BYTES == 4
-#define SINGLES(lane, half) ((lane) % 2 * LANES + (lane) / 4 * 4 + (lane) / 2 % 2 + 2 * (half))
+STAGE void dot_singles(so_dots d, int n, int64_t begin, int64_t end, void *out, bool real) {
+    /* For the shortest rows even predictable branches count, so the usual case gets a loop without them. */
+    if (IS_FLOAT && (n == 1 || n == 2) && d.lhs.ids && d.rhs.ids && !d.lhs.prefetch && !d.rhs.prefetch)
+        dot_edges(d, n, begin, end, out, real);
+    else
+        dot_edges(d, n, begin, end, out, real);
+}
+
+/* A product for each group of each edge. With `step` of them at a time, they are adjacent on both sides. */
+STAGE void dot_groups(const so_dots d, int n, int step, int64_t e, int64_t end, void *out, bool real) {
+    const run_shape shape = shape_of(&d);
+    const int64_t lhs_items = d.lhs.offsets[d.groups - 1] + d.depth,
+                  rhs_items = d.rhs.offsets[d.groups - 1] + d.depth;
+    vec batch[BATCH];
+    int64_t filled = 0;
+    for (; e < end; e++) {
+        if (d.lhs.prefetch)
+            prefetch_row(&d.lhs, e, lhs_items);
+        if (d.rhs.prefetch)
+            prefetch_row(&d.rhs, e, rhs_items);
+        const stored_t *lhs = side_row(&d.lhs, e), *rhs = side_row(&d.rhs, e);
+        for (int64_t g = 0; g < d.groups; g += step) {
+            const stored_t *a = lhs + d.lhs.offsets[g], *b = rhs + d.rhs.offsets[g];
+            UNROLL for (int i = 0; i < step; i++) batch[filled + i] =
+                run_product(&shape, n, a + i * d.depth, b + i * d.depth);
+            if ((filled += step) == BATCH) {
+                store_as(out, 0, batch_totals(batch), LANES, real);
+                out = item_at(out, LANES, real);
+                filled = 0;
+            }
+        }
+    }
+    if (filled)
+        store_last_totals(batch, filled, out, real);
+}
+
+typedef void dot_kernel(const so_dots *d, int64_t begin, int64_t end, void *out, bool real);
+
+#if VECTOR_BYTES == 32 && IS_FLOAT
+#define SINGLE_SIZES(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13)
 #else
-#define SINGLES(lane, half) ((lane) % 2 * LANES + (lane) / 2 * 2 + (half))
+#define SINGLE_SIZES(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8)
 #endif
-#define PAIRS(lane, half) ((lane) / 2 % 2 * LANES + (lane) / 4 * 4 + (lane) % 2 + 2 * (half))
-#define FOLD(x, y, f) (SHUFFLE(x, y, f, 0) + SHUFFLE(x, y, f, 1))
-
-STAGE void store_totals(const vec sums[BATCH], int64_t count, void *out, int64_t at, int64_t stride,
-                        bool real) {
-    const vec low = FOLD(sums[0], sums[1], SINGLES), high = FOLD(sums[2], sums[3], SINGLES);
-    vec totals = FOLD(low, high, PAIRS);
-    if (LANES > 8)
-        totals += SHUFFLE(totals, totals, FLIP, 8 % LANES);
-    if (LANES > 4)
-        totals += SHUFFLE(totals, totals, FLIP, 4 % LANES);
-    if (stride == 1) {
-        store_as(out, at, totals, count, real);
-        return;
+#define DEFINE_SINGLES(n)                                                                                    \
+    KERNEL void singles_##n(const so_dots *d, int64_t begin, int64_t end, void *out, bool real) {            \
+        dot_singles(*d, n, begin, end, out, real);                                                           \
     }
-    UNROLL for (int i = 0; i < BATCH; i++) if (i < count) store_one_as(out, at + i * stride, totals[i], real);
-}
-#else
-STAGE void store_totals(const vec sums[BATCH], int64_t count, void *out, int64_t at, int64_t stride,
-                        bool real) {
-    UNROLL for (int i = 0; i < BATCH; i++) if (i < count)
-        store_as(out, (at + i * stride) * PARTS, lane_total(sums[i]), PARTS, real);
-}
-#endif
+#define LIST_SINGLES(n) singles_##n,
+SINGLE_SIZES(DEFINE_SINGLES)
+static dot_kernel *const single_kernels[] = {SINGLE_SIZES(LIST_SINGLES)};
 
-/* A short batch repeats its last edge. */
-STAGE void dot_batch(const so_dots *d, int64_t e, int64_t count, int64_t groups, int64_t depth, void *out,
-                     int64_t at, bool real) {
-    const stored_t *a[BATCH], *b[BATCH];
-    side_rows(&d->lhs, e, count, BATCH, a);
-    side_rows(&d->rhs, e, count, BATCH, b);
-    const bool one_lhs =
-        depth >= SHARED_ROW_VECTORS * LANES && ((a[0] == a[1]) & (a[0] == a[2]) & (a[0] == a[3]));
-    for (int64_t g = 0; g < groups; g++) {
-        const int64_t lhs_offset = groups > 1 ? d->lhs.offsets[g] : 0,
-                      rhs_offset = groups > 1 ? d->rhs.offsets[g] : 0;
-        vec sums[BATCH];
-        if (one_lhs)
-            batch_products(a, b, lhs_offset, rhs_offset, depth, true, sums);
-        else
-            batch_products(a, b, lhs_offset, rhs_offset, depth, false, sums);
-        store_totals(sums, count, out, at + g, groups, real);
-    }
+KERNEL void deep_singles(const so_dots *d, int64_t begin, int64_t end, void *out, bool real) {
+    dot_singles(*d, ANY_DEPTH, begin, end, out, real);
 }
 
-STAGE void prefetch_batch(const so_side *side, int64_t e, int64_t items) {
-    if (side->prefetch) {
-        UNROLL for (int i = 0; i < BATCH; i++) prefetch_row(side, e + i, items);
-    }
+enum { GROUP_STEP = BATCH < 4 ? BATCH : 4 };
+
+static bool groups_are_adjacent(const so_dots *d) {
+    for (int64_t g = 0; g < d->groups; g++)
+        if (d->lhs.offsets[g] != g * d->depth || d->rhs.offsets[g] != g * d->depth)
+            return false;
+    return true;
 }
 
-STAGE void dot_batches(const so_dots *shared, int64_t begin, int64_t end, int64_t groups, int64_t depth,
-                       void *out, bool real) {
-    so_dots d = *shared;
-    stop_prefetch_at_end(&d.lhs, &d.rhs, end, d.nnz);
-    const int64_t lhs_items = (groups > 1 ? d.lhs.offsets[groups - 1] : 0) + depth;
-    const int64_t rhs_items = (groups > 1 ? d.rhs.offsets[groups - 1] : 0) + depth;
-    for (int64_t e = begin; e < end; e += BATCH) {
-        prefetch_batch(&d.lhs, e, lhs_items);
-        prefetch_batch(&d.rhs, e, rhs_items);
-        dot_batch(&d, e, BATCH, groups, depth, out, (e - begin) * groups, real);
-    }
+KERNEL void grouped(const so_dots *d, int64_t begin, int64_t end, void *out, bool real) {
+    const bool in_steps = d->groups % GROUP_STEP == 0 && groups_are_adjacent(d);
+    if (in_steps && d->depth == LANES)
+        dot_groups(*d, 1, GROUP_STEP, begin, end, out, real);
+    else if (in_steps && d->depth == 2 * LANES)
+        dot_groups(*d, 2, GROUP_STEP, begin, end, out, real);
+    else if (d->depth < LANES)
+        dot_groups(*d, PARTIAL, 1, begin, end, out, real);
+    else
+        dot_groups(*d, ANY_DEPTH, 1, begin, end, out, real);
 }
-
-/* Depths of one and two vectors get their own loops: there the loop's bookkeeping would cost as much as its
- * work. */
-#define DEFINE_DOTS(name, groups, depth)                                                                     \
-    KERNEL void name(const so_dots *d, int64_t begin, int64_t end, void *out, bool real) {                   \
-        dot_batches(d, begin, end, groups, depth, out, real);                                                \
-    }
-DEFINE_DOTS(single_dots_1, 1, LANES)
-DEFINE_DOTS(single_dots_2, 1, 2 * LANES)
-DEFINE_DOTS(single_dots, 1, d->depth)
-DEFINE_DOTS(grouped_dots_1, d->groups, LANES)
-DEFINE_DOTS(grouped_dots_2, d->groups, 2 * LANES)
-DEFINE_DOTS(grouped_dots, d->groups, d->depth)
 
 /* Writes out[(e - begin) * groups + g]. The first group's offset is 0 on both sides. */
-static void dot_range(const so_dots *d, int64_t begin, int64_t end, void *out, bool real) {
-    const int64_t rest = (end - begin) % BATCH, whole = end - rest;
-    if (d->depth == LANES)
-        (d->groups == 1 ? single_dots_1 : grouped_dots_1)(d, begin, whole, out, real);
-    else if (d->depth == 2 * LANES)
-        (d->groups == 1 ? single_dots_2 : grouped_dots_2)(d, begin, whole, out, real);
+static void dot_range(const so_dots *request, int64_t begin, int64_t end, void *out, bool real) {
+    so_dots d = *request;
+    stop_prefetch_at_end(&d.lhs, &d.rhs, end, d.nnz);
+    const int64_t n = d.depth < LANES ? PARTIAL : ceil_div(d.depth, LANES);
+    if (IS_FLOAT && d.groups > 1)
+        grouped(&d, begin, end, out, real);
     else
-        (d->groups == 1 ? single_dots : grouped_dots)(d, begin, whole, out, real);
-    if (rest)
-        dot_batch(d, whole, rest, d->groups, d->depth, out, (whole - begin) * d->groups, real);
+        (n <= MOST_HELD ? single_kernels[n] : deep_singles)(&d, begin, end, out, real);
 }
 
 typedef struct {
@@ -153,10 +196,31 @@ static void dots_task(const void *job_, int64_t task) {
               job->out + begin * job->dots.groups * PARTS, false);
 }
 
+/* How many of a sample of edges have the same row as the edge before. */
+static int64_t repeats(const so_side *side, int64_t nnz) {
+    enum { SAMPLES = 32 };
+    const index_t *ids = side->ids;
+    int64_t count = 0;
+    for (int64_t i = 0, e = 0; ids && nnz > SAMPLES && i < SAMPLES; i++, e += nnz / SAMPLES)
+        count += e + 1 < nnz && ids[e] == ids[e + 1];
+    return count;
+}
+
 static void dots(const so_team *team, const so_dots *d, void *out) {
-    const double cycles = (double)d->nnz * (double)d->groups * (2 + (double)d->depth / LANES);
+    const double cycles = (double)d->nnz * (double)d->groups * (3 + (double)d->depth / LANES);
     dots_job job = {*d, task_count(cycles), out};
-    choose_prefetch(&job.dots.lhs, d->nnz);
-    choose_prefetch(&job.dots.rhs, d->nnz);
+    so_side *lhs = &job.dots.lhs, *rhs = &job.dots.rhs;
+    if (repeats(rhs, d->nnz) > repeats(lhs, d->nnz))
+        *lhs = d->rhs, *rhs = d->lhs;
+    choose_prefetch(lhs, d->nnz);
+    choose_prefetch(rhs, d->nnz);
+    stored_t *copy = d->groups == 1
+                         ? realigned(team, rhs->data, rhs->rows, rhs->row, d->depth, d->nnz, rhs->prefetch)
+                         : NULL;
+    if (copy)
+        rhs->data = copy, rhs->row = round_up(d->depth, LANES);
+    job.dots.rhs_is_padded = copy;
+    rhs->prefetch |= rhs->ids && splits_stall(rhs->data, rhs->rows, rhs->row);
     team->run(dots_task, &job, job.tasks);
+    free(copy);
 }

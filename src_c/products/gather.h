@@ -1,8 +1,10 @@
 /* Sparse times dense, row by row: cuts the result's columns into panels, and its rows into tasks. */
 #pragma once
 
+#include "common/faults.h"
 #include "common/reduction.h"
 #include "panel.h"
+#include "realign.h"
 
 STAGE so_array advanced(so_array array, int64_t items) {
     if (array.data)
@@ -11,10 +13,10 @@ STAGE so_array advanced(so_array array, int64_t items) {
 }
 
 /* Runs near-equal panels over `width` adjacent columns, from those that `base` points at. */
-static void run_panels(const panel *base, panel_kind kind, int64_t width, int64_t head_width) {
+static void run_panels(const panel *base, panel_kind kind, int64_t width, int64_t head_width, bool padded) {
     panel p = *base;
     if (width < LANES) {
-        p.last = width;
+        p.last = p.dense_last = width;
         panel_kernels[kind][0](&p);
         return;
     }
@@ -26,6 +28,7 @@ static void run_panels(const panel *base, panel_kind kind, int64_t width, int64_
         p.dense = advanced(base->dense, column);
         p.out = advanced(base->out, column);
         p.last = smaller((n - 1) * LANES, width - LANES - column);
+        p.dense_last = padded ? (n - 1) * LANES : p.last;
         for (int64_t v = 0; kind == HEADS_SUM && v < n; v++)
             p.heads[v] = (column + v * LANES) / head_width * p.weights.group;
         panel_kernels[kind][n](&p);
@@ -53,15 +56,21 @@ static void gather_rows(const so_gather *g) {
     const bool adjacent = g->dense.group == g->width && g->out.group == g->width;
     if (IS_FLOAT && kind == SCALED_SUM && g->groups > 1 && adjacent && g->width % LANES == 0 &&
         2 * g->width <= NARROW_PANEL * LANES) {
-        run_panels(&p, HEADS_SUM, g->groups * g->width, g->width);
+        run_panels(&p, HEADS_SUM, g->groups * g->width, g->width, false);
         return;
     }
     for (int64_t group = 0; group < g->groups; group++) {
         p.dense = advanced(g->dense, group * g->dense.group);
         p.weights = advanced(g->weights, group * g->weights.group);
         p.out = advanced(g->out, group * g->out.group);
-        run_panels(&p, kind, g->width, g->width);
+        run_panels(&p, kind, g->width, g->width, g->dense_is_padded);
     }
+}
+
+/* For any job that begins with its view. */
+static bool admit_entries(const void *job, int64_t begin, int64_t end) {
+    const so_view *view = job;
+    return admit_indices(view->indices, begin, end, view->columns, view->fault);
 }
 
 static void gather_whole_rows(const void *job, int64_t task, int64_t first, int64_t end, void *scratch) {
@@ -110,16 +119,28 @@ static bool gather(const so_team *team, const so_gather *request) {
     so_gather g = *request;
     g.prefetch =
         prefetch_pays(g.view.indices, g.view.nnz, g.view.columns, g.dense.row * (int64_t)sizeof(stored_t));
+    const int64_t features = g.groups * g.width;
+    const bool is_one_run = g.groups == 1 || (g.dense.group == g.width && g.width % LANES == 0);
+    stored_t *copy = is_one_run ? realigned(team, g.dense.data, g.view.columns, g.dense.row, features,
+                                            g.view.nnz, g.prefetch)
+                                : NULL;
+    if (copy)
+        g.dense.data = copy, g.dense.row = round_up(features, LANES);
+    g.dense_is_padded = copy;
+    g.prefetch |= splits_stall(g.dense.data, g.view.columns, g.dense.row);
     const row_reduction reduction = {
         .job = &g,
         .indptr = g.view.indptr,
         .rows = g.view.rows,
         .entry_cycles = (double)g.groups * (1.5 + (double)g.width / LANES),
         .state_bytes = g.groups * g.width * REAL_BYTES,
+        .admit = admit_entries,
         .whole_rows = gather_whole_rows,
         .piece = gather_piece,
         .merge = gather_merge,
         .finish = gather_finish,
     };
-    return reduce_rows(team, &reduction);
+    const bool done = reduce_rows(team, &reduction);
+    free(copy);
+    return done;
 }

@@ -1,6 +1,7 @@
 /* Sparse matrix times vector, from the compressed arrays or from slices. */
 #pragma once
 
+#include "gather.h"
 #include "slices.h"
 
 enum {
@@ -85,6 +86,7 @@ static row_reduction mv_reduction(const mv_job *job) {
         .rows = job->view.rows,
         .entry_cycles = job->slices ? 0.6 : 1,
         .state_bytes = REAL_BYTES,
+        .admit = admit_entries,
         .whole_rows = job->slices ? sliced_rows : compressed_rows,
         .piece = mv_piece,
         .merge = mv_merge,

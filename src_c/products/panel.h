@@ -22,7 +22,8 @@ enum {
     /* Panels of up to this many vectors wait on the latency of each addition, so long rows use several sums.
      */
     CHAINED_PANEL = 3,
-    CHAINED_ROW = 16,
+    CHAINED_ROW = 8,
+    DECIDED_PANEL = VECTOR_BYTES == 64 ? 2 : 4,
 };
 
 typedef struct {
@@ -30,7 +31,7 @@ typedef struct {
     int64_t rows;
     so_array dense, weights, out; /* Each points at the panel's first column. */
     /* Where the last vector begins, which may overlap the one before; for a partial vector, its length. */
-    int64_t last;
+    int64_t last, dense_last;
     int64_t heads[NARROW_PANEL]; /* The offset of each vector's weight. */
     bool mean, add_to_out, prefetch;
 } panel;
@@ -59,16 +60,15 @@ STAGE void take_entry(const panel *p, panel_kind kind, int n, int64_t e, vec *su
         at = (p->order ? p->order[e] : e) * p->weights.row;
     if (p->prefetch) {
         const stored_t *next = dense + p->indices[e + PREFETCH_AHEAD] * p->dense.row;
-        prefetch_items(next, vectors_in(n) * LANES, n ? p->last + LANES : p->last);
+        prefetch_items(next, vectors_in(n) * LANES, n ? p->dense_last + LANES : p->last);
         if ((kind == SCALED_SUM || kind == HEADS_SUM) && p->order)
-            __builtin_prefetch((const stored_t *)p->weights.data +
-                               p->order[e + PREFETCH_AHEAD] * p->weights.row);
+            prefetch_once((const stored_t *)p->weights.data + p->order[e + PREFETCH_AHEAD] * p->weights.row);
     }
     const vec weight = kind == SCALED_SUM ? load_weight(p, at) : (vec){0};
     const vec turn =
         kind == SCALED_SUM ? turn_of((const stored_t *)p->weights.data + (IS_COMPLEX ? at : 0)) : weight;
     UNROLL for (int i = 0; i < vectors_in(n); i++) {
-        const vec value = n ? load(x + vector_start(p, n, i)) : load_first(x, p->last);
+        const vec value = n ? load(x + (i == n - 1 ? p->dense_last : i * LANES)) : load_first(x, p->last);
         if (kind == PLAIN_SUM)
             sums[i] += value;
         else if (kind == SCALED_SUM)
@@ -130,10 +130,25 @@ STAGE void panel_row(const panel *p, panel_kind kind, int n, int64_t row) {
         store_sums(p, n, row, sums, false);
 }
 
-STAGE void panel_rows(const panel *shared, panel_kind kind, int n) {
-    const panel p = *shared; /* A local copy, which stores cannot alias. */
+/* Takes a copy, which stores cannot alias. */
+STAGE void each_row(const panel p, panel_kind kind, int n) {
     for (int64_t row = 0; row < p.rows; row++)
         panel_row(&p, kind, n, row);
+}
+
+STAGE void panel_rows(const panel *shared, panel_kind kind, int n) {
+    panel p = *shared;
+    const bool is_plain = !p.order && p.weights.row == PARTS && !p.weights.real && !p.mean && !p.add_to_out;
+    /* In narrow panels even predictable branches count, so matmul gets loops in which they are decided. */
+    if (IS_FLOAT && kind == SCALED_SUM && n <= DECIDED_PANEL && is_plain) {
+        p.order = NULL, p.weights.row = PARTS, p.weights.real = p.mean = p.add_to_out = false;
+        if (p.prefetch)
+            each_row(p, kind, n);
+        else
+            p.prefetch = false, each_row(p, kind, n);
+    } else {
+        each_row(p, kind, n);
+    }
 }
 
 /* One kernel for each kind and number of vectors. */

@@ -11,6 +11,8 @@ typedef struct {
     const void *indices; /* [nnz], each below `columns` */
     const void *order;   /* [nnz]: the number of the entry at each position; NULL if that is the position */
     int64_t rows, columns, nnz;
+    /* If not NULL, mv and gather check the indices as they go. A bad one sets this and spoils the result. */
+    bool *fault;
 } so_view;
 
 /* Rows of `groups` runs of items. */
@@ -31,8 +33,8 @@ typedef struct {
     so_array weights; /* Null data stands for ones; max and min take no other. */
     so_array out;
     so_reduce reduce;
-    bool add_to_out; /* Only for a sum into a real array. */
-    bool prefetch;
+    bool add_to_out;                /* Only for a sum into a real array. */
+    bool prefetch, dense_is_padded; /* The kernel's own choices; realign.h describes padding. */
 } so_gather;
 
 /* One operand of a per-edge operation. */
@@ -48,6 +50,7 @@ typedef struct {
 typedef struct {
     so_side lhs, rhs;
     int64_t nnz, groups, depth;
+    bool rhs_is_padded; /* The kernel's own choice. */
 } so_dots;
 
 /* out[targets[e], :] += values[e] * dense[the source of e, :], from zero */
@@ -58,7 +61,8 @@ typedef struct {
     const void *values; /* [nnz]; NULL for ones */
     int64_t rows, columns, nnz, width;
     so_array dense;
-    void *out; /* [rows][width] */
+    void *out;   /* [rows][width] */
+    bool *fault; /* As in so_view, for the targets. */
 } so_scatter;
 
 /* A matrix repacked for mv. */

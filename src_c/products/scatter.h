@@ -7,6 +7,7 @@
 #pragma once
 
 #include "common/element.h"
+#include "common/faults.h"
 #include "common/locality.h"
 #include "products.h"
 
@@ -18,7 +19,7 @@ enum {
     /* Each range reads every index, which bounds how many can pay. */
     MAX_RANGES = 16,
     /* Ranges are balanced on a histogram of this many sampled targets. */
-    RANGE_SAMPLES = 1024,
+    RANGE_SAMPLES = 512,
     RANGE_BUCKETS = 256,
     /* Shorter columns are expanded to ids, to save the mispredicted branch at the end of each. */
     LONG_COLUMN = 12,
@@ -42,25 +43,27 @@ STAGE const index_t *tile_sources(const so_scatter *s, int64_t *column, int64_t 
     return tile;
 }
 
-STAGE void add_entries(so_scatter s, const stored_t *values, int64_t e, int64_t end, real_t *sums) {
+/* Adds a tile of entries. */
+STAGE void add_entries(so_scatter s, const stored_t *values, int64_t *column, int64_t e, int64_t end,
+                       real_t *sums) {
     const index_t *targets = s.targets, *indptr = s.sources;
     const stored_t *x = s.dense.data;
-    int64_t column = s.compressed ? row_at(indptr, s.columns, 0, e) : 0;
     if (s.compressed && s.nnz >= LONG_COLUMN * s.columns) {
-        for (; e < end; column++) {
-            const real_t operand = load_one(x + column * s.dense.row);
-            const int64_t stop = smaller(indptr[column + 1], end);
+        int64_t at = *column - 1;
+        while (e < end) {
+            const real_t operand = load_one(x + ++at * s.dense.row);
+            const int64_t stop = smaller(indptr[at + 1], end);
             _Pragma("GCC unroll 4") for (; e < stop; e++) sums[targets[e]] +=
                 values ? load_one(values + e) * operand : operand;
         }
+        *column = at;
+        return;
     }
     index_t tile[SCATTER_TILE + ID_RUN];
-    while (e < end) {
-        const int64_t stop = smaller(e + SCATTER_TILE, end);
-        for (const index_t *source = tile_sources(&s, &column, e, stop, tile); e < stop; e++, source++) {
-            const real_t operand = load_one(x + *source * s.dense.row);
-            sums[targets[e]] += values ? load_one(values + e) * operand : operand;
-        }
+    const index_t *sources = tile_sources(&s, column, e, end, tile);
+    _Pragma("GCC unroll 4") for (int64_t i = 0; i < end - e; i++) {
+        const real_t operand = load_one(x + sources[i] * s.dense.row);
+        sums[targets[e + i]] += values ? load_one(values + e + i) * operand : operand;
     }
 }
 
@@ -68,10 +71,17 @@ static void part_task(const void *job_, int64_t task) {
     const scatter_job *job = job_;
     const so_scatter *s = &job->s;
     real_t *sums = task ? job->parts + (task - 1) * s->rows : job->sums;
-    const int64_t begin = part_start(s->nnz, job->tasks, task),
-                  end = part_start(s->nnz, job->tasks, task + 1);
+    const int64_t end = part_start(s->nnz, job->tasks, task + 1);
     memset(sums, 0, (size_t)s->rows * sizeof *sums);
-    s->values ? add_entries(*s, s->values, begin, end, sums) : add_entries(*s, NULL, begin, end, sums);
+    for (int64_t e = part_start(s->nnz, job->tasks, task), column = -1; e < end; e += SCATTER_TILE) {
+        const int64_t stop = smaller(e + SCATTER_TILE, end);
+        if (!admit_indices(s->targets, e, stop, s->rows, s->fault))
+            return;
+        if (s->compressed && column < 0)
+            column = row_at(s->sources, s->columns, 0, e);
+        s->values ? add_entries(*s, s->values, &column, e, stop, sums)
+                  : add_entries(*s, NULL, &column, e, stop, sums);
+    }
 }
 
 STAGE void round_rows(const scatter_job *job, int64_t first, int64_t end) {
@@ -117,6 +127,8 @@ STAGE void add_range(const scatter_job *job, bool weighted, int64_t low, int64_t
     for (int64_t begin = 0, column = 0; begin < s.nnz; begin += SCATTER_TILE) {
         const index_t *targets = (const index_t *)s.targets + begin;
         const int64_t size = smaller(SCATTER_TILE, s.nnz - begin);
+        if (!admit_indices(targets, 0, size, s.rows, s.fault))
+            return;
         int64_t count = 0;
         _Pragma("GCC unroll 4") for (int64_t i = 0; i < size; i++) {
             picked[count] = (uint16_t)i;
@@ -154,9 +166,10 @@ static void range_task(const void *job_, int64_t task) {
 static void choose_ranges(scatter_job *job) {
     const so_scatter *s = &job->s;
     const int64_t bucket_rows = ceil_div(s->rows, RANGE_BUCKETS), samples = smaller(RANGE_SAMPLES, s->nnz);
+    const index_t *targets = s->targets; /* Not checked yet. */
     int32_t counts[RANGE_BUCKETS] = {0};
     for (int64_t i = 0; job->tasks > 1 && i < samples; i++)
-        counts[((const index_t *)s->targets)[part_start(s->nnz, samples, i)] / bucket_rows]++;
+        counts[(uint64_t)(targets[i * (s->nnz / samples)] / bucket_rows) % RANGE_BUCKETS]++;
     double work = 0;
     for (int64_t task = 1, bucket = 0; task < job->tasks; task++) {
         for (;

@@ -6,7 +6,7 @@
 #include "products.h"
 
 /* Beyond this many bytes of a row, the hardware's own prefetcher has caught on. */
-enum { PREFETCH_BYTES = 512 };
+enum { PREFETCH_ITEMS = 512 / sizeof(stored_t) };
 
 STAGE const stored_t *side_row(const so_side *side, int64_t e) {
     return (const stored_t *)side->data + (side->ids ? ((const index_t *)side->ids)[e] : e) * side->row;
@@ -33,10 +33,12 @@ STAGE void stop_prefetch_at_end(so_side *lhs, so_side *rhs, int64_t end, int64_t
         lhs->prefetch = rhs->prefetch = false;
 }
 
+STAGE const stored_t *row_ahead(const so_side *side, int64_t e) {
+    return (const stored_t *)side->data + ((const index_t *)side->ids)[e + PREFETCH_AHEAD] * side->row;
+}
+
 /* Asks for the first `items` of the row that is needed PREFETCH_AHEAD edges after e. */
 STAGE void prefetch_row(const so_side *side, int64_t e, int64_t items) {
-    const stored_t *row =
-        (const stored_t *)side->data + ((const index_t *)side->ids)[e + PREFETCH_AHEAD] * side->row;
-    items = smaller(items, PREFETCH_BYTES / sizeof(stored_t));
-    prefetch_items(row, items, items);
+    items = smaller(items, PREFETCH_ITEMS);
+    prefetch_items(row_ahead(side, e), items, items);
 }
