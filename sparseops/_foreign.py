@@ -49,13 +49,28 @@ def _tensor_parts(a: Any, name: str) -> Parts:
     if a.dense_dim():
         raise ValueError(f"{name} must be sparse along both axes, but it has {a.dense_dim()} dense")
     if a.layout == torch.sparse_csr:
-        return Parts("csr", a.crow_indices(), a.col_indices(), a.values(), shape)
+        return Parts("csr", a.crow_indices(), a.col_indices(), _compressed_values(a), shape)
     if a.layout == torch.sparse_csc:
-        return Parts("csc", a.ccol_indices(), a.row_indices(), a.values(), shape)
+        return Parts("csc", a.ccol_indices(), a.row_indices(), _compressed_values(a), shape)
     if a.layout != torch.sparse_coo:
         raise TypeError(f"{name} must have the layout sparse_csr, sparse_csc or sparse_coo, but it has {a.layout}")
     row, col = a._indices()
     return Parts("coo", row, col, a.values() if a.is_coalesced() else a._values(), shape)
+
+
+def _compressed_values(a: Any) -> Array:
+    values = a.values()
+    if values.grad_fn is not None:
+        values.register_hook(refuse_second_order)
+    return values
+
+
+def refuse_second_order(grad: Array) -> None:
+    """For a backward pass through a sparse tensor, whose own derivative PyTorch would drop without a word."""
+    if sys.modules["torch"].is_grad_enabled():
+        raise NotImplementedError(
+            "create_graph=True is not supported through PyTorch's sparse tensors. Use matrix.with_data(values)."
+        )
 
 
 def _check_convertible(a: Any, name: str) -> None:

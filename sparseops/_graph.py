@@ -11,7 +11,7 @@ from sparseops._dtypes import DType, accumulator, native, promote
 from sparseops._features import plan_features
 from sparseops._libraries import Array
 from sparseops._matrix import Matrix, SparseLike, as_matrix
-from sparseops._tracking import is_tracked, operators
+from sparseops._tracking import is_tracked, operators, untraced
 
 MESSAGES = ("add", "sub", "mul", "div", "copy_lhs", "copy_rhs")
 REDUCTIONS = ("sum", "mean", "max", "min")
@@ -55,6 +55,7 @@ def gsddmm(
     return wrap_like(compute_messages(as_matrix(g, "g"), op, lhs_data, rhs_data, lhs_target, rhs_target), *used)
 
 
+@untraced
 def compute_messages(
     graph: Matrix, op: str, lhs_data: Array | None, rhs_data: Array | None, lhs_target: str, rhs_target: str
 ) -> Dense:
@@ -108,6 +109,7 @@ def gspmm(g: SparseLike, op: str, reduce_op: str, lhs_data: Array | None, rhs_da
     return wrap_like(result, *used)
 
 
+@untraced
 def reduce_messages(
     graph: Matrix, op: str, reduce_op: str, lhs_data: Array | None, rhs_data: Array | None, *, winners: bool = False
 ) -> tuple[Dense, Dense | None]:
@@ -152,6 +154,7 @@ def edge_softmax(g: SparseLike, logits: Array, *, norm_by: str = "dst") -> Array
     return wrap_like(normalise(as_matrix(g, "g"), logits, int(norm_by == "dst")), logits)
 
 
+@untraced
 def normalise(graph: Matrix, logits: Array, axis: int) -> Dense:
     """`edge_softmax` over the edges that share their index along an axis."""
     scores = _operand(graph, logits, "logits", "e")
@@ -205,6 +208,7 @@ def attention(
     return wrap_like(result, query, key, value, bias)
 
 
+@untraced
 def attend(
     graph: Matrix,
     query: Array,

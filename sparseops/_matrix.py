@@ -18,8 +18,8 @@ from sparseops._dispatch import backend
 from sparseops._dtypes import FLOAT64, DType, native
 from sparseops._libraries import Array, is_tensor
 from sparseops._pattern import Pattern, checked_pattern
-from sparseops._tracking import compiler_keeps_sides, is_compiling, is_trainable, needs_gradient
-from sparseops._values import Values, no_values, read_only
+from sparseops._tracking import compiler_can_reach_matmul, is_trainable, needs_gradient, untraced
+from sparseops._values import SparseTensorValues, Values, no_values, read_only
 
 SparseLike: TypeAlias = Any  # One of our matrices, or a SciPy, PyTorch or CuPy sparse matrix.
 _M = TypeVar("_M", bound="Matrix")
@@ -37,10 +37,9 @@ class Matrix:
     _format: ClassVar[str]
     _index_names: ClassVar[tuple[str, str]]
 
+    @untraced
     def _load(self, parts: _foreign.Parts, *, copy: bool, lasting: bool = True, prefix: str = "") -> Self:
         """Become the checked matrix with those parts. Messages put `prefix` before their names."""
-        if is_compiling():  # The checks must see real arrays, so the graph breaks here.
-            return sys.modules["torch"].compiler.disable(self._load)(parts, copy=copy, lasting=lasting, prefix=prefix)
         arrays = {prefix + name: array for name, array in zip(self._index_names, parts[1:3], strict=True)}
         flip = self._format == "csc"
         pattern = checked_pattern(
@@ -83,6 +82,7 @@ class Matrix:
         return self._pattern.nnz
 
     @property
+    @untraced
     def dtype(self) -> DType | None:
         """The NumPy dtype of the values; None for a pattern."""
         dense = self._values.read()
@@ -96,7 +96,7 @@ class Matrix:
     @property
     def data(self) -> Array | None:
         """The values in entry order; None for a pattern. Unless they are shared, this is read-only or a copy."""
-        return self._values.for_caller()
+        return self._values.for_caller(self._device)
 
     @property
     def T(self) -> "Matrix":
@@ -108,6 +108,7 @@ class Matrix:
         """Return a matrix with the same pattern and caches, whose values are `data`, shared and not copied."""
         return self._sibling(type(self), self._flip, self._values.replaced(data, copy=False))
 
+    @untraced
     def tocsr(self) -> "CSR":
         """Return the entries grouped by row. Within a row they keep their order, and duplicates stay apart."""
         if isinstance(self, CSR):
@@ -116,6 +117,7 @@ class Matrix:
         pattern = self._rearranged((view.indptr, view.indices), compressed=True)
         return _blank(CSR)._join(pattern, False, self._values.reordered(pattern, view.order))
 
+    @untraced
     def tocoo(self) -> "COO":
         """Return the same entries, in the same order, as coordinates."""
         if isinstance(self, COO):
@@ -128,6 +130,7 @@ class Matrix:
         converted = packed(arrays[0], dtype), packed(arrays[1], dtype)
         return Pattern(converted, self._shape, compressed=compressed, lasting=True)
 
+    @untraced
     def to(self, device: str) -> Self:
         """Return the matrix on ``"cpu"``, ``"cuda"`` or ``"cuda:N"``; itself if it is already there."""
         target = parse_device(device)
@@ -143,6 +146,7 @@ class Matrix:
         to_host = backend(self._device).to_host
         return [None if dense is None else to_host(dense) for dense in (*self._index_arrays(), self._values.read())]
 
+    @untraced
     def to_scipy(self) -> Any:
         """Return a copy as a SciPy sparse array of the same format and entry order.
 
@@ -161,6 +165,7 @@ class Matrix:
         arrays = (data, (first, second)) if self._format == "coo" else (data, second, first)
         return getattr(scipy.sparse, f"{self._format}_array")(arrays, shape=self._shape)
 
+    @untraced
     def toarray(self) -> NDArray[Any]:
         """Return the matrix as a dense NumPy array, with duplicates summed; float64 for a pattern."""
         return self.to_scipy().toarray().astype(FLOAT64 if self.dtype is None else self.dtype, copy=False)
@@ -173,8 +178,8 @@ class Matrix:
 
     @property
     def __torch_function__(self) -> Any:
-        """Lets `torch.compile` trace ``@``. Without it the graph breaks there, and the result is the same."""
-        if not compiler_keeps_sides():
+        """Lets `torch.compile` trace ``@``. It is hidden otherwise, or PyTorch would take the matrix for a tensor."""
+        if not compiler_can_reach_matmul():
             raise AttributeError("__torch_function__")
         return _torch_matmul
 
@@ -358,10 +363,9 @@ def as_matrix(a: SparseLike, name: str) -> Matrix:
     return a if isinstance(a, Matrix) else borrow(foreign_parts(a, name), name)
 
 
-def keep(a: SparseLike, name: str, *, copy: bool = True) -> Matrix:
-    """A sparse argument as one of our matrices that may outlive the call."""
-    if isinstance(a, Matrix):
-        return a
+@untraced
+def prepare(a: SparseLike, name: str, *, copy: bool = True) -> Matrix:
+    """Check another library's matrix, and make one of ours that may outlive the call."""
     parts = foreign_parts(a, name)
     return _blank(_FORMATS[parts.format])._load(parts, copy=copy, prefix=f"{name}.")
 
@@ -377,6 +381,7 @@ def values_of(a: SparseLike) -> Array | None:
     return a._values.shared if isinstance(a, Matrix) else a
 
 
+@untraced
 def asparse(a: SparseLike, *, copy: bool = True) -> Matrix:
     """Prepare a matrix for repeated use: check it once, and keep what kernels learn about it.
 
@@ -401,7 +406,10 @@ def asparse(a: SparseLike, *, copy: bool = True) -> Matrix:
     if is_trainable(a) and a.is_sparse and not a.is_coalesced():
         raise ValueError("PyTorch has no gradient for the values of an uncoalesced tensor. Pass a.coalesce().")
     if not isinstance(a, Matrix):
-        return keep(a, "a", copy=copy)
-    if not copy or a._values.shared is None:
+        matrix = prepare(a, "a", copy=copy)
+        if is_trainable(a):
+            return matrix._sibling(type(matrix), matrix._flip, SparseTensorValues(matrix._values, a))
+        return matrix
+    if not copy or a._values.shared is None or is_trainable(a._values.shared):
         return a
     return a._sibling(type(a), a._flip, a._values.replaced(a._values.shared, copy=True))

@@ -8,7 +8,7 @@ from sparseops._dispatch import backend, kernel
 from sparseops._libraries import Array, is_tensor
 from sparseops._matrix import Matrix, SparseLike, as_matrix, borrow, foreign_parts, is_sparse, values_of
 from sparseops._multiply import product, product_dtype, quick_product
-from sparseops._tracking import is_tracked, needs_gradient, operators
+from sparseops._tracking import is_tracked, needs_gradient, operators, untraced
 
 
 def mv(x: SparseLike, vec: Array, *, out: Array | None = None) -> Array:
@@ -39,6 +39,7 @@ def mv(x: SparseLike, vec: Array, *, out: Array | None = None) -> Array:
     return multiply_vector(x, vec, out)
 
 
+@untraced
 def multiply_vector(x: SparseLike, vec: Array, out: Array | None) -> Array:
     """`mv`, with no regard for gradients."""
     matrix, vector = as_matrix(x, "x"), as_dense(vec, "vec")
@@ -85,6 +86,7 @@ def matmul(x: SparseLike | Array, y: SparseLike | Array, *, out: Array | None = 
     return multiply_arrays(x, y, sparse_first, out)
 
 
+@untraced
 def multiply_arrays(x: SparseLike | Array, y: SparseLike | Array, sparse_first: bool, out: Array | None) -> Array:
     """`matmul`, with no regard for gradients."""
     if sparse_first:
@@ -134,6 +136,7 @@ def masked_matmul(x: Array, y: Array, mask: SparseLike) -> SparseLike:
     return multiply_masked(x, y, mask)
 
 
+@untraced
 def multiply_masked(x: Array, y: Array, mask: SparseLike) -> SparseLike:
     """`masked_matmul`, with no regard for gradients."""
     left, right = as_dense(x, "x"), as_dense(y, "y")

@@ -5,7 +5,9 @@ Nothing here imports PyTorch, and `torch.compile` can trace all of it.
 
 import operator
 import sys
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from sparseops._libraries import Array, is_tensor
 
 # Public functions test for these first, so that a call with no tensor in it does not get as far as this module.
 PLAIN = frozenset((np.ndarray, type(None), bool, int, float, complex))
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 def operators() -> Any:
@@ -27,16 +32,31 @@ def is_compiling() -> bool:
     return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
-def compiler_keeps_sides() -> bool:
-    """Make sure that `torch.compile`, if it is loaded, can tell ``matrix @ tensor`` from ``tensor @ matrix``.
+def untraced(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """`torch.compiler.disable`, once the compiler is loaded. It would trace NumPy code too, and move its arrays."""
+    disabled: list[Callable[_P, _R]] = []
 
-    It reaches an object beside a tensor only through `__torch_function__`, with the tensor moved to the left and the
-    operator reflected by a table, from which ``@`` is missing. Where that table is not found, the answer is no.
+    @wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if "torch._dynamo.eval_frame" not in sys.modules:
+            return function(*args, **kwargs)
+        if not disabled:
+            disabled.append(sys.modules["torch"].compiler.disable(function))
+        return disabled[0](*args, **kwargs)
+
+    return call
+
+
+def compiler_can_reach_matmul() -> bool:
+    """Whether `torch.compile` is at work, and can tell ``matrix @ tensor`` from ``tensor @ matrix``.
+
+    It reaches an object beside a tensor only through `__torch_function__`. It moves the tensor to the left, and
+    reflects the operator by a table from which ``@`` is missing, so that is added. With no such table, it cannot.
     """
-    if is_compiling() or "torch._dynamo" not in sys.modules:
+    if is_compiling():  # This is being traced, having just run for real.
         return True
     reflected = getattr(sys.modules.get("torch._dynamo.variables.builtin"), "BUILTIN_TO_TENSOR_RFN_MAP", None)
-    if reflected is None:
+    if reflected is None or not sys.modules["torch"].compiler.is_compiling():
         return False
     for operation in (operator.matmul, operator.imatmul):
         reflected.setdefault(operation, sys.modules["torch"].Tensor.__rmatmul__)

@@ -9,12 +9,14 @@ from sparseops._backend import Dense, Factor
 from sparseops._devices import export
 from sparseops._dispatch import backend
 from sparseops._dtypes import DType, name_of, native
+from sparseops._foreign import parts_of
 from sparseops._handles import Handle, new_handle
 from sparseops._libraries import NUMPY, Array, Library, is_tensor, library_of
 from sparseops._pattern import Pattern
-from sparseops._tracking import is_symbolic, is_trainable
+from sparseops._tracking import is_compiling, is_symbolic, is_trainable, operators, untraced
 
 
+@untraced
 def read_only(dense: Dense, library: Library | None = None) -> Array:
     """Show a private array to the caller. Only NumPy can forbid writes, so other libraries get a copy."""
     if isinstance(dense, np.ndarray) and library in (None, NUMPY):
@@ -97,6 +99,7 @@ class Values:
         if data.shape != (nnz := self.pattern.nnz,):
             raise ValueError(f"{name} must have shape ({nnz},), a value for each entry, but has {tuple(data.shape)}")
 
+    @untraced
     def _checked(self, data: Array, name: str) -> Dense:
         dense = as_dense(data, name)
         self._require_shape(dense, name)
@@ -107,9 +110,14 @@ class Values:
         """The values as they are now. A shared array is checked again, since its owner may have resized it."""
         return self._own if self.shared is None else self._checked(self.shared, "data")
 
-    def for_caller(self) -> Array | None:
+    def for_caller(self, device: str) -> Array | None:
         """What `matrix.data` shows."""
-        return self.shared if self._own is None else read_only(self._own, self._library)
+        if self.own_dtype is None:
+            return self.shared
+        if is_compiling():
+            tensor = operators().own_values(self, device)
+            return tensor.numpy() if self._library is NUMPY else tensor
+        return read_only(self._own, self._library)
 
     def reordered(self, pattern: Pattern, order: Dense | None) -> "Values":
         """The values of a pattern that has the same entries in that order."""
@@ -134,6 +142,31 @@ class Values:
             if factor.lasting:
                 self._factors[axis, dtype] = factor
         return factor
+
+
+class SparseTensorValues(Values):
+    """Those of a trainable sparse tensor, fetched for each call, since an optimizer's step may replace them."""
+
+    __slots__ = ("_indices", "_tensor")
+
+    def __init__(self, present: Values, tensor: Array) -> None:
+        super().__init__(present.pattern, present.pattern_handle)
+        self._tensor, self._indices = tensor, [each.clone() for each in parts_of(tensor, "a")[1:3]]
+
+    @property
+    @untraced
+    def shared(self) -> Array:
+        parts = parts_of(self._tensor.coalesce() if self._tensor.is_sparse else self._tensor, "a")
+        if not all(then.equal(now) for then, now in zip(self._indices, parts[1:3], strict=True)):
+            raise ValueError(
+                "the sparse tensor that this matrix was made from has other entries now. "
+                "Call asparse() again, or train a vector of values through matrix.with_data()."
+            )
+        return parts.data
+
+    @shared.setter
+    def shared(self, _: Array) -> None:
+        """The tensor holds them."""
 
 
 def no_values(pattern: Pattern) -> Values:

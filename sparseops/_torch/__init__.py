@@ -4,6 +4,15 @@ An operator runs the same checks and kernels as any other call. Its gradient is 
 can be compiled, and differentiated again.
 """
 
-from sparseops._torch.calls import attention, edge_softmax, elementwise, gsddmm, gspmm, masked_matmul, product
+from sparseops._torch.calls import (
+    attention,
+    edge_softmax,
+    elementwise,
+    gsddmm,
+    gspmm,
+    masked_matmul,
+    own_values,
+    product,
+)
 
-__all__ = ["attention", "edge_softmax", "elementwise", "gsddmm", "gspmm", "masked_matmul", "product"]
+__all__ = ["attention", "edge_softmax", "elementwise", "gsddmm", "gspmm", "masked_matmul", "own_values", "product"]

@@ -9,11 +9,12 @@ from torch import Tensor
 from sparseops._arrays import as_dense, copy_of
 from sparseops._dtypes import native
 from sparseops._libraries import Array
-from sparseops._matrix import Matrix, SparseLike, keep
+from sparseops._matrix import Matrix, SparseLike, prepare
 from sparseops._torch import binary, messages, products, softmax
 from sparseops._torch.arguments import Graph, tensor_on
 from sparseops._torch.sparse import SparseResult
 from sparseops._tracking import has_tangent, is_compiling, needs_gradient
+from sparseops._values import Values
 
 _CAST_BY_AUTOCAST = (torch.float16, torch.bfloat16, torch.float32)
 
@@ -22,7 +23,7 @@ def product(form: str, sparse: SparseLike, sparse_name: str, array: Array, name:
     """`mv` and `matmul`; `form` is as for the operator."""
     if needs_gradient(sparse) and sparse.layout == torch.sparse_coo:
         sparse = sparse.coalesce()  # PyTorch has no gradient for the values otherwise.
-    matrix, dense = keep(sparse, sparse_name), _tensor(array, name)
+    matrix, dense = _matrix(sparse, sparse_name), _tensor(array, name)
     own, values = matrix._values.own_dtype, _optional(matrix._values.shared, "data")
     stored = None if own is None else getattr(torch, own)
     if out is None:
@@ -66,9 +67,19 @@ def elementwise(operation: str, x: Array, y: Array, axis: int, out: Array | None
     return _deliver(binary.elementwise(operation, *operands, operator.index(axis)), out)
 
 
+def own_values(values: Values, device: str) -> Tensor:
+    """`matrix.data`, for private values."""
+    handle, dtype = torch.from_numpy(values.own_handle), getattr(torch, str(values.own_dtype))
+    return products.own_values(handle, values.pattern.nnz, dtype, torch.device(device))
+
+
+def _matrix(sparse: SparseLike, name: str) -> Matrix:
+    return sparse if isinstance(sparse, Matrix) else prepare(sparse, name)
+
+
 def _pattern(sparse: SparseLike, name: str) -> Matrix:
     """A matrix whose values are ignored."""
-    return keep(sparse.detach() if isinstance(sparse, Tensor) else sparse, name)
+    return _matrix(sparse.detach() if isinstance(sparse, Tensor) else sparse, name)
 
 
 def _graph(matrix: Matrix, with_values: bool = False) -> Graph:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from sparseops import _products
+from sparseops._handles import target_of
 from sparseops._multiply import product_dtype
-from sparseops._torch.arguments import NO_GRADIENTS, Graph, matrix_of, numpy_dtype, torch_dtype
+from sparseops._torch.arguments import NO_GRADIENTS, Graph, matrix_of, numpy_dtype, tensor_on, torch_dtype
 
 
 @torch.library.custom_op("sparseops::product", mutates_args=())
@@ -100,6 +101,17 @@ def _masked_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 masked_matmul.register_autograd(_masked_backward, setup_context=_save_masked)
+
+
+@torch.library.custom_op("sparseops::own_values", mutates_args=())
+def own_values(handle: Tensor, entries: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A copy of a matrix's private values, which the other arguments describe."""
+    return tensor_on(target_of(int(handle)).read()).reshape(entries).to(device, dtype, copy=True)
+
+
+@own_values.register_fake
+def _(handle: Tensor, entries: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.empty(entries, dtype=dtype, device=device)
 
 
 def _dtype(first: torch.dtype, second: torch.dtype) -> torch.dtype:

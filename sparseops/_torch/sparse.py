@@ -23,6 +23,7 @@ class SparseResult(torch.autograd.Function):  # type: ignore[misc]
         rows, columns = (tensor_on(ctx.matrix._ids(axis)).long() for axis in (0, 1))
         if grad.layout == torch.strided:
             return grad[rows, columns], None, None
+        _foreign.refuse_second_order(grad)
         # A sparse gradient may have other entries than the mask, or the same in another order.
         grad, width = grad.to_sparse_coo(), grad.shape[1]
         grad = torch.sparse_coo_tensor(grad._indices(), grad._values(), grad.shape, check_invariants=False).coalesce()

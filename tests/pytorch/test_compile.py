@@ -36,6 +36,7 @@ def samples(on):
         "edge_softmax": [(*g, new(7, 2))],
         "attention": [(*g, new(5, 2, 3), new(4, 2, 3), new(4, 2, 2), new(7), None)],
         "elementwise": [("pow", new(3, 2).T, new(2), None, 0), ("maximum", None, new(3), 1.0, -1)],
+        "own_values": [(_graph(own, True).handle, 7, torch.float32, torch.device(on))],
         "degrees": [(*g, torch.device(on))],
         "winners": [(*g, "add", new(4, 2).detach(), new(7).detach(), "min")],
         "sum_at": [(new(2, 2), torch.tensor([[0, 2], [2, 1]], device=on), 4)],
@@ -70,7 +71,9 @@ def test_the_operator_keeps_its_sides_on_a_square_matrix():
     def products(a, x):
         return torch.stack([a @ x, x @ a, a.T @ x])
 
-    assert_same_gradients(partial(compiled(products), a), partial(products, torch.tensor(a.toarray())), (leaf(3, 3),))
+    dense, inputs = torch.tensor(a.toarray()), (leaf(3, 3),)
+    assert_same_gradients(partial(compiled(products), a), partial(products, dense), inputs)
+    assert_same_gradients(compiled(lambda x: so.gspmm(a, "mul", "sum", x, a.data)), dense.T.matmul, inputs)
 
 
 def test_a_module_compiles_with_inductor(on):
@@ -81,10 +84,11 @@ def test_a_module_compiles_with_inductor(on):
             self.matrix = self.graph.with_data(self.weights)
 
         def forward(self, x):
-            return so.gspmm(self.graph, "mul", "sum", self.matrix @ x, so.edge_softmax(self.graph, self.weights))
+            return so.gspmm(self.graph, "copy_lhs", "sum", self.matrix @ x, None)
 
     layer = Layer()
-    run = torch.compile(layer, fullgraph=True)
+    # Neither pass has a kernel to generate. The C++ compiler, and probing it, would take most of the time.
+    run = torch.compile(layer, fullgraph=True, options={"cpp.vec_isa_ok": False})
     assert_same_gradients(lambda x, _: run(x), lambda x, _: layer(x), (leaf(5, 3, on=on), layer.weights))
 
 
@@ -102,10 +106,11 @@ def test_calls_without_gradients_compile_and_keep_numpys_dtypes():
 
 
 def test_a_matrix_made_in_compiled_code_breaks_the_graph_and_works():
-    foreign = graph().to_scipy()
+    foreign, tensor = graph().to_scipy(), torch.ones(4, 5, dtype=torch.float64).to_sparse()
 
     def call(p, x):
-        return so.COO(torch.tensor(cases.ROWS), torch.tensor(cases.COLUMNS), p, shape=(4, 5)) @ x + so.mv(foreign, x)
+        made = so.COO(torch.tensor(cases.ROWS), torch.tensor(cases.COLUMNS), p, shape=(4, 5))
+        return made.tocsr() @ x + so.mv(foreign, x) + so.mv(tensor, x)
 
     assert_same_gradients(torch.compile(call, backend="aot_eager"), call, (leaf(7), leaf(5)))
 

@@ -172,6 +172,31 @@ def test_a_sparse_tensor_gets_a_sparse_gradient(on, layout, prepare):
     torch.testing.assert_close(grad.to_dense(), (a.to_dense() != 0) * x.sum(1))
 
 
+@pytest.mark.parametrize("layout", LAYOUTS[:2])  # PyTorch's optimizers cannot update CSC.
+def test_a_matrix_follows_the_sparse_parameter_that_it_was_made_from(layout):
+    a, x = torch.nn.Parameter(sparse_tensor(layout)), leaf(5).detach()
+    matrix, optimizer = so.asparse(a), torch.optim.SGD([a], lr=0.1)
+    for _ in range(3):
+        optimizer.zero_grad()
+        torch.testing.assert_close(result := matrix @ x, a.to_dense() @ x)
+        result.sum().backward()
+        optimizer.step()
+    (a._indices()[1] if a.is_sparse else a.col_indices())[-1] += 1
+    with pytest.raises(ValueError, match="has other entries now"):
+        matrix @ x
+
+
+def test_second_derivatives_through_sparse_tensors_are_refused():
+    a, x = sparse_tensor(torch.sparse_csr).requires_grad_(), leaf(5, 4)
+    for result, wanted in [(so.matmul(a, x), a), (so.masked_matmul(x[:4], x.T, a).values(), x)]:
+        with pytest.raises(NotImplementedError, match="create_graph"):
+            torch.autograd.grad(result.square().sum(), wanted, create_graph=True)
+
+
+def test_pytorch_does_not_take_a_matrix_for_a_tensor():
+    assert torch.autograd.gradcheck(so.matmul, (graph(), leaf(5)))
+
+
 def test_an_uncoalesced_tensor_passes_the_gradient_to_its_values():
     def uncoalesced(p):
         return torch.sparse_coo_tensor([cases.ROWS, cases.COLUMNS], p, cases.SHAPE, check_invariants=True)
