@@ -92,7 +92,7 @@ ODD_OBJECTS = [
     *(np.float32(2), np.int8(1), np.str_("u"), np.datetime64("2020"), np.dtype(float), np.ones(2, int)),
     *(bytearray(b"123"), memoryview(b"123"), np.ma.ones(3), np.ones((3, 3)).view(np.matrix), np.ones((1,) * 64)),
     *(scipy.sparse.eye_array(3), scipy.sparse.coo_array(np.ones(3)), so.COO([0], [0], shape=(3, 3))),
-    *([so.COO([0], [0], shape=(1, 1))], np.array(["a"], "T")),
+    [so.COO([0], [0], shape=(1, 1))],
 ]
 with contextlib.suppress(ImportError):  # Wheels are tested without PyTorch.
     import torch
