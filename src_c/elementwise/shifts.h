@@ -24,10 +24,11 @@ STAGE vec shift(vec x, vec counts, so_operation how) {
 }
 #else
 STAGE vec shift(vec x, vec counts, so_operation how) {
-    const bitvec count = (bitvec)counts & (BITS - 1), is_valid = (bitvec)(count == (bitvec)counts);
-    const bitvec sign = how == SO_RIGHT_SHIFT ? (bitvec)((signedvec)x < 0) : (bitvec){0},
-                 size = (bitvec)x ^ sign;
-    return (vec)(((how == SO_LEFT_SHIFT ? size << count : size >> count) & is_valid) ^ sign);
+    const bitvec is_too_large = (bitvec)((bitvec)counts >= BITS);
+    const bitvec count = ((bitvec)counts | is_too_large) & (BITS - 1);
+    if (how == SO_RIGHT_SHIFT)
+        return x >> (vec)count;
+    return (vec)((how == SO_LEFT_SHIFT ? (bitvec)x << count : (bitvec)x >> count) & ~is_too_large);
 }
 #endif
 
