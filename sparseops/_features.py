@@ -9,7 +9,8 @@ from sparseops._broadcast import Shape, broadcast_shape, contiguous_strides, mer
 @lru_cache(maxsize=256)
 def plan_features(lhs: Shape, rhs: Shape, dot: bool) -> tuple[Shape, Features]:
     """Return the result's feature shape, and the loops over it, for operands with those feature shapes."""
-    depth, summed = 1, ()
+    depth = 1
+    summed: Shape = ()
     outer = [lhs, rhs]
     if dot and (lhs or rhs):
         depth, other = (shape[-1] if shape else 1 for shape in outer)

@@ -21,7 +21,8 @@ def quick_product(a: SparseLike, x: Dense, out: Array | None) -> Dense | None:
     if isinstance(a, Matrix):
         ready = a._values.ready[a._flip]
         return None if ready is None else ready.times(x, out)
-    by_column = _is_scipy_csc(type(a))
+    kind: type = type(a)
+    by_column = _is_scipy_csc(kind)
     if by_column is None or out is not None:
         return None
     return plain_product(a.indptr, a.indices, a.data, a.shape, by_column, x)

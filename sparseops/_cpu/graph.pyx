@@ -36,7 +36,8 @@ cdef extern from "graph/graph.h" nogil:
     ctypedef struct so_graph_kernels:
         void (*gsddmm)(const so_team *, const so_messages *, void *) noexcept nogil
         bint (*gspmm)(const so_team *, const so_view *, const so_messages *, so_reduce, void *, void *) noexcept nogil
-        bint (*edge_softmax)(const so_team *, const so_view *, const void *, const void *, int64_t, void *) noexcept nogil
+        bint (*edge_softmax)(
+            const so_team *, const so_view *, const void *, const void *, int64_t, void *) noexcept nogil
         bint (*attention)(const so_team *, const so_attention *) noexcept nogil
 
     const so_graph_kernels ***so_graph

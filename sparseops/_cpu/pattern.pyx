@@ -13,9 +13,11 @@ cdef extern from "pattern/pattern.h" nogil:
         int64_t (*first_outside)(const so_team *, const void *, int64_t, int64_t) noexcept nogil
         int64_t (*first_fall)(const so_team *, const void *, int64_t) noexcept nogil
         void (*expand)(const so_team *, const void *, int64_t, void *) noexcept nogil
-        bint (*group)(const so_team *, const void *, const void *, int64_t, int64_t, void *, void *, void *) noexcept nogil
+        bint (*group)(
+            const so_team *, const void *, const void *, int64_t, int64_t, void *, void *, void *) noexcept nogil
         void (*take)(const so_team *, const void *, const void *, int64_t, int, void *) noexcept nogil
-        void (*copy)(const so_team *, const void *, const int64_t *, int64_t, int64_t, int, void *, const int64_t *) noexcept nogil
+        void (*copy)(
+            const so_team *, const void *, const int64_t *, int64_t, int64_t, int, void *, const int64_t *) noexcept nogil
 
     enum: SO_INT64
     const so_pattern_kernels ***so_pattern

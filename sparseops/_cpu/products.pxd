@@ -42,4 +42,5 @@ cdef inline so_view view_of(view, int64_t columns) except *:
 
 
 cdef inline so_side side_of(cnp.ndarray operand, cnp.ndarray ids, cnp.ndarray offsets) noexcept:
-    return so_side(address(operand), operand.shape[0], step(operand, 0), address(ids), <int64_t *>address(offsets), False)
+    return so_side(
+        address(operand), operand.shape[0], step(operand, 0), address(ids), <int64_t *>address(offsets), False)

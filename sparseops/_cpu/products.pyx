@@ -46,7 +46,8 @@ cdef extern from "products/products.h" nogil:
         bint (*gather)(const so_team *, const so_gather *) noexcept nogil
         void (*dots)(const so_team *, const so_dots *, void *) noexcept nogil
         bint (*scatter)(const so_team *, const so_scatter *) noexcept nogil
-        bint (*mv)(const so_team *, const so_view *, const void *, const so_slices *, const void *, void *) noexcept nogil
+        bint (*mv)(
+            const so_team *, const so_view *, const void *, const so_slices *, const void *, void *) noexcept nogil
         bint (*slice)(const so_team *, const so_view *, const void *, const so_slices *) noexcept nogil
 
     const so_products_kernels ***so_products
