@@ -17,7 +17,8 @@ cdef extern from "pattern/pattern.h" nogil:
             const so_team *, const void *, const void *, int64_t, int64_t, void *, void *, void *) noexcept nogil
         void (*take)(const so_team *, const void *, const void *, int64_t, int, void *) noexcept nogil
         void (*copy)(
-            const so_team *, const void *, const int64_t *, int64_t, int64_t, int, void *, const int64_t *) noexcept nogil
+            const so_team *, const void *, const int64_t *, int64_t, int64_t, int, void *, const int64_t *
+        ) noexcept nogil
 
     enum: SO_INT64
     const so_pattern_kernels ***so_pattern
