@@ -5,6 +5,7 @@ import importlib.util
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -42,6 +43,7 @@ def build_pycuda_wheel(headers, folder):
         boost = source / "bpl-subset/bpl_subset/libs/python/src"
         parts = [part.rename(part.with_suffix(".part")) for part in sorted(boost.rglob("*.cpp"))]
         (boost / "whole.cpp").write_text("".join(f'#include "{part}"\n' for part in parts))
+        shutil.copy(HERE / "profiler.h", source / "src/cpp/cudaProfiler.h")
         # The linker only needs the driver's name.
         empty_driver = ["-shared", "-xc++", os.devnull, "-Wl,-soname,libcuda.so.1", "-o", source / "libcuda.so"]
         subprocess.run([*CXX, *empty_driver], check=True)
