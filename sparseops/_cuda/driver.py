@@ -15,7 +15,7 @@ _POINTER_CONTEXT, _POINTER_DEVICE_ORDINAL = 1, 9
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuCtxGetCurrent": (POINTER(c_void_p),),
     "cuCtxGetDevice": (POINTER(c_int),),
-    "cuCtxPopCurrent_v2": (c_void_p,),
+    "cuCtxPopCurrent_v2": (POINTER(c_void_p),),
     "cuCtxPushCurrent_v2": (c_void_p,),
     "cuCtxSetCurrent": (c_void_p,),
     "cuDriverGetVersion": (POINTER(c_int),),

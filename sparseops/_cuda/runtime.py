@@ -19,6 +19,8 @@ BLOCK = 256
 # Caps a grid, whose threads then loop. More blocks even out uneven ones; fewer cost less to schedule.
 BLOCKS_PER_MULTIPROCESSOR = 64
 
+_POPPED = ctypes.pointer(ctypes.c_void_p())  # Written by the driver, and never read.
+
 _gpus: dict[int, "Gpu"] = {}
 _creation = threading.Lock()
 
@@ -51,7 +53,7 @@ class Gpu:
         try:
             self.in_flight.release_finished()
         finally:
-            library().cuCtxPopCurrent_v2(None)
+            library().cuCtxPopCurrent_v2(_POPPED)
         if isinstance(error, self.cuda.Error):
             raise self.translated(error, self.name) from error
 
