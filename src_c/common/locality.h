@@ -32,6 +32,3 @@ static inline bool prefetch_pays(const index_t *ids, int64_t count, int64_t rows
     }
     return 4 * jumps > LOCALITY_WINDOWS * LOCALITY_WINDOW;
 }
-
-/* For a line that is used once, and should not push others out of L2. */
-STAGE void prefetch_once(const void *item) { __builtin_prefetch(item, 0, 0); }

@@ -7,57 +7,51 @@
 
 typedef struct {
     so_attention a;
-    int64_t offsets[HEAD_BLOCK]; /* Of each head of a block, in a query or a key. */
+    int64_t offsets[LANES]; /* Of each head of a block, in a query or a key. */
     bool prefetch;
 } attention_job;
 
-/* Leaves the tile with the weights of the block of heads from `head`, relative to peaks no lower than
- * `floor`. */
-KERNEL void weigh_edges(const attention_job *job, softmax_tile *t, int64_t head, const heads_t *floor) {
+KERNEL void score_edges(const attention_job *job, softmax_tile *t, head_block b) {
     const so_attention *a = &job->a;
-    const int64_t heads = smaller(HEAD_BLOCK, a->heads - head), count = t->count;
+    const int64_t items = t->count * b.size;
+    if (!items)
+        return;
+    index_t rows[TILE + ID_RUN];
+    expand_rows(t->indptr, 0, 0, t->count, rows);
     const so_dots scores = {
-        .lhs = {.data = (const stored_t *)a->query.data + t->first_row * a->query.row + head * a->depth,
+        .lhs = {.data = (const stored_t *)a->query.data + t->first_row * a->query.row + b.first * a->depth,
                 .row = a->query.row,
-                .ids = t->ids,
+                .ids = rows,
                 .offsets = job->offsets},
-        .rhs = {.data = (const stored_t *)a->key.data + head * a->depth,
+        .rhs = {.data = (const stored_t *)a->key.data + b.first * a->depth,
                 .row = a->key.row,
                 .ids = (const index_t *)a->view.indices + t->begin,
                 .offsets = job->offsets,
                 .prefetch = job->prefetch},
         .nnz = a->view.nnz - t->begin,
-        .groups = heads,
+        .groups = b.size,
         .depth = a->depth,
     };
-    _Alignas(CACHE_LINE) real_t dots[(TILE + 1) * HEAD_BLOCK];
-    products->dot_range(&scores, 0, count, dots, true);
-    store_heads(dots + count * heads, splat_heads(0));
-    const real_t scale = (real_t)a->scale;
-    const so_view view = a->view;
-    const so_array bias = a->bias;
-    peak_search search = start_scores(t, *floor);
-    for (int64_t i = 0, begin = t->begin; i < count; i++) {
-        heads_t score = load_heads(dots + i * heads) * scale;
-        if (bias.data) {
-            const heads_t own = load_edge_heads(&view, (const stored_t *)bias.data + head * bias.group,
-                                                bias.row, begin + i, bias.group ? heads : 1);
-            score += bias.group ? own : splat_heads(own[0]);
-        }
-        take_score(t, &search, i, score);
+    products->dot_range(&scores, 0, t->count, t->scores, true);
+    store_real(t->scores + items, splat(0));
+    const real_t scale = (real_t)a->scale, *bias = a->bias.data ? t->weights : NULL;
+    if (bias) {
+        take_edge_heads(&a->view, t, a->bias, b, t->weights);
+        store_real(t->weights + items, splat(0));
     }
-    exponentiate(t);
+    for (int64_t i = 0; i < items; i += LANES)
+        store_real(t->scores + i, load_real(t->scores + i) * scale + (bias ? load_real(bias + i) : splat(0)));
 }
 
-static void sum_values(const attention_job *job, softmax_tile *t, int64_t head, so_array out) {
+static void sum_values(const attention_job *job, softmax_tile *t, head_block b, so_array out) {
     const so_attention *a = &job->a;
     const so_gather sum = {
         .view = {t->indptr, (const index_t *)a->view.indices + t->begin, NULL, t->rows, 0,
                  a->view.nnz - t->begin, NULL},
-        .groups = smaller(HEAD_BLOCK, a->heads - head),
+        .groups = b.size,
         .width = a->width,
-        .dense = {(stored_t *)a->value.data + head * a->width, a->value.row, a->width, false},
-        .weights = {t->weights, HEAD_BLOCK, 1, true},
+        .dense = {(stored_t *)a->value.data + b.first * a->width, a->value.row, a->width, false},
+        .weights = {t->weights, b.size, 1, true},
         .out = out,
         .add_to_out = out.real,
         .prefetch = job->prefetch,
@@ -65,25 +59,25 @@ static void sum_values(const attention_job *job, softmax_tile *t, int64_t head, 
     products->gather_rows(&sum);
 }
 
-static void store_log_sums(const so_attention *a, int64_t row, int64_t head, const heads_t *peak,
-                           const heads_t *total) {
-    for (int64_t h = 0; h < smaller(HEAD_BLOCK, a->heads - head); h++)
-        ((real_t *)a->log_sums)[row * a->heads + head + h] = (real_t)((*peak)[h] + log((*total)[h]));
+static void store_log_sums(const so_attention *a, int64_t row, head_block b, running_softmax s) {
+    real_t *sums = (real_t *)a->log_sums + row * a->heads + b.first;
+    for (int64_t h = 0; h < b.size; h++)
+        sums[h] = s.peak[h] + (REAL_BYTES == 4 ? logf((float)s.total[h]) : (real_t)log(s.total[h]));
 }
 
 /* A piece's state is a running_softmax for each block of heads, and then the weighted sums, [heads][width].
  */
 STAGE int64_t sums_offset(const so_attention *a) {
-    return ceil_div(a->heads, HEAD_BLOCK) * (int64_t)sizeof(running_softmax);
+    return block_count(a->heads) * (int64_t)sizeof(running_softmax);
 }
 STAGE real_t *state_sums(const so_attention *a, const void *state) {
     return (real_t *)((char *)state + sums_offset(a));
 }
 
-static void scale_sums(const so_attention *a, real_t *sums, int64_t head, const heads_t *factors) {
-    for (int64_t h = head; h < smaller(head + HEAD_BLOCK, a->heads); h++)
-        for (int64_t k = 0; k < a->width; k++)
-            sums[h * a->width + k] *= (*factors)[h - head];
+static void scale_sums(const so_attention *a, real_t *sums, head_block b, const vec *factors) {
+    for (int64_t h = 0; h < b.size; h++)
+        for (int64_t k = 0; (*factors)[h] != 1 && k < a->width; k++)
+            sums[(b.first + h) * a->width + k] *= (*factors)[h];
 }
 
 static void attention_piece(const void *job_, int64_t row, const index_t span[2], void *state) {
@@ -91,58 +85,58 @@ static void attention_piece(const void *job_, int64_t row, const index_t span[2]
     const so_attention *a = &job->a;
     real_t *sums = memset(state_sums(a, state), 0, (size_t)(a->heads * a->width) * sizeof(real_t));
     softmax_tile t;
-    heads_t factors[2];
-    for (int64_t head = 0; head < a->heads; head += HEAD_BLOCK) {
+    vec factors[2];
+    for (head_block b = first_block(a->heads); b.size; b = next_block(b, a->heads)) {
         running_softmax s = FRESH_SOFTMAX;
         for (int64_t e = span[0]; e < span[1]; e += TILE) {
             cover_part(&t, row, e, span[1]);
-            weigh_edges(job, &t, head, &s.peak);
-            join_softmax(&s, (running_softmax){t.peaks[0], t.totals[0]}, factors);
-            scale_sums(a, sums, head, &factors[0]);
-            sum_values(job, &t, head, (so_array){sums + head * a->width, 0, a->width, true});
+            score_edges(job, &t, b);
+            join_softmax(&s, weigh_row(&t, 0, b.size, s.peak), factors);
+            scale_sums(a, sums, b, &factors[0]);
+            sum_values(job, &t, b, (so_array){sums + b.first * a->width, 0, a->width, true});
         }
-        ((running_softmax *)state)[head / HEAD_BLOCK] = s;
+        ((running_softmax *)state)[b.number] = s;
     }
 }
 
 static void attention_merge(const void *job, void *state, void *later) {
     const so_attention *a = &((const attention_job *)job)->a;
-    heads_t factors[2];
-    for (int64_t head = 0; head < a->heads; head += HEAD_BLOCK) {
-        join_softmax((running_softmax *)state + head / HEAD_BLOCK,
-                     ((const running_softmax *)later)[head / HEAD_BLOCK], factors);
-        scale_sums(a, state_sums(a, state), head, &factors[0]);
-        scale_sums(a, state_sums(a, later), head, &factors[1]);
+    vec factors[2];
+    for (head_block b = first_block(a->heads); b.size; b = next_block(b, a->heads)) {
+        join_softmax((running_softmax *)state + b.number, ((const running_softmax *)later)[b.number],
+                     factors);
+        scale_sums(a, state_sums(a, state), b, &factors[0]);
+        scale_sums(a, state_sums(a, later), b, &factors[1]);
     }
     add_reals(state_sums(a, state), state_sums(a, later), a->heads * a->width);
 }
 
 static void attention_finish(const void *job, int64_t row, void *state) {
     const so_attention *a = &((const attention_job *)job)->a;
-    for (int64_t h = 0; h < a->heads; h++) {
-        const running_softmax *s = (running_softmax *)state + h / HEAD_BLOCK;
-        store_quotients((stored_t *)a->out + (row * a->heads + h) * a->width,
-                        state_sums(a, state) + h * a->width, a->width, divisor_of(s->total)[h % HEAD_BLOCK]);
-        if (a->log_sums && h % HEAD_BLOCK == 0)
-            store_log_sums(a, row, h, &s->peak, &s->total);
+    for (head_block b = first_block(a->heads); b.size; b = next_block(b, a->heads)) {
+        const running_softmax s = ((running_softmax *)state)[b.number];
+        for (int64_t h = b.first; h < b.first + b.size; h++)
+            store_quotients((stored_t *)a->out + (row * a->heads + h) * a->width,
+                            state_sums(a, state) + h * a->width, a->width, divisor_of(s.total)[h - b.first]);
+        if (a->log_sums)
+            store_log_sums(a, row, b, s);
     }
 }
 
-static void attend_whole_rows(const attention_job *job, softmax_tile *t, int64_t head) {
+static void attend_whole_rows(const attention_job *job, softmax_tile *t, head_block b) {
     const so_attention *a = &job->a;
-    const heads_t floor = splat_heads(-REAL_MAX);
-    weigh_edges(job, t, head, &floor);
+    score_edges(job, t, b);
     for (int64_t r = 0; r < t->rows; r++) {
+        const int64_t begin = t->indptr[r] * b.size, end = t->indptr[r + 1] * b.size;
+        const running_softmax s = begin < end ? weigh_row(t, r, b.size, splat(-REAL_MAX)) : FRESH_SOFTMAX;
+        const vec scale = 1 / divisor_of(s.total);
+        for (int64_t i = begin; i < end; i += LANES)
+            store_real(t->weights + i, load_real(t->weights + i) * scale);
         if (a->log_sums)
-            store_log_sums(a, t->first_row + r, head, &t->peaks[r], &t->totals[r]);
-        t->totals[r] = 1 / divisor_of(t->totals[r]);
+            store_log_sums(a, t->first_row + r, b, s);
     }
-    for (int64_t i = 0, count = t->count; i < count; i += BLOCKS_PER_VECTOR) {
-        real_t *at = t->weights + i * HEAD_BLOCK;
-        store_real(at, load_real(at) * join_blocks(t->totals, t->ids + i));
-    }
-    stored_t *out = (stored_t *)a->out + (t->first_row * a->heads + head) * a->width;
-    sum_values(job, t, head, (so_array){out, a->heads * a->width, a->width, false});
+    stored_t *out = (stored_t *)a->out + (t->first_row * a->heads + b.first) * a->width;
+    sum_values(job, t, b, (so_array){out, a->heads * a->width, a->width, false});
 }
 
 static void attention_rows(const void *job_, int64_t task, int64_t row, int64_t end, void *scratch) {
@@ -156,8 +150,8 @@ static void attention_rows(const void *job_, int64_t task, int64_t row, int64_t 
             attention_finish(job, row, scratch);
             continue;
         }
-        for (int64_t head = 0; head < job->a.heads; head += HEAD_BLOCK)
-            attend_whole_rows(job, &t, head);
+        for (head_block b = first_block(job->a.heads); b.size; b = next_block(b, job->a.heads))
+            attend_whole_rows(job, &t, b);
     }
 }
 
@@ -166,13 +160,13 @@ static bool attention(const so_team *team, const so_attention *a) {
     const bool prefetch = prefetch_pays(view->indices, view->nnz, view->columns,
                                         a->heads * (a->depth + a->width) * (int64_t)sizeof(stored_t));
     attention_job job = {.a = *a, .prefetch = prefetch};
-    for (int64_t h = 0; h < HEAD_BLOCK; h++)
+    for (int64_t h = 0; h < LANES; h++)
         job.offsets[h] = h * a->depth;
     const row_reduction reduction = {
         .job = &job,
         .indptr = view->indptr,
         .rows = view->rows,
-        .entry_cycles = 10 + (double)a->heads * (2 + (double)(a->depth + a->width) / LANES),
+        .entry_cycles = 6 + (double)a->heads * (2 + (double)(a->depth + a->width) / LANES),
         .state_bytes = sums_offset(a) + a->heads * a->width * REAL_BYTES,
         .whole_rows = attention_rows,
         .piece = attention_piece,

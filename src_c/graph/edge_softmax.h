@@ -13,59 +13,42 @@ typedef struct {
     stored_t *out;
 } softmax_job;
 
-STAGE void take_logits(const so_view view, const stored_t *logits, int64_t stride, int64_t heads,
-                       softmax_tile *t) {
-    peak_search search = start_scores(t, splat_heads(-REAL_MAX));
-    for (int64_t i = 0, begin = t->begin, count = t->count; i < count; i++)
-        take_score(t, &search, i, load_edge_heads(&view, logits, stride, begin + i, heads));
+STAGE void take_logits(const softmax_job *job, softmax_tile *t, head_block b) {
+    take_edge_heads(&job->view, t, (so_array){(void *)job->logits, job->heads, 1, false}, b, t->scores);
 }
 
-KERNEL void weigh_logits(const softmax_job *job, softmax_tile *t, int64_t head) {
-    if (job->heads - head >= HEAD_BLOCK)
-        take_logits(job->view, job->logits + head, job->heads, HEAD_BLOCK, t);
-    else
-        take_logits(job->view, job->logits + head, job->heads, job->heads - head, t);
-    exponentiate(t);
-}
-
-STAGE void store_node(const softmax_job *job, int64_t row, int64_t head, running_softmax s) {
-    real_t *node = job->nodes + 2 * row * job->heads + head;
-    const heads_t scale = 1 / divisor_of(s.total);
-    if (job->heads - head >= HEAD_BLOCK) {
-        store_heads(node, s.peak);
-        store_heads(node + job->heads, scale);
-        return;
-    }
-    UNROLL for (int h = 0; h < HEAD_BLOCK - 1; h++) if (head + h < job->heads) node[h] = s.peak[h],
-                                                                               node[job->heads + h] =
-                                                                                   scale[h];
+STAGE void store_node(const softmax_job *job, int64_t row, head_block b, running_softmax s) {
+    real_t *node = job->nodes + 2 * row * job->heads + b.first;
+    store_real_first(node, s.peak, b.size);
+    store_real_first(node + job->heads, 1 / divisor_of(s.total), b.size);
 }
 
 /* A piece's state is a running_softmax for each block of heads. */
 static void softmax_piece(const void *job_, int64_t row, const index_t span[2], void *state) {
     const softmax_job *job = job_;
     softmax_tile t;
-    heads_t factors[2];
-    for (int64_t head = 0; head < job->heads; head += HEAD_BLOCK) {
+    vec factors[2];
+    for (head_block b = first_block(job->heads); b.size; b = next_block(b, job->heads)) {
         running_softmax s = FRESH_SOFTMAX;
         for (int64_t e = span[0]; e < span[1]; e += TILE) {
             cover_part(&t, row, e, span[1]);
-            weigh_logits(job, &t, head);
-            join_softmax(&s, (running_softmax){t.peaks[0], t.totals[0]}, factors);
+            take_logits(job, &t, b);
+            join_softmax(&s, weigh_row(&t, 0, b.size, s.peak), factors);
         }
-        ((running_softmax *)state)[head / HEAD_BLOCK] = s;
+        ((running_softmax *)state)[b.number] = s;
     }
 }
 
 static void softmax_merge(const void *job, void *state, void *later) {
-    heads_t factors[2];
-    for (int64_t block = 0; block * HEAD_BLOCK < ((const softmax_job *)job)->heads; block++)
-        join_softmax((running_softmax *)state + block, ((const running_softmax *)later)[block], factors);
+    vec factors[2];
+    for (int64_t i = 0; i < block_count(((const softmax_job *)job)->heads); i++)
+        join_softmax((running_softmax *)state + i, ((const running_softmax *)later)[i], factors);
 }
 
-static void softmax_finish(const void *job, int64_t row, void *state) {
-    for (int64_t head = 0; head < ((const softmax_job *)job)->heads; head += HEAD_BLOCK)
-        store_node(job, row, head, ((running_softmax *)state)[head / HEAD_BLOCK]);
+static void softmax_finish(const void *job_, int64_t row, void *state) {
+    const softmax_job *job = job_;
+    for (head_block b = first_block(job->heads); b.size; b = next_block(b, job->heads))
+        store_node(job, row, b, ((running_softmax *)state)[b.number]);
 }
 
 static void softmax_rows(const void *job_, int64_t task, int64_t row, int64_t end, void *scratch) {
@@ -79,73 +62,63 @@ static void softmax_rows(const void *job_, int64_t task, int64_t row, int64_t en
             softmax_finish(job_, row, scratch);
             continue;
         }
-        for (int64_t head = 0; head < job.heads; head += HEAD_BLOCK) {
-            weigh_logits(job_, &t, head);
+        for (head_block b = first_block(job.heads); b.size; b = next_block(b, job.heads)) {
+            take_logits(job_, &t, b);
             for (int64_t r = 0; r < t.rows; r++)
-                store_node(&job, row + r, head, (running_softmax){t.peaks[r], t.totals[r]});
+                if (t.indptr[r] < t.indptr[r + 1])
+                    store_node(&job, row + r, b, weigh_row(&t, r, b.size, splat(-REAL_MAX)));
         }
     }
 }
 
-/* Items whose peaks and scales are laid out at a time: few enough that the look-ups overlap with the
- * arithmetic. */
+/* Logits whose nodes are looked up at a time: few enough for that to overlap with the arithmetic. */
 enum { STRETCH = 256 };
 
-/* Lays the node's peak and scale beside each logit from that head of edge e on, and returns how many. */
-STAGE int64_t lay_nodes(const softmax_job *job, int64_t heads, int64_t *e, int64_t *head, int64_t end,
-                        real_t *peaks, real_t *scales) {
-    int64_t count = 0;
-    while (count < STRETCH && *e < end) {
-        const real_t *node = job->nodes + 2 * heads * job->ids[*e] + (heads > HEAD_BLOCK ? *head : 0);
-        __builtin_prefetch(job->nodes + 2 * heads * job->ids[smaller(*e + 2 * PREFETCH_AHEAD, end - 1)]);
-        store_heads(peaks + count, load_heads(node));
-        store_heads(scales + count, load_heads(node + heads));
-        if (heads <= HEAD_BLOCK)
-            count += heads, ++*e;
-        else if (heads - *head <= HEAD_BLOCK)
-            count += heads - *head, *head = 0, ++*e;
-        else
-            count += HEAD_BLOCK, *head += HEAD_BLOCK;
+STAGE void write_weights(const stored_t *logits, const real_t *peaks, const real_t *scales, int64_t count,
+                         stored_t *out) {
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        __builtin_prefetch(logits + i + 2 * STRETCH);
+        __builtin_prefetch(out + i + 2 * STRETCH);
+        store(out + i, exp_of_nonpositive(load(logits + i) - load_real(peaks + i)) * load_real(scales + i));
     }
-    return count;
+    if (i < count) {
+        const vec shifted = load_first(logits + i, count - i) - load_real_first(peaks + i, count - i);
+        store_first(out + i, exp_of_nonpositive(shifted) * load_real_first(scales + i, count - i), count - i);
+    }
 }
 
+/* With few heads, each node's peak and scale are first laid beside its logits, which then fill whole vectors.
+ */
 static void weights_task(const void *job_, int64_t task) {
     const softmax_job job = *(const softmax_job *)job_;
-    _Alignas(CACHE_LINE) real_t peaks[STRETCH + 2 * LANES] = {0}, scales[STRETCH + 2 * LANES] = {0};
+    _Alignas(CACHE_LINE) real_t peaks[STRETCH], scales[STRETCH];
+    const int64_t heads = job.heads, step = heads > 2 * LANES ? 1 : STRETCH / heads;
     const int64_t end = part_start(job.view.nnz, job.tasks, task + 1);
-    for (int64_t e = part_start(job.view.nnz, job.tasks, task), head = 0; e < end;) {
-        const int64_t start = e * job.heads + head;
-        const int64_t count =
-            job.heads <= HEAD_BLOCK
-                ? lay_nodes(&job, smaller(job.heads, HEAD_BLOCK), &e, &head, end, peaks, scales)
-                : lay_nodes(&job, job.heads, &e, &head, end, peaks, scales);
-        int64_t i = 0;
-        for (; i + LANES <= count; i += LANES) {
-            const vec shifted = load(job.logits + start + i) - load_real(peaks + i);
-            store(job.out + start + i, exp_of_nonpositive(shifted) * load_real(scales + i));
+    for (int64_t e = part_start(job.view.nnz, job.tasks, task); e < end; e += step) {
+        const int64_t count = smaller(step, end - e);
+        const real_t *node = job.nodes + 2 * heads * job.ids[e];
+        if (step > 1) {
+            look_up_heads(job.nodes, 2 * heads, job.ids + e, count, heads, peaks);
+            look_up_heads(job.nodes + heads, 2 * heads, job.ids + e, count, heads, scales);
         }
-        if (i < count) {
-            const vec shifted = load_first(job.logits + start + i, count - i) - load_real(peaks + i);
-            store_first(job.out + start + i, exp_of_nonpositive(shifted) * load_real(scales + i), count - i);
-        }
+        write_weights(job.logits + e * heads, step > 1 ? peaks : node, step > 1 ? scales : node + heads,
+                      count * heads, job.out + e * heads);
     }
 }
 
 static bool edge_softmax(const so_team *team, const so_view *view, const void *ids, const void *logits,
                          int64_t heads, void *out) {
-    const int64_t blocks = ceil_div(heads, HEAD_BLOCK);
-    const double entry_cycles = 10 * (double)blocks;
-    /* The spare rows let a whole block be read from the last node. */
-    real_t *nodes = allocate(view->rows + HEAD_BLOCK, 2 * heads * REAL_BYTES);
-    const softmax_job job = {*view, ids, logits, heads, task_count((double)view->nnz * entry_cycles / 2),
+    const double entry_cycles = 4 + 12 * (double)heads / LANES;
+    real_t *nodes = allocate(view->rows, 2 * heads * REAL_BYTES);
+    const softmax_job job = {*view, ids, logits, heads, task_count((double)view->nnz * entry_cycles),
                              nodes, out};
     const row_reduction reduction = {
         .job = &job,
         .indptr = view->indptr,
         .rows = view->rows,
         .entry_cycles = entry_cycles,
-        .state_bytes = blocks * (int64_t)sizeof(running_softmax),
+        .state_bytes = block_count(heads) * (int64_t)sizeof(running_softmax),
         .whole_rows = softmax_rows,
         .piece = softmax_piece,
         .merge = softmax_merge,

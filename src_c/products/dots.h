@@ -107,8 +107,8 @@ STAGE void dot_singles(so_dots d, int n, int64_t begin, int64_t end, void *out, 
 /* A product for each group of each edge. With `step` of them at a time, they are adjacent on both sides. */
 STAGE void dot_groups(const so_dots d, int n, int step, int64_t e, int64_t end, void *out, bool real) {
     const run_shape shape = shape_of(&d);
-    const int64_t lhs_items = d.lhs.offsets[d.groups - 1] + d.depth,
-                  rhs_items = d.rhs.offsets[d.groups - 1] + d.depth;
+    const int64_t lhs_items = step > 1 ? d.groups * d.depth : d.lhs.offsets[d.groups - 1] + d.depth;
+    const int64_t rhs_items = step > 1 ? d.groups * d.depth : d.rhs.offsets[d.groups - 1] + d.depth;
     vec batch[BATCH];
     int64_t filled = 0;
     for (; e < end; e++) {
@@ -118,7 +118,8 @@ STAGE void dot_groups(const so_dots d, int n, int step, int64_t e, int64_t end, 
             prefetch_row(&d.rhs, e, rhs_items);
         const stored_t *lhs = side_row(&d.lhs, e), *rhs = side_row(&d.rhs, e);
         for (int64_t g = 0; g < d.groups; g += step) {
-            const stored_t *a = lhs + d.lhs.offsets[g], *b = rhs + d.rhs.offsets[g];
+            const stored_t *a = lhs + (step > 1 ? g * d.depth : d.lhs.offsets[g]);
+            const stored_t *b = rhs + (step > 1 ? g * d.depth : d.rhs.offsets[g]);
             UNROLL for (int i = 0; i < step; i++) batch[filled + i] =
                 run_product(&shape, n, a + i * d.depth, b + i * d.depth);
             if ((filled += step) == BATCH) {
@@ -160,12 +161,21 @@ static bool groups_are_adjacent(const so_dots *d) {
     return true;
 }
 
+/* Heads of n whole vectors each. With a single step of them, all the loops over a row are unrolled. */
+STAGE void dot_heads(so_dots d, int n, int64_t begin, int64_t end, void *out, bool real) {
+    d.depth = n * LANES, d.rhs_is_padded = false;
+    if (d.groups == GROUP_STEP && d.lhs.ids && d.rhs.ids && !d.lhs.prefetch)
+        d.groups = GROUP_STEP, d.lhs.prefetch = false, dot_groups(d, n, GROUP_STEP, begin, end, out, real);
+    else
+        dot_groups(d, n, GROUP_STEP, begin, end, out, real);
+}
+
 KERNEL void grouped(const so_dots *d, int64_t begin, int64_t end, void *out, bool real) {
     const bool in_steps = d->groups % GROUP_STEP == 0 && groups_are_adjacent(d);
     if (in_steps && d->depth == LANES)
-        dot_groups(*d, 1, GROUP_STEP, begin, end, out, real);
+        dot_heads(*d, 1, begin, end, out, real);
     else if (in_steps && d->depth == 2 * LANES)
-        dot_groups(*d, 2, GROUP_STEP, begin, end, out, real);
+        dot_heads(*d, 2, begin, end, out, real);
     else if (d->depth < LANES)
         dot_groups(*d, PARTIAL, 1, begin, end, out, real);
     else

@@ -13,7 +13,7 @@ STAGE so_array advanced(so_array array, int64_t items) {
 }
 
 /* Runs near-equal panels over `width` adjacent columns, from those that `base` points at. */
-static void run_panels(const panel *base, panel_kind kind, int64_t width, int64_t head_width, bool padded) {
+static void run_panels(const panel *base, panel_kind kind, int64_t width, bool padded) {
     panel p = *base;
     if (width < LANES) {
         p.last = p.dense_last = width;
@@ -29,8 +29,6 @@ static void run_panels(const panel *base, panel_kind kind, int64_t width, int64_
         p.out = advanced(base->out, column);
         p.last = smaller((n - 1) * LANES, width - LANES - column);
         p.dense_last = padded ? (n - 1) * LANES : p.last;
-        for (int64_t v = 0; kind == HEADS_SUM && v < n; v++)
-            p.heads[v] = (column + v * LANES) / head_width * p.weights.group;
         panel_kernels[kind][n](&p);
     }
 }
@@ -53,17 +51,22 @@ static void gather_rows(const so_gather *g) {
                             : g->reduce == SO_MIN ? SMALLEST
                             : g->weights.data     ? SCALED_SUM
                                                   : PLAIN_SUM;
-    const bool adjacent = g->dense.group == g->width && g->out.group == g->width;
-    if (IS_FLOAT && kind == SCALED_SUM && g->groups > 1 && adjacent && g->width % LANES == 0 &&
-        2 * g->width <= NARROW_PANEL * LANES) {
-        run_panels(&p, HEADS_SUM, g->groups * g->width, g->width, false);
-        return;
-    }
-    for (int64_t group = 0; group < g->groups; group++) {
+    const int64_t head_vectors = g->width % LANES ? 0 : g->width / LANES;
+    const bool has_heads = IS_FLOAT && kind == SCALED_SUM && (head_vectors == 1 || head_vectors == 2) &&
+                           g->dense.group == g->width && g->out.group == g->width && g->weights.group == 1;
+    for (int64_t group = 0, heads = 1; group < g->groups; group += heads) {
         p.dense = advanced(g->dense, group * g->dense.group);
         p.weights = advanced(g->weights, group * g->weights.group);
         p.out = advanced(g->out, group * g->out.group);
-        run_panels(&p, kind, g->width, g->width, g->dense_is_padded);
+        if (has_heads) {
+            heads = smaller(g->groups - group, NARROW_PANEL / head_vectors);
+            heads -= heads > 4 && heads % 2; /* Longer odd panels are too rare to have kernels. */
+        }
+        run_panels(&p,
+                   heads == 1          ? kind
+                   : head_vectors == 1 ? HEADS_SUM
+                                       : PAIRS_SUM,
+                   heads * g->width, g->dense_is_padded);
     }
 }
 

@@ -9,7 +9,8 @@
 typedef enum {
     PLAIN_SUM,  /* No weights. */
     SCALED_SUM, /* One weight for each entry. */
-    HEADS_SUM,  /* Each vector has its own weight. */
+    HEADS_SUM,  /* Adjacent weights, one for each vector, ... */
+    PAIRS_SUM,  /* ... or for each two. */
     LARGEST,
     SMALLEST,
 } panel_kind;
@@ -32,7 +33,6 @@ typedef struct {
     so_array dense, weights, out; /* Each points at the panel's first column. */
     /* Where the last vector begins, which may overlap the one before; for a partial vector, its length. */
     int64_t last, dense_last;
-    int64_t heads[NARROW_PANEL]; /* The offset of each vector's weight. */
     bool mean, add_to_out, prefetch;
 } panel;
 
@@ -55,27 +55,28 @@ STAGE vec extreme(vec best, vec x, bool largest) {
 
 STAGE void take_entry(const panel *p, panel_kind kind, int n, int64_t e, vec *sums) {
     const stored_t *dense = p->dense.data, *x = dense + p->indices[e] * p->dense.row;
-    int64_t at = 0;
-    if (kind == SCALED_SUM || kind == HEADS_SUM)
-        at = (p->order ? p->order[e] : e) * p->weights.row;
+    const bool has_heads = kind == HEADS_SUM || kind == PAIRS_SUM, weighted = has_heads || kind == SCALED_SUM;
+    const int64_t at = weighted ? (p->order ? p->order[e] : e) * p->weights.row : 0;
+    const int64_t last = has_heads ? (n - 1) * LANES : p->dense_last;
     if (p->prefetch) {
         const stored_t *next = dense + p->indices[e + PREFETCH_AHEAD] * p->dense.row;
-        prefetch_items(next, vectors_in(n) * LANES, n ? p->dense_last + LANES : p->last);
-        if ((kind == SCALED_SUM || kind == HEADS_SUM) && p->order)
-            prefetch_once((const stored_t *)p->weights.data + p->order[e + PREFETCH_AHEAD] * p->weights.row);
+        prefetch_items(next, vectors_in(n) * LANES, n ? last + LANES : p->last);
+        if (weighted && p->order)
+            __builtin_prefetch((const stored_t *)p->weights.data +
+                               p->order[e + PREFETCH_AHEAD] * p->weights.row);
     }
     const vec weight = kind == SCALED_SUM ? load_weight(p, at) : (vec){0};
     const vec turn =
         kind == SCALED_SUM ? turn_of((const stored_t *)p->weights.data + (IS_COMPLEX ? at : 0)) : weight;
     UNROLL for (int i = 0; i < vectors_in(n); i++) {
-        const vec value = n ? load(x + (i == n - 1 ? p->dense_last : i * LANES)) : load_first(x, p->last);
+        const vec value = n ? load(x + (i == n - 1 ? last : i * LANES)) : load_first(x, p->last);
         if (kind == PLAIN_SUM)
             sums[i] += value;
         else if (kind == SCALED_SUM)
             sums[i] = add_product(sums[i], weight, turn, value);
 #if IS_FLOAT
-        else if (kind == HEADS_SUM)
-            sums[i] += load_weight(p, at + p->heads[i]) * value;
+        else if (has_heads)
+            sums[i] += load_weight(p, at + (kind == PAIRS_SUM ? i / 2 : i)) * value;
         else
             sums[i] = extreme(sums[i], value, kind == LARGEST);
 #endif
@@ -161,7 +162,10 @@ STAGE void panel_rows(const panel *shared, panel_kind kind, int n) {
 #define WIDE_SIZES NARROW_SIZES
 #endif
 #if IS_FLOAT
-#define GRAPH_PANELS(X) NARROW_SIZES(X, HEADS_SUM) NARROW_SIZES(X, LARGEST) NARROW_SIZES(X, SMALLEST)
+#define EVEN_SIZES(X, kind) X(kind, 2) X(kind, 4) X(kind, 6) X(kind, 8)
+#define GRAPH_PANELS(X)                                                                                      \
+    X(HEADS_SUM, 3)                                                                                          \
+    EVEN_SIZES(X, HEADS_SUM) EVEN_SIZES(X, PAIRS_SUM) NARROW_SIZES(X, LARGEST) NARROW_SIZES(X, SMALLEST)
 #else
 #define GRAPH_PANELS(X)
 #endif
