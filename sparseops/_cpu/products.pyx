@@ -26,7 +26,7 @@ cdef extern from "products/products.h" nogil:
     ctypedef struct so_dots:
         so_side lhs, rhs
         int64_t nnz, groups, depth
-        bint rhs_is_padded
+        bint rhs_is_padded, has_long_runs
 
     ctypedef struct so_scatter:
         const void *targets
@@ -254,6 +254,6 @@ def plain_product(indptr, indices, data, shape, bint by_column, cnp.ndarray x):
 def masked_matmul(cnp.ndarray x, cnp.ndarray rows, cnp.ndarray y, cnp.ndarray cols, cnp.ndarray out):
     cdef const so_products_kernels *kernels = kernels_for(narrowed(build_for(rows), out, x.shape[1]), out)
     cdef so_dots job = so_dots(
-        side_of(x, rows, None), side_of(y, cols, None), out.shape[0], 1, x.shape[1] * parts(x), False)
+        side_of(x, rows, None), side_of(y, cols, None), out.shape[0], 1, x.shape[1] * parts(x), False, False)
     with nogil:
         kernels.dots(team, &job, address(out))

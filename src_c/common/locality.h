@@ -6,6 +6,7 @@
 enum {
     /* Entries between a prefetch and its use: enough to cover memory latency, few enough to stay in L1. */
     PREFETCH_AHEAD = 12,
+    STREAM_AHEAD_BYTES = 4096,
     /* An operand up to this size stays in L2, from where out-of-order execution hides the latency. */
     CACHED_BYTES = 1 << 19,
     /* The sample: this many windows of this many entries. */
@@ -31,4 +32,9 @@ static inline bool prefetch_pays(const index_t *ids, int64_t count, int64_t rows
         }
     }
     return 4 * jumps > LOCALITY_WINDOWS * LOCALITY_WINDOW;
+}
+
+/* The hardware's own prefetcher stops at each page, and falls behind while other loads miss the cache. */
+STAGE void prefetch_stream(const void *position) {
+    __builtin_prefetch((const char *)position + STREAM_AHEAD_BYTES);
 }

@@ -100,7 +100,7 @@ static void gsddmm_task(const void *job_, int64_t task) {
 
 static void gsddmm(const so_team *team, const so_messages *m, void *out) {
     if (m->op == SO_DOT) {
-        products->dots(team, &(so_dots){m->lhs, m->rhs, m->nnz, m->groups, m->width, false}, out);
+        products->dots(team, &(so_dots){m->lhs, m->rhs, m->nnz, m->groups, m->width, false, false}, out);
         return;
     }
     const bool streams = m->nnz * m->groups * m->width >= STREAMED_BYTES / REAL_BYTES &&

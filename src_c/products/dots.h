@@ -12,9 +12,12 @@ enum {
     /* In place of a number of vectors: part of one, or any number. */
     PARTIAL = 0,
     ANY_DEPTH = -1,
-    /* An lhs row of this many vectors stays in registers while the next edges share it. For fewer, the
-     * mispredicted end of the run would cost more than the loads. */
-    FEWEST_HELD = 3,
+    /* Runs usually follow the order of their rows, so the row this far on is prefetched. */
+    HELD_AHEAD = 4,
+    /* Edges sampled to tell which side has the runs, and how many of them must continue one for it to count.
+     */
+    RUN_SAMPLES = 64,
+    ENOUGH_REPEATS = 44,
     MOST_HELD = VECTOR_BYTES == 32 && IS_FLOAT ? 13 : 8,
 };
 
@@ -52,6 +55,8 @@ STAGE vec run_product(const run_shape *s, int n, const stored_t *a, const stored
 }
 
 STAGE vec held_product(const run_shape *s, int n, const vec *held, const stored_t *b) {
+    if (n == 1)
+        return lane_products(held[0], load(b));
     vec sums[2] = {lane_products(held[0], load(b)),
                    (vec)((ivec)lane_products(held[n - 1], load(b + s->rhs_last)) & s->fresh)};
     UNROLL for (int i = 1; i < n - 1; i++) sums[i % 2] =
@@ -70,26 +75,31 @@ STAGE run_shape shape_of(const so_dots *d) {
                        LANE_NUMBERS >= (lane_int)(padded - last)};
 }
 
-/* One product for each edge. */
-STAGE void dot_edges(const so_dots d, int n, int64_t e, int64_t end, void *out, bool real) {
+/* One product for each edge. If it `holds`, the lhs row stays in registers while the next edges share it. */
+STAGE void dot_edges(const so_dots d, int n, bool holds, int64_t e, int64_t end, void *out, bool real) {
     const run_shape shape = shape_of(&d);
     const int64_t most = n > 0 ? n * LANES : smaller(d.depth, PREFETCH_ITEMS), items = smaller(d.depth, most);
-    const stored_t *holding = NULL;
+    int64_t holding = -1;
     vec batch[BATCH], held[MOST_HELD] = {{0}};
     for (; e < end; out = item_at(out, LANES, real)) {
         const int64_t count = smaller(BATCH, end - e);
+        prefetch_ids(&d.lhs, e);
+        prefetch_ids(&d.rhs, e);
+        prefetch_stream(out);
         _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i++, e++) {
             if (d.lhs.prefetch)
                 prefetch_items(row_ahead(&d.lhs, e), most, items);
             if (d.rhs.prefetch)
                 prefetch_items(row_ahead(&d.rhs, e), most, items);
-            const stored_t *a = side_row(&d.lhs, e), *b = side_row(&d.rhs, e);
-            if (n >= FEWEST_HELD && a != holding) {
+            const int64_t id = side_id(&d.lhs, e);
+            const stored_t *a = (const stored_t *)d.lhs.data + id * d.lhs.row, *b = side_row(&d.rhs, e);
+            if (holds && id != holding) {
                 UNROLL for (int v = 0; v < n; v++) held[v] =
-                    load(a + (v == n - 1 ? shape.lhs_last : v * LANES));
-                holding = a;
+                    load(a + (v && v == n - 1 ? shape.lhs_last : v * LANES));
+                prefetch_items(a + HELD_AHEAD * d.lhs.row, most, items);
+                holding = id;
             }
-            batch[i] = n >= FEWEST_HELD ? held_product(&shape, n, held, b) : run_product(&shape, n, a, b);
+            batch[i] = holds ? held_product(&shape, n, held, b) : run_product(&shape, n, a, b);
         }
         count == BATCH ? store_as(out, 0, batch_totals(batch), LANES, real)
                        : store_last_totals(batch, count, out, real);
@@ -97,11 +107,13 @@ STAGE void dot_edges(const so_dots d, int n, int64_t e, int64_t end, void *out, 
 }
 
 STAGE void dot_singles(so_dots d, int n, int64_t begin, int64_t end, void *out, bool real) {
-    /* For the shortest rows even predictable branches count, so the usual case gets a loop without them. */
-    if (IS_FLOAT && (n == 1 || n == 2) && d.lhs.ids && d.rhs.ids && !d.lhs.prefetch && !d.rhs.prefetch)
-        dot_edges(d, n, begin, end, out, real);
+    /* For the shortest rows even predictable branches count, so the usual cases get loops without them. */
+    if (!(IS_FLOAT && (n == 1 || n == 2) && d.lhs.ids && d.rhs.ids && !d.lhs.prefetch && d.has_long_runs))
+        dot_edges(d, n, n > 2, begin, end, out, real);
+    else if (d.rhs.prefetch)
+        dot_edges(d, n, true, begin, end, out, real);
     else
-        dot_edges(d, n, begin, end, out, real);
+        dot_edges(d, n, true, begin, end, out, real);
 }
 
 /* A product for each group of each edge. With `step` of them at a time, they are adjacent on both sides. */
@@ -208,10 +220,9 @@ static void dots_task(const void *job_, int64_t task) {
 
 /* How many of a sample of edges have the same row as the edge before. */
 static int64_t repeats(const so_side *side, int64_t nnz) {
-    enum { SAMPLES = 32 };
     const index_t *ids = side->ids;
     int64_t count = 0;
-    for (int64_t i = 0, e = 0; ids && nnz > SAMPLES && i < SAMPLES; i++, e += nnz / SAMPLES)
+    for (int64_t i = 0, e = 0; ids && nnz > RUN_SAMPLES && i < RUN_SAMPLES; i++, e += nnz / RUN_SAMPLES)
         count += e + 1 < nnz && ids[e] == ids[e + 1];
     return count;
 }
@@ -220,7 +231,10 @@ static void dots(const so_team *team, const so_dots *d, void *out) {
     const double cycles = (double)d->nnz * (double)d->groups * (3 + (double)d->depth / LANES);
     dots_job job = {*d, task_count(cycles), out};
     so_side *lhs = &job.dots.lhs, *rhs = &job.dots.rhs;
-    if (repeats(rhs, d->nnz) > repeats(lhs, d->nnz))
+    const int64_t lhs_repeats = repeats(lhs, d->nnz), rhs_repeats = repeats(rhs, d->nnz);
+    job.dots.has_long_runs = larger(lhs_repeats, rhs_repeats) >= ENOUGH_REPEATS;
+
+    if (rhs_repeats > lhs_repeats)
         *lhs = d->rhs, *rhs = d->lhs;
     choose_prefetch(lhs, d->nnz);
     choose_prefetch(rhs, d->nnz);

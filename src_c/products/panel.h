@@ -88,6 +88,9 @@ STAGE int64_t take_chained(const panel *p, panel_kind kind, int n, int64_t e, in
     const int chains = n <= 1 ? 4 : 2;
     vec more[3][CHAINED_PANEL] = {{{0}}};
     for (; e + chains <= end; e += chains) {
+        prefetch_stream(p->indices + e);
+        if (kind == SCALED_SUM && !p->order)
+            prefetch_stream((const stored_t *)p->weights.data + e * p->weights.row);
         UNROLL for (int c = 0; c < chains; c++) take_entry(p, kind, n, e + c, c ? more[c - 1] : sums);
     }
     UNROLL for (int c = 1; c < chains; c++) {

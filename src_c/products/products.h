@@ -50,7 +50,7 @@ typedef struct {
 typedef struct {
     so_side lhs, rhs;
     int64_t nnz, groups, depth;
-    bool rhs_is_padded; /* The kernel's own choice. */
+    bool rhs_is_padded, has_long_runs; /* The kernel's own findings. */
 } so_dots;
 
 /* out[targets[e], :] += values[e] * dense[the source of e, :], from zero */

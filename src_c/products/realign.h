@@ -9,10 +9,10 @@
 
 enum {
     STORED_VECTOR_BYTES = LANES * sizeof(stored_t),
-    /* Reads of each row that repay its copy, if the operand stays in L2, ... */
-    CACHED_REUSE = 32,
-    /* ... or else for each cache line of a short row. Both keep the copy smaller than L2 or the matrix. */
-    REUSE_PER_LINE = 12,
+    /* Reads of each row that repay its copy. */
+    REPAYING_REUSE = 32,
+    /* Beyond L2, only rows this short save enough of their cache lines. So a copy is smaller than L2 or the
+     * matrix. */
     SHORT_ROW_BYTES = 2 * CACHE_LINE,
 };
 
@@ -51,8 +51,7 @@ static stored_t *realigned(const so_team *team, const stored_t *data, int64_t ro
     const int64_t row_bytes = round_up(width, LANES) * (int64_t)sizeof(stored_t), reuse = reads / rows;
     const bool is_cached = VECTOR_BYTES > 16 && (double)rows * (double)row_bytes <= 2 * CACHED_BYTES;
     const bool saves_lines = jumps && row_bytes <= SHORT_ROW_BYTES && SHORT_ROW_BYTES % row_bytes == 0;
-    if (!((is_cached && reuse >= CACHED_REUSE) ||
-          (saves_lines && reuse >= REUSE_PER_LINE * ceil_div(row_bytes, CACHE_LINE))))
+    if (reuse < REPAYING_REUSE || !(is_cached || saves_lines))
         return NULL;
     const realign_job job = {data,  allocate(rows, row_bytes),
                              rows,  stride,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/element.h"
-#include "common/rows.h"
+#include "common/locality.h"
 #include "products.h"
 
 typedef struct {
@@ -23,6 +23,10 @@ typedef struct {
 #endif
 
 STAGE vec entry_products(const index_t *indices, const stored_t *values, const stored_t *x, int64_t e) {
+    if (values)
+        prefetch_stream(values + e);
+    /* A task checks its indices before it starts, so they are fetched to L2 during the one before. */
+    __builtin_prefetch(indices + e + TASK_CYCLES, 0, 2);
     return values ? load(values + e) * LOOK_UP(indices + e) : LOOK_UP(indices + e);
 }
 

@@ -23,6 +23,7 @@ enum {
     RANGE_BUCKETS = 256,
     /* Shorter columns are expanded to ids, to save the mispredicted branch at the end of each. */
     LONG_COLUMN = 12,
+    LINE_INDICES = CACHE_LINE / sizeof(index_t),
 };
 
 typedef struct {
@@ -53,6 +54,11 @@ STAGE void add_entries(so_scatter s, const stored_t *values, int64_t *column, in
         while (e < end) {
             const real_t operand = load_one(x + ++at * s.dense.row);
             const int64_t stop = smaller(indptr[at + 1], end);
+            UNROLL for (int i = 0; i < 2 * LINE_INDICES; i += LINE_INDICES) {
+                prefetch_stream(targets + e + i + SCATTER_TILE);
+                if (values)
+                    prefetch_stream(values + e + i);
+            }
             _Pragma("GCC unroll 4") for (; e < stop; e++) sums[targets[e]] +=
                 values ? load_one(values + e) * operand : operand;
         }

@@ -60,6 +60,9 @@ STAGE void take_step(record_kind kind, const void *indices, const stored_t *valu
             operand = load_splat(x + ((const index_t *)indices)[step]);
         sums[v] += load(values + at) * operand;
     }
+    prefetch_stream(values + step * SLICE);
+    if (kind == NEAR_STEPS || kind == FAR_STEPS)
+        prefetch_stream((const char *)indices + step * SLICE * (kind == NEAR_STEPS ? 2 : sizeof(index_t)));
 }
 
 KERNEL void compute_rows(const mv_job *job, int64_t window, const uint16_t *rows, int count) {
