@@ -1,38 +1,15 @@
 """Carries out a product whose arguments have been checked: its dtype, its layouts, and the choice of kernel."""
 
-from functools import cache, lru_cache
+from functools import cache
 from math import prod
 
 from sparseops._arrays import as_output, can_write_directly, packed
 from sparseops._backend import Dense
 from sparseops._broadcast import Shape
-from sparseops._cpu.products import plain_product
 from sparseops._dispatch import backend, kernel
 from sparseops._dtypes import INT64, DType, native, promote
 from sparseops._libraries import Array
-from sparseops._matrix import Matrix, SparseLike
-
-
-def quick_product(a: SparseLike, x: Dense, out: Array | None) -> Dense | None:
-    """a @ x, for a NumPy array, if everything is plainly in order and on the CPU. Otherwise None, having done nothing.
-
-    On a small matrix the checks of the general path take longer than the product.
-    """
-    if isinstance(a, Matrix):
-        ready = a._values.ready[a._flip]
-        return None if ready is None else ready.times(x, out)
-    kind: type = type(a)
-    by_column = _is_scipy_csc(kind)
-    if by_column is None or out is not None:
-        return None
-    return plain_product(a.indptr, a.indices, a.data, a.shape, by_column, x)
-
-
-@lru_cache(16)
-def _is_scipy_csc(kind: type) -> bool | None:
-    """True for SciPy's CSC classes, False for its CSR classes, and otherwise None."""
-    names = {"csr_array": False, "csr_matrix": False, "csc_array": True, "csc_matrix": True}
-    return names.get(kind.__name__) if kind.__module__.startswith("scipy.sparse.") else None
+from sparseops._matrix import Matrix
 
 
 @cache

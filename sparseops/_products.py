@@ -7,7 +7,8 @@ from sparseops._arrays import as_dense, packed, require_device, wrap_like
 from sparseops._dispatch import backend, kernel
 from sparseops._libraries import Array, is_tensor
 from sparseops._matrix import Matrix, SparseLike, as_matrix, borrow, foreign_parts, is_sparse, values_of
-from sparseops._multiply import product, product_dtype, quick_product
+from sparseops._multiply import product, product_dtype
+from sparseops._quick import quick_masked_matmul, quick_product
 from sparseops._tracking import is_tracked, needs_gradient, operators, untraced
 
 
@@ -125,6 +126,8 @@ def masked_matmul(x: Array, y: Array, mask: SparseLike) -> SparseLike:
     >>> so.masked_matmul([[1.0, 2.0], [3.0, 4.0]], [[1.0, 10.0], [1.0, 10.0]], mask).data
     array([30.,  7.])
     """
+    if type(x) is np.ndarray and type(y) is np.ndarray and (result := quick_masked_matmul(x, y, mask)) is not None:
+        return result
     if is_tracked(x, y):
         if isinstance(mask, Matrix) or is_tensor(mask):
             return operators().masked_matmul(x, y, mask)

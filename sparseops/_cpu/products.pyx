@@ -53,6 +53,8 @@ cdef extern from "products/products.h" nogil:
     const so_products_kernels ***so_products
 
 
+# Items that NumPy copies in less time than the general path takes to decide how.
+cdef int64_t SMALL_OPERAND = 2048
 cdef cnp.dtype INT32 = np.dtype(np.int32)
 cdef frozenset PLAIN_DTYPES = frozenset(map(np.dtype, ("float32", "float64", "complex64", "complex128", "int64")))
 
@@ -161,7 +163,9 @@ cdef class Product:
         return require_memory(done)
 
     def times(self, cnp.ndarray x, out):
-        """The product with a contiguous vector or matrix of the same dtype; None if anything else is amiss."""
+        """The product with a plain vector or matrix of the same dtype; None if anything else is amiss."""
+        if not cnp.PyArray_IS_C_CONTIGUOUS(x) and cnp.PyArray_SIZE(x) <= SMALL_OPERAND and x.ndim == 2:
+            x = cnp.PyArray_GETCONTIGUOUS(x)
         if not (1 <= x.ndim <= 2 and is_plain(x, self.dtype, x.ndim) and x.shape[0] == self.view.columns):
             return None
         if not (self.values is None or is_plain(self.values, self.dtype, 1) and self.values.shape[0] == self.view.nnz):
@@ -257,3 +261,17 @@ def masked_matmul(cnp.ndarray x, cnp.ndarray rows, cnp.ndarray y, cnp.ndarray co
         side_of(x, rows, None), side_of(y, cols, None), out.shape[0], 1, x.shape[1] * parts(x), False, False)
     with nogil:
         kernels.dots(team, &job, address(out))
+
+
+def plain_masked_matmul(cnp.ndarray x, cnp.ndarray y, tuple shape, cnp.ndarray rows, cnp.ndarray cols):
+    """The values for a checked pattern, if x and y.T are contiguous and of one dtype. Otherwise None."""
+    cdef cnp.dtype dtype = <cnp.dtype>cnp.PyArray_DESCR(x)
+    y = cnp.PyArray_Transpose(y, NULL)
+    if not (
+        dtype in PLAIN_DTYPES and is_plain(x, dtype, 2) and is_plain(y, dtype, 2) and x.shape[1] == y.shape[1]
+        and shape == (x.shape[0], y.shape[0]) and rows.shape[0]
+    ):
+        return None
+    out = empty((rows.shape[0],), dtype)
+    masked_matmul(x, rows, y, cols, out)
+    return out

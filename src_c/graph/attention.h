@@ -31,6 +31,7 @@ KERNEL void score_edges(const attention_job *job, softmax_tile *t, head_block b)
         .nnz = a->view.nnz - t->begin,
         .groups = b.size,
         .depth = a->depth,
+        .has_long_runs = true,
     };
     products->dot_range(&scores, 0, t->count, t->scores, true);
     store_real(t->scores + items, splat(0));

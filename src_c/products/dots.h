@@ -173,11 +173,39 @@ static bool groups_are_adjacent(const so_dots *d) {
     return true;
 }
 
-/* Heads of n whole vectors each. With a single step of them, all the loops over a row are unrolled. */
+/* The shape that networks use most: one step of heads of n whole vectors, with runs on the lhs. */
+STAGE void dot_held_heads(const so_dots d, int n, int64_t e, int64_t end, void *out, bool real) {
+    const index_t *lhs_ids = d.lhs.ids, *rhs_ids = d.rhs.ids;
+    const int64_t items = GROUP_STEP * n * LANES;
+    int64_t holding = -1;
+    vec batch[BATCH], held[2 * GROUP_STEP] = {{0}};
+    for (; e < end; out = item_at(out, LANES, real)) {
+        const int64_t count = smaller(BATCH / GROUP_STEP, end - e);
+        prefetch_stream(out);
+        for (int64_t i = 0; i < count; i++, e++) {
+            if (d.rhs.prefetch)
+                prefetch_items(row_ahead(&d.rhs, e), items, items);
+            if (lhs_ids[e] != holding) {
+                const stored_t *a = (const stored_t *)d.lhs.data + (holding = lhs_ids[e]) * d.lhs.row;
+                UNROLL for (int v = 0; v < GROUP_STEP * n; v++) held[v] = load(a + v * LANES);
+                prefetch_items(a + HELD_AHEAD * d.lhs.row, items, items);
+            }
+            const stored_t *b = (const stored_t *)d.rhs.data + rhs_ids[e] * d.rhs.row;
+            UNROLL for (int g = 0; g < GROUP_STEP; g++) {
+                const vec sum = held[g * n] * load(b + g * n * LANES);
+                batch[i * GROUP_STEP + g] =
+                    n == 1 ? sum : sum + held[2 * g + 1] * load(b + (2 * g + 1) * LANES);
+            }
+        }
+        count *GROUP_STEP == BATCH ? store_as(out, 0, batch_totals(batch), LANES, real)
+                                   : store_last_totals(batch, count * GROUP_STEP, out, real);
+    }
+}
+
 STAGE void dot_heads(so_dots d, int n, int64_t begin, int64_t end, void *out, bool real) {
     d.depth = n * LANES, d.rhs_is_padded = false;
-    if (d.groups == GROUP_STEP && d.lhs.ids && d.rhs.ids && !d.lhs.prefetch)
-        d.groups = GROUP_STEP, d.lhs.prefetch = false, dot_groups(d, n, GROUP_STEP, begin, end, out, real);
+    if (d.groups == GROUP_STEP && d.has_long_runs && d.rhs.ids)
+        dot_held_heads(d, n, begin, end, out, real);
     else
         dot_groups(d, n, GROUP_STEP, begin, end, out, real);
 }

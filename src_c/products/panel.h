@@ -57,7 +57,7 @@ STAGE void take_entry(const panel *p, panel_kind kind, int n, int64_t e, vec *su
     const stored_t *dense = p->dense.data, *x = dense + p->indices[e] * p->dense.row;
     const bool has_heads = kind == HEADS_SUM || kind == PAIRS_SUM, weighted = has_heads || kind == SCALED_SUM;
     const int64_t at = weighted ? (p->order ? p->order[e] : e) * p->weights.row : 0;
-    const int64_t last = has_heads ? (n - 1) * LANES : p->dense_last;
+    const int64_t last = has_heads || n == 1 ? (n - 1) * LANES : p->dense_last;
     if (p->prefetch) {
         const stored_t *next = dense + p->indices[e + PREFETCH_AHEAD] * p->dense.row;
         prefetch_items(next, vectors_in(n) * LANES, n ? last + LANES : p->last);

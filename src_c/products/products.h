@@ -50,7 +50,8 @@ typedef struct {
 typedef struct {
     so_side lhs, rhs;
     int64_t nnz, groups, depth;
-    bool rhs_is_padded, has_long_runs; /* The kernel's own findings. */
+    bool has_long_runs; /* Most edges have the lhs id of the one before. `dots` finds this out itself. */
+    bool rhs_is_padded; /* The kernel's own choice. */
 } so_dots;
 
 /* out[targets[e], :] += values[e] * dense[the source of e, :], from zero */
