@@ -8,7 +8,8 @@ cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from sparseops._cpu.runtime cimport address, build_for, dtype_code, empty, narrowed, require_memory, so_team, team
+from sparseops._cpu.runtime cimport (
+    SO_AVX2, SO_AVX512, address, build_for, dtype_code, empty, narrowed, require_memory, so_team, team)
 
 cnp.import_array()
 
@@ -21,7 +22,7 @@ cdef extern from "products/products.h" nogil:
         int64_t groups, width
         so_array dense, weights, out
         so_reduce reduce
-        bint add_to_out, prefetch, dense_is_padded
+        bint add_to_out, prefetch, dense_is_padded, streams
 
     ctypedef struct so_dots:
         so_side lhs, rhs
@@ -102,6 +103,7 @@ cdef so_gather gather_of(so_view view, const void *values, cnp.ndarray x, cnp.nd
         add_to_out=False,
         prefetch=False,
         dense_is_padded=False,
+        streams=False,
     )
 
 
@@ -112,20 +114,35 @@ cdef class Slices:
     cdef so_slices slices
     cdef int64_t starts[MAX_TASKS + 1]
     cdef cnp.ndarray memory
+    cdef const so_products_kernels *kernels
+
+    cdef int slice(self, const so_view *view, const void *values) except -1:
+        cdef bint done
+        with nogil:
+            done = self.kernels.slice(team, view, values, &self.slices)
+        return require_memory(done)
+
+    cdef int64_t size(self) noexcept:
+        return self.starts[<int>MAX_TASKS]
 
 
-cdef Slices repack(const so_products_kernels *kernels, const so_view *view, const void *values):
+cdef Slices measured(const so_products_kernels *kernels, const so_view *view, const void *values):
     cdef Slices packed = Slices()
-    cdef bint done
-    packed.slices = so_slices(&packed.starts[0], NULL)
-    with nogil:
-        done = kernels.slice(team, view, values, &packed.slices)
-    require_memory(done)
-    packed.memory = empty((packed.starts[<int>MAX_TASKS] + CACHE_LINE,), np.dtype(np.uint8))
+    packed.kernels, packed.slices = kernels, so_slices(&packed.starts[0], NULL)
+    packed.slice(view, values)
+    return packed
+
+
+cdef Slices repack(int build, const so_view *view, const void *values, cnp.ndarray out):
+    cdef Slices other, packed = measured(kernels_for(build, out), view, values)
+    # AVX-512 puts 16 rows side by side, and AVX2 puts 8, which small blocks fill better.
+    if build == SO_AVX512 and out.itemsize <= 4:
+        other = measured(kernels_for(SO_AVX2, out), view, values)
+        if 8 * other.size() < 7 * packed.size():
+            packed = other
+    packed.memory = empty((packed.size() + CACHE_LINE,), np.dtype(np.uint8))
     packed.slices.bytes = <char *>address(packed.memory) + -<size_t>address(packed.memory) % CACHE_LINE
-    with nogil:
-        done = kernels.slice(team, view, values, &packed.slices)
-    require_memory(done)
+    packed.slice(view, values)
     return packed
 
 
@@ -156,8 +173,10 @@ cdef class Product:
             return require_memory(done)
         cdef Slices packed = self.packed
         if packed is None and self.lasting:
-            self.packed = packed = repack(kernels, &self.view, values)
-        cdef const so_slices *slices = NULL if packed is None else &packed.slices
+            self.packed = packed = repack(self.build, &self.view, values, out)
+        cdef const so_slices *slices = NULL
+        if packed is not None:
+            kernels, slices = packed.kernels, &packed.slices
         with nogil:
             done = kernels.mv(team, &self.view, values, slices, address(x), address(out))
         return require_memory(done)

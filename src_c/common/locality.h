@@ -1,4 +1,4 @@
-/* Whether a kernel should prefetch the rows that it looks up. */
+/* How a kernel should treat the cache: whether to prefetch what it reads, and to stream what it writes. */
 #pragma once
 
 #include "rows.h"
@@ -6,9 +6,13 @@
 enum {
     /* Entries between a prefetch and its use: enough to cover memory latency, few enough to stay in L1. */
     PREFETCH_AHEAD = 12,
+    /* The same for an array that is read in order. */
     STREAM_AHEAD_BYTES = 4096,
     /* An operand up to this size stays in L2, from where out-of-order execution hides the latency. */
     CACHED_BYTES = 1 << 19,
+    /* A result of at least the first size, in a call that touches the second, would not stay in the cache. */
+    STREAMED_RESULT_BYTES = 4 << 20,
+    STREAMED_CALL_BYTES = 24 << 20,
     /* The sample: this many windows of this many entries. */
     LOCALITY_WINDOWS = 4,
     LOCALITY_WINDOW = 256,
@@ -37,4 +41,10 @@ static inline bool prefetch_pays(const index_t *ids, int64_t count, int64_t rows
 /* The hardware's own prefetcher stops at each page, and falls behind while other loads miss the cache. */
 STAGE void prefetch_stream(const void *position) {
     __builtin_prefetch((const char *)position + STREAM_AHEAD_BYTES);
+}
+
+/* Writing past the cache saves reading each line first, and leaves the cache to the operands. */
+static inline bool streaming_pays(const void *out, double result_bytes, double operand_bytes) {
+    return (uintptr_t)out % CACHE_LINE == 0 && result_bytes >= STREAMED_RESULT_BYTES &&
+           result_bytes + operand_bytes >= STREAMED_CALL_BYTES;
 }

@@ -8,7 +8,7 @@
 typedef struct {
     so_attention a;
     int64_t offsets[LANES]; /* Of each head of a block, in a query or a key. */
-    bool prefetch;
+    bool prefetch, streams;
 } attention_job;
 
 KERNEL void score_edges(const attention_job *job, softmax_tile *t, head_block b) {
@@ -56,6 +56,7 @@ static void sum_values(const attention_job *job, softmax_tile *t, head_block b, 
         .out = out,
         .add_to_out = out.real,
         .prefetch = job->prefetch,
+        .streams = job->streams,
     };
     products->gather_rows(&sum);
 }
@@ -154,6 +155,7 @@ static void attention_rows(const void *job_, int64_t task, int64_t row, int64_t 
         for (head_block b = first_block(job->a.heads); b.size; b = next_block(b, job->a.heads))
             attend_whole_rows(job, &t, b);
     }
+    finish_streaming();
 }
 
 static bool attention(const so_team *team, const so_attention *a) {
@@ -161,6 +163,12 @@ static bool attention(const so_team *team, const so_attention *a) {
     const bool prefetch = prefetch_pays(view->indices, view->nnz, view->columns,
                                         a->heads * (a->depth + a->width) * (int64_t)sizeof(stored_t));
     attention_job job = {.a = *a, .prefetch = prefetch};
+    const double head_bytes = (double)a->heads * REAL_BYTES, rows = (double)view->rows,
+                 sources = (double)view->columns;
+    job.streams =
+        a->width % LANES == 0 &&
+        streaming_pays(a->out, rows * (double)a->width * head_bytes,
+                       (rows * (double)a->depth + sources * (double)(a->depth + a->width)) * head_bytes);
     for (int64_t h = 0; h < LANES; h++)
         job.offsets[h] = h * a->depth;
     const row_reduction reduction = {

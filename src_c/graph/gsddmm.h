@@ -3,9 +3,6 @@
 
 #include "message.h"
 
-/* A result this large would not stay in the cache, and writing past it saves reading each line first. */
-enum { STREAMED_BYTES = 1 << 24 };
-
 typedef struct {
     so_messages messages;
     int64_t tasks;
@@ -103,8 +100,10 @@ static void gsddmm(const so_team *team, const so_messages *m, void *out) {
         products->dots(team, &(so_dots){m->lhs, m->rhs, m->nnz, m->groups, m->width, false, false}, out);
         return;
     }
-    const bool streams = m->nnz * m->groups * m->width >= STREAMED_BYTES / REAL_BYTES &&
-                         m->width % LANES == 0 && (uintptr_t)out % VECTOR_BYTES == 0;
+    const double items = (double)(m->groups * m->width), rows = (double)m->lhs.rows + (double)m->rhs.rows;
+    const bool streams = m->width % LANES == 0 &&
+                         streaming_pays(out, (double)m->nnz * items * REAL_BYTES,
+                                        rows * items * REAL_BYTES + 2. * (double)m->nnz * sizeof(index_t));
     const gsddmm_job job = {with_prefetch(m), task_count((double)m->nnz * message_cycles(m)), out, streams};
     team->run(gsddmm_task, &job, job.tasks);
 }

@@ -45,6 +45,7 @@ static void gather_rows(const so_gather *g) {
         .out = g->out,
         .mean = g->reduce == SO_MEAN,
         .add_to_out = g->add_to_out,
+        .streams = g->streams && !g->out.real,
         .prefetch = g->prefetch && (int64_t)indptr[g->view.rows] + PREFETCH_AHEAD <= g->view.nnz,
     };
     const panel_kind kind = g->reduce == SO_MAX   ? LARGEST
@@ -83,6 +84,7 @@ static void gather_whole_rows(const void *job, int64_t task, int64_t first, int6
     g.view.rows = end - first;
     g.out = advanced(g.out, first * g.out.row);
     gather_rows(&g);
+    finish_streaming();
 }
 
 /* A piece's state is its unrounded result, real_t[groups][width]. */
@@ -131,6 +133,10 @@ static bool gather(const so_team *team, const so_gather *request) {
         g.dense.data = copy, g.dense.row = round_up(features, LANES);
     g.dense_is_padded = copy;
     g.prefetch |= splits_stall(g.dense.data, g.view.columns, g.dense.row);
+    g.streams =
+        g.width % LANES == 0 &&
+        streaming_pays(g.out.data, (double)g.view.rows * (double)features * REAL_BYTES,
+                       (double)g.view.columns * (double)features * REAL_BYTES + 8. * (double)g.view.nnz);
     const row_reduction reduction = {
         .job = &g,
         .indptr = g.view.indptr,

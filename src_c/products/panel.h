@@ -33,7 +33,7 @@ typedef struct {
     so_array dense, weights, out; /* Each points at the panel's first column. */
     /* Where the last vector begins, which may overlap the one before; for a partial vector, its length. */
     int64_t last, dense_last;
-    bool mean, add_to_out, prefetch;
+    bool mean, add_to_out, prefetch, streams;
 } panel;
 
 /* A panel of 0 vectors stands for one partial vector. */
@@ -128,7 +128,10 @@ STAGE void panel_row(const panel *p, panel_kind kind, int n, int64_t row) {
         UNROLL for (int i = 0; i < vectors_in(n); i++) sums[i] +=
             n ? load_real(old + vector_start(p, n, i)) : load_real_first(old, p->last);
     }
-    if (IS_HALF && p->out.real)
+    if (!IS_HALF && n && p->streams) {
+        UNROLL for (int i = 0; i < n; i++)
+            stream_bytes((stored_t *)p->out.data + row * p->out.row + i * LANES, (u8v)sums[i]);
+    } else if (IS_HALF && p->out.real)
         store_sums(p, n, row, sums, true);
     else
         store_sums(p, n, row, sums, false);

@@ -33,8 +33,8 @@ typedef struct {
     so_array weights; /* Null data stands for ones; max and min take no other. */
     so_array out;
     so_reduce reduce;
-    bool add_to_out;                /* Only for a sum into a real array. */
-    bool prefetch, dense_is_padded; /* The kernel's own choices; realign.h describes padding. */
+    bool add_to_out;                         /* Only for a sum into a real array. */
+    bool prefetch, dense_is_padded, streams; /* The kernel's own choices; realign.h describes padding. */
 } so_gather;
 
 /* One operand of a per-edge operation. */

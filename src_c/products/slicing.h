@@ -8,7 +8,7 @@ enum {
     LONGEST_SLICED = 255,
     /* Adjacent rows share their indices if at least this many lanes in 16 then hold an entry. Such a step is
      * about three times as quick as one that looks up each lane, but its padding costs bandwidth. */
-    SHARED_FILL = 8,
+    SHARED_FILL = 9,
     /* Entries' worth of padding allowed early in a slice, before the attempt is given up. */
     SHARED_SLACK = 2 * SLICE,
 };
