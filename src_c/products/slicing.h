@@ -144,6 +144,20 @@ static int64_t sort_by_length(const writer *w, const uint16_t *rows, int64_t cou
     return long_count;
 }
 
+STAGE bool resembles_previous(const writer *w, int64_t row) {
+    const int64_t length = row_length(w, row);
+    return length && length == row_length(w, row - 1) &&
+           w->indices[w->indptr[row]] == w->indices[w->indptr[row - 1]];
+}
+
+/* Where to try next, after the rows from `first` would not share: at the start of a block that they cut. */
+static int64_t next_attempt(const writer *w, int64_t first, int64_t rows) {
+    int64_t next = first + SLICE;
+    while (next < rows && next > first && resembles_previous(w, next))
+        next--;
+    return smaller(next > first ? next : first + SLICE, rows);
+}
+
 static void add_window(writer *w, int64_t rows) {
     uint16_t left[WINDOW], sorted[WINDOW];
     int64_t count = 0, empty = 0;
@@ -151,10 +165,12 @@ static void add_window(writer *w, int64_t rows) {
         empty += row_length(w, row) == 0;
     if (empty)
         add_record(w, CLEAR, 0, NULL, 0);
-    for (int64_t first = 0; first < rows; first += SLICE) {
-        if (first + SLICE <= rows && add_shared_slice(w, first))
+    for (int64_t row = 0; row < rows;) {
+        if (row + SLICE <= rows && add_shared_slice(w, row)) {
+            row += SLICE;
             continue;
-        for (int64_t row = first; row < smaller(first + SLICE, rows); row++) {
+        }
+        for (const int64_t next = next_attempt(w, row, rows); row < next; row++) {
             left[count] = (uint16_t)row;
             count += row_length(w, row) > 0;
         }
