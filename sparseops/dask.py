@@ -23,7 +23,7 @@ try:
     from dask.base import tokenize
     from threadpoolctl import ThreadpoolController
 except ImportError as error:
-    raise ImportError(f"sparseops.dask needs {error.name}: pip install 'sparseops[dask]'") from error
+    raise ImportError(f"sparseops.dask needs {error.name}: pip install 'dask[array]' threadpoolctl") from error
 
 __all__ = ["from_scipy", "masked_matmul", "matmul"]
 
