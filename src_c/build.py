@@ -27,6 +27,8 @@ COMPLEX = ("complex64", "complex128")
 
 # Kernels view one buffer as several vector types, hence no strict aliasing.
 FLAGS = ("-std=c11", "-O2", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-fno-math-errno")
+# GCC 12 fuses the parts of a complex product as it vectorises them, whatever the first flag says.
+UNFUSED = ("-ffp-contract=off", "-fno-tree-slp-vectorize")
 WARNINGS = ("-Wall", "-Wextra", "-Wshadow", "-Wstrict-prototypes")
 
 
@@ -42,7 +44,7 @@ class Family:
 
 FAMILIES = {
     "elementwise": Family(
-        ISAS, ("bool", *INTEGERS, *FLOATS, *COMPLEX), ("-ffp-contract=off", "-fopenmp-simd"), ("walk",)
+        ISAS, ("bool", *INTEGERS, *FLOATS, *COMPLEX), (*UNFUSED, "-fopenmp-simd"), ("walk",)
     ),
     "pattern": Family(SPARSE_BUILDS, ("int64",)),
     "products": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), ("-ffp-contract=fast",)),

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from elementwise.oracle import COMPLEX
 
+import sparseops as so
+
 pytestmark = pytest.mark.parametrize("dtype", COMPLEX)
 
 
@@ -27,6 +29,13 @@ def test_remainder_rounds_halves_away_from_zero_at_any_scale(device, rng, dtype,
     x, y = (np.round(size * normal(rng, 400, dtype)) * scale for size in (20, 2))
     x, y = x[y != 0], y[y != 0]
     assert device.remainder(x, y).tolist() == list(map(exact_remainder, x.tolist(), y.tolist()))
+
+
+def test_remainder_rounds_each_product(rng, dtype):
+    """A fused multiply-add would make the last bits depend on the instruction set."""
+    x, y = 20 * normal(rng, 400, dtype), normal(rng, 400, dtype)
+    (a, b), (c, d), (p, q) = ((z.real.astype("f8"), z.imag.astype("f8")) for z in (x, y, np.round(x / y)))
+    assert np.array_equal(so.remainder(x, y), (a - (c * p - d * q) + 1j * (b - (c * q + d * p))).astype(dtype))
 
 
 def test_remainder_by_zero_is_nan(device, dtype):
