@@ -10,6 +10,7 @@ from sparseops._dispatch import backend, kernel
 from sparseops._dtypes import INT64, DType, native, promote
 from sparseops._libraries import Array
 from sparseops._matrix import Matrix
+from sparseops._values import take
 
 
 @cache
@@ -84,3 +85,16 @@ def _scatter(matrix: Matrix, axis: int, dense: Dense, result: Dense) -> None:
     weights = None if values is None else packed(values, dtype)
     run = kernel("scatter_matmul", dtype, "cpu")
     run(pattern.ids(axis), sources, pattern.compressed, weights, packed(dense, dtype, 1), result)
+
+
+def masked_product(x: Dense, y: Dense, mask: Matrix) -> Dense:
+    """x @ y at each entry of the mask."""
+    dtype, flip = product_dtype(x.dtype, y.dtype), mask._flip
+    values = backend(mask._device).empty((mask._pattern.nnz,), dtype, x)
+    if not values.size:
+        return values
+    # Shuffled entries miss the cache on both sides. Sorted by one, they cost only a shuffle of the results.
+    entries = mask._pattern.sorted_entries()
+    rows, cols = (mask._ids(0), mask._ids(1)) if entries is None else (entries.ids[flip], entries.ids[not flip])
+    kernel("masked_matmul", dtype, mask._device)(packed(x, dtype, 1), rows, packed(y.T, dtype, 1), cols, values)
+    return values if entries is None else take(values, entries.places)

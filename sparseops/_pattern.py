@@ -1,7 +1,9 @@
 """A checked sparsity pattern, and the forms of it that kernels read, each built on first use."""
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from sparseops._arrays import as_dense, copy_of, packed, require_device
 from sparseops._backend import Dense, View
@@ -11,6 +13,17 @@ from sparseops._libraries import Array
 
 _AXIS_NAMES = ("rows", "columns")
 
+# Fewer entries than this touch so few dense rows that their order hardly matters.
+_WORTH_SORTING = 1 << 15
+_RUN_SAMPLES = 256
+
+
+class SortedEntries(NamedTuple):
+    """A pattern's entries in the order of its axis 0."""
+
+    ids: tuple[Dense, Dense]
+    places: Dense  # Where each entry is in this order.
+
 
 class Pattern:
     """Entries in a fixed order: (indptr, indices) if `compressed` along axis 0, or else their two coordinates.
@@ -19,7 +32,18 @@ class Pattern:
     left held by a fork.
     """
 
-    __slots__ = ("__weakref__", "_ids", "_views", "arrays", "compressed", "index_dtype", "lasting", "nnz", "shape")
+    __slots__ = (
+        "__weakref__",
+        "_ids",
+        "_sorted",
+        "_views",
+        "arrays",
+        "compressed",
+        "index_dtype",
+        "lasting",
+        "nnz",
+        "shape",
+    )
 
     def __init__(self, arrays: tuple[Dense, Dense], shape: tuple[int, int], *, compressed: bool, lasting: bool) -> None:
         self.arrays, self.shape, self.compressed = arrays, shape, compressed
@@ -27,6 +51,7 @@ class Pattern:
         self.nnz: int = arrays[1].shape[0]
         self.index_dtype = INT32 if max(*shape, self.nnz) < 2**31 else INT64
         self._ids: list[Dense | None] = [None, None]
+        self._sorted: list[SortedEntries | None] = []
         self._views: list[View | None] = [None, None]
 
     def keep_index_width(self) -> None:
@@ -56,6 +81,26 @@ class Pattern:
                 view = self._grouped(axis)
             self._views[axis] = view
         return view
+
+    def sorted_entries(self) -> SortedEntries | None:
+        """For shuffled entries on the CPU, an order in which those of a row follow each other. Otherwise None."""
+        if not self._sorted:
+            self._sorted = [self._sort() if self._is_shuffled() else None]
+        return self._sorted[0]
+
+    def _is_shuffled(self) -> bool:
+        if self.compressed or not self.lasting or self.nnz < _WORTH_SORTING or self.arrays[0].device != "cpu":
+            return False
+        step = self.nnz // _RUN_SAMPLES
+        in_runs = max(np.mean(ids[:-1:step] == ids[1::step]) for ids in self.arrays)
+        is_dense_enough = self.nnz > 2 * self.shape[0]
+        return is_dense_enough and in_runs < 0.25 and all(backend("cpu").first_fall(ids) >= 0 for ids in self.arrays)
+
+    def _sort(self) -> SortedEntries:
+        view, rows, places = self.view(0), self._new_indices(self.nnz), self._new_indices(self.nnz)
+        backend("cpu").expand(view.indptr, rows)
+        places[view.order] = np.arange(self.nnz, dtype=places.dtype)
+        return SortedEntries((rows, view.indices), places)
 
     def _grouped(self, axis: int) -> View:
         keys, others = self.ids(axis), self.ids(1 - axis)

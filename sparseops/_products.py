@@ -3,11 +3,10 @@
 import numpy as np
 
 from sparseops import _foreign
-from sparseops._arrays import as_dense, packed, require_device, wrap_like
-from sparseops._dispatch import backend, kernel
+from sparseops._arrays import as_dense, require_device, wrap_like
 from sparseops._libraries import Array, is_tensor
 from sparseops._matrix import Matrix, SparseLike, as_matrix, borrow, foreign_parts, is_sparse, values_of
-from sparseops._multiply import product, product_dtype
+from sparseops._multiply import masked_product, product
 from sparseops._quick import quick_masked_matmul, quick_product
 from sparseops._tracking import is_tracked, needs_gradient, operators, untraced
 
@@ -152,11 +151,7 @@ def multiply_masked(x: Array, y: Array, mask: SparseLike) -> SparseLike:
     device = matrix._device
     require_device(left, "x", device, "mask")
     require_device(right, "y", device, "mask")
-    dtype = product_dtype(left.dtype, right.dtype)
-    values = backend(device).empty((matrix._pattern.nnz,), dtype, left)
-    if values.size:
-        run = kernel("masked_matmul", dtype, device)
-        run(packed(left, dtype, 1), matrix._ids(0), packed(right.T, dtype, 1), matrix._ids(1), values)
+    values = masked_product(left, right, matrix)
     return matrix.with_data(wrap_like(values, x, y)) if parts is None else _foreign.like(mask, parts, values)
 
 

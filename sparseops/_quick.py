@@ -33,7 +33,7 @@ def _is_scipy_csc(kind: type) -> bool | None:
 
 def quick_masked_matmul(x: Dense, y: Dense, mask: SparseLike) -> Matrix | None:
     """x @ y at the entries of one of our matrices."""
-    if not isinstance(mask, Matrix) or mask._device != "cpu":
+    if not isinstance(mask, Matrix) or mask._device != "cpu" or mask._pattern.sorted_entries():
         return None
     values = Values(mask._pattern, mask._values.pattern_handle)
     values.shared = plain_masked_matmul(x, y, mask._shape, mask._ids(0), mask._ids(1))

@@ -43,6 +43,7 @@ def test_large_masks_with_any_threads(rng, same_bits_with_any_threads, structure
         x, y = rng.standard_normal((5000, k), "f4"), rng.standard_normal((6000, k), "f4").T
         result = same_bits_with_any_threads(lambda x=x, y=y: so.masked_matmul(x, y, mask).data)
         samples.assert_close(result, reference(edges, x, y), "f4", scale=10)
+        samples.assert_close(so.masked_matmul(y.T, x.T, mask.T).data, reference(edges, x, y), "f4", scale=10)
 
 
 def test_operands_of_any_layout(rng):
