@@ -46,9 +46,9 @@ def gsddmm(
     >>> so.gsddmm(g, "sub", [10.0, 20.0], [1.0, 2.0])
     array([ 8., 19., 18.])
     """
-    require_option(op, "op", (*MESSAGES, "dot"))
-    require_option(lhs_target, "lhs_target", TARGETS)
-    require_option(rhs_target, "rhs_target", TARGETS)
+    op = _option(op, "op", (*MESSAGES, "dot"))
+    lhs_target = _option(lhs_target, "lhs_target", TARGETS)
+    rhs_target = _option(rhs_target, "rhs_target", TARGETS)
     used = _used(op, lhs_data, rhs_data)
     if is_tracked(*used):
         return operators().gsddmm(g, op, lhs_data, rhs_data, lhs_target, rhs_target)
@@ -100,8 +100,8 @@ def gspmm(g: SparseLike, op: str, reduce_op: str, lhs_data: Array | None, rhs_da
     >>> so.gspmm(g, "copy_lhs", "mean", [10.0, 20.0], None)
     array([20., 15.,  0.])
     """
-    require_option(op, "op", MESSAGES)
-    require_option(reduce_op, "reduce_op", REDUCTIONS)
+    op = _option(op, "op", MESSAGES)
+    reduce_op = _option(reduce_op, "reduce_op", REDUCTIONS)
     used = _used(op, lhs_data, rhs_data)
     if is_tracked(*used):
         return operators().gspmm(g, op, reduce_op, lhs_data, rhs_data)
@@ -148,7 +148,7 @@ def edge_softmax(g: SparseLike, logits: Array, *, norm_by: str = "dst") -> Array
     >>> so.edge_softmax(g, [3.0, 7.0, 3.0])
     array([0.5, 1. , 0.5])
     """
-    require_option(norm_by, "norm_by", ("dst", "src"))
+    norm_by = _option(norm_by, "norm_by", ("dst", "src"))
     if is_tracked(logits):
         return operators().edge_softmax(g, logits, norm_by)
     return wrap_like(normalise(as_matrix(g, "g"), logits, int(norm_by == "dst")), logits)
@@ -251,10 +251,11 @@ def scale_for(scale: float | None, depth: int) -> float:
     return max(depth, 1) ** -0.5 if scale is None else scale
 
 
-def require_option(value: object, name: str, allowed: tuple[str, ...]) -> None:
-    """Refuse anything but one of the allowed strings."""
+def _option(value: object, name: str, allowed: tuple[str, ...]) -> str:
+    """The allowed string that it equals: kernels and operators take no subclass, such as NumPy's or an enum."""
     if not isinstance(value, str) or value not in allowed:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, but it is {value!r}")
+    return allowed[allowed.index(value)]
 
 
 def _used(op: str, lhs_data: Array | None, rhs_data: Array | None) -> tuple[Array, ...]:

@@ -1,3 +1,4 @@
+import enum
 import itertools
 import subprocess
 import sys
@@ -174,3 +175,11 @@ def test_errors_say_what_is_allowed(device, function, arguments, message):
 def test_integer_features_are_refused(device):
     with pytest.raises(TypeError, match=r"lhs_data and rhs_data to be float16, .* int64"):
         device.gspmm(so.COO([0], [0], shape=(1, 1)), "copy_lhs", "sum", np.ones(1, "i8"), None)
+
+
+@pytest.mark.parametrize("kind", [np.str_, lambda name: enum.Enum("Option", {"ONLY": name}, type=str).ONLY])
+def test_options_may_be_any_kind_of_string(device, kind):
+    g, x = so.COO([0, 1, 1], [1, 0, 1], shape=(2, 2)), np.array([10.0, 20.0])
+    assert device.gsddmm(g, kind("sub"), x, x, kind("u"), kind("v")).tolist() == [-10, 10, 0]
+    assert device.gspmm(g, kind("copy_lhs"), kind("mean"), x, None).tolist() == [20, 15]
+    assert device.edge_softmax(g, np.ones(3), norm_by=kind("src")).tolist() == [1, 0.5, 0.5]
