@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any, Protocol, TypeAlias, TypeGuard
 
 import numpy as np
@@ -11,6 +12,7 @@ from sparseops._dtypes import bfloat16, name_of
 
 Array: TypeAlias = Any  # Whatever a caller passes as a dense argument, or gets back.
 
+_DLPACK_CPU = 1
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
 
@@ -35,6 +37,8 @@ class _NumPy:
             try:
                 return np.from_dlpack(array)
             except (BufferError, RuntimeError, AttributeError) as error:
+                if _dlpack_device(array) == _DLPACK_CPU:
+                    return _BeyondNumPy(array, name).view()
                 raise TypeError(f"{name} could not be read through DLPack: {error}") from error
         if hasattr(array, "nnz"):
             raise TypeError(f"{name} must be a dense array, but it is a sparse {type(array).__name__}")
@@ -47,6 +51,25 @@ class _NumPy:
 
     def wrap(self, dense: Dense) -> Array:
         return dense
+
+
+class _BeyondNumPy:
+    """A DLPack producer on the CPU that NumPy will not read, as when it holds bfloat16."""
+
+    def __init__(self, array: Array, name: str) -> None:
+        # The reader names a CUDA stream, which a producer on the CPU would refuse.
+        producer = SimpleNamespace(__dlpack__=lambda stream, **options: array.__dlpack__(**options))
+        self._memory = memory = import_module("sparseops._cuda.dlpack").Borrowed(producer, name)
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (memory.pointer, not memory.writable),
+            "shape": memory.shape,
+            "strides": memory.strides,
+            "typestr": f"|V{memory.dtype.itemsize}",
+        }
+
+    def view(self) -> Dense:
+        return np.asarray(self).view(self._memory.dtype)
 
 
 class _Torch:
@@ -98,6 +121,9 @@ def library_of(array: Array) -> Library:
 def _is_on_cuda(array: Array) -> bool:
     if isinstance(array, type):
         return False
-    if hasattr(array, "__dlpack_device__"):
-        return array.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
-    return hasattr(array, "__cuda_array_interface__")
+    device = _dlpack_device(array)
+    return hasattr(array, "__cuda_array_interface__") if device is None else device in _DLPACK_CUDA_DEVICES
+
+
+def _dlpack_device(array: Array) -> int | None:
+    return array.__dlpack_device__()[0] if hasattr(array, "__dlpack_device__") else None
