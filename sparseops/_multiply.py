@@ -32,7 +32,7 @@ def product(matrix: Matrix, kept_axis: int, dense: Dense, out: Array | None) -> 
     if flipped:
         dense = _last_axis_first(dense, dtype)
         result = device.empty((length, dense.shape[1]), dtype, dense)
-    elif target is not None and can_write_directly(target, dtype, (dense, values)):
+    elif target is not None and can_write_directly(target, dtype, (dense, values, *_borrowed_indices(matrix))):
         result = target
     else:
         result = device.empty(shape, dtype, dense)
@@ -42,6 +42,10 @@ def product(matrix: Matrix, kept_axis: int, dense: Dense, out: Array | None) -> 
     if target is not None and result is not target:
         device.copy(result, target)
     return result
+
+
+def _borrowed_indices(matrix: Matrix) -> tuple[Dense, ...]:
+    return () if matrix._pattern.lasting else matrix._pattern.arrays
 
 
 def _last_axis_first(dense: Dense, dtype: DType) -> Dense:

@@ -183,7 +183,8 @@ cdef class Product:
 
     def times(self, cnp.ndarray x, out):
         """The product with a plain vector or matrix of the same dtype; None if anything else is amiss."""
-        if not cnp.PyArray_IS_C_CONTIGUOUS(x) and cnp.PyArray_SIZE(x) <= SMALL_OPERAND and x.ndim == 2:
+        # A single column stays as it is: its stride chooses the kernel, and so the order of the sums.
+        if x.ndim == 2 and x.shape[1] > 1 and cnp.PyArray_SIZE(x) <= SMALL_OPERAND:
             x = cnp.PyArray_GETCONTIGUOUS(x)
         if not (1 <= x.ndim <= 2 and is_plain(x, self.dtype, x.ndim) and x.shape[0] == self.view.columns):
             return None

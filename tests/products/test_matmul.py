@@ -259,3 +259,27 @@ def test_bad_arguments_are_named(call, error, message):
     for matrix in (a, a.to_scipy()):
         with pytest.raises(error, match=message):
             call(matrix)
+
+
+@pytest.mark.parametrize("index_dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("format", FORMATS)
+def test_out_may_be_the_indices_of_a_scipy_matrix(rng, format, index_dtype):
+    n = 500
+    for which in (0, 1):
+        a = samples.Edges(np.arange(n), rng.permutation(n), (n, n)).ordered_for(format)
+        a = a.matrix(format, np.ones(n), index_dtype).to_scipy().astype(f"f{np.dtype(index_dtype).itemsize}")
+        arrays = [each.astype(index_dtype) for each in (a.coords if format == "coo" else (a.indptr, a.indices))]
+        if format == "coo":
+            a.coords = tuple(arrays)
+        else:
+            a.indptr, a.indices = arrays
+        x = whole(rng, (n, 1), a.dtype)
+        expected = a @ x
+        assert_equal(so.matmul(a, x, out=arrays[which][-n:, None].view(a.dtype)), expected, a.dtype)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_repeated_product_of_a_strided_operand_has_the_same_bits(rng, width):
+    a = samples.uniform(rng, 9, 1000, 900).matrix("coo", rng.standard_normal(900))
+    x = rng.standard_normal((1000, 4))[:, :width]
+    assert (a @ x).tobytes() == (a @ x).tobytes()
