@@ -100,8 +100,11 @@ def like(a: Any, parts: Parts, values: Dense) -> Any:
     data, first, second = library_of(parts.first).wrap(values), parts.first.copy(), parts.second.copy()
     if a.format in ("csr", "csc"):
         return type(a)((data, second, first), shape=a.shape)
+    if a.format == "bsr":  # Its entries came block by block. A conversion back would sort and merge the blocks.
+        blocks = data.reshape(-1, *a.blocksize)
+        return type(a)((blocks, a.indices.copy(), a.indptr.copy()), shape=a.shape)
     coo = type(a if a.format == "coo" else type(a)((1, 1)).tocoo())((data, (first, second)), shape=a.shape)
-    return coo.tobsr(a.blocksize) if a.format == "bsr" else coo.asformat(a.format)
+    return coo.asformat(a.format)
 
 
 def tensor_like(a: Any, parts: Parts, values: Array) -> Any:

@@ -86,3 +86,13 @@ def test_the_product_is_never_formed():
 def test_wrong_shapes_are_named(device, x, y, message):
     with pytest.raises(ValueError, match=message):
         device.masked_matmul(np.ones(x), np.ones(y), so.COO([0], [1], shape=(2, 3)))
+
+
+@pytest.mark.parametrize("indices", [[], [2, 0], [2, 0, 2]])
+def test_the_blocks_of_a_bsr_mask_keep_their_order_and_stay_apart(rng, indices):
+    count = len(indices)
+    mask = sp.bsr_array((np.ones((count, 2, 3)), np.array(indices, int), [0, 0, count]), shape=(4, 9))
+    x, y = whole(rng, (4, 5), "f8"), whole(rng, (5, 9), "f8")
+    result = so.masked_matmul(x, y, mask)
+    assert (result.format, result.blocksize, result.indices.tolist()) == ("bsr", (2, 3), indices)
+    assert result.data.tolist() == [(x @ y)[2:, 3 * i : 3 * i + 3].tolist() for i in indices]
