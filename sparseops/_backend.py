@@ -130,12 +130,10 @@ class Backend(Protocol):
         scale: float,
         bias: Dense | None,
         out: Dense,
-        log_sums: Dense | None,
     ) -> None:
         """Fused attention over each row of `view`. Operands are (nodes, heads, width); query's width may be 0.
 
-        `bias` is (nnz, heads) or (nnz, 1). `log_sums` (rows, heads), in the accumulator's dtype, receives
-        log(sum(exp(score))), which is -inf for a row with no finite score.
+        `bias` is (nnz, heads) or (nnz, 1).
         """
 
     def elementwise(self, call: Elementwise, x: Dense, y: Dense, out: Dense, keep_out: bool) -> bool:

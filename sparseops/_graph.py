@@ -7,7 +7,7 @@ from numbers import Real
 from sparseops._arrays import as_dense, packed, require_device, wrap_like
 from sparseops._backend import Dense
 from sparseops._dispatch import backend, kernel
-from sparseops._dtypes import DType, accumulator, native, promote
+from sparseops._dtypes import DType, native, promote
 from sparseops._features import plan_features
 from sparseops._libraries import Array
 from sparseops._matrix import Matrix, SparseLike, as_matrix
@@ -204,22 +204,12 @@ def attention(
         raise ValueError("scale must fit a float64, but it is larger") from None
     if is_tracked(query, key, value, bias):
         return operators().attention(g, query, key, value, scale, bias)
-    result, _ = attend(as_matrix(g, "g"), query, key, value, scale, bias)
-    return wrap_like(result, query, key, value, bias)
+    return wrap_like(attend(as_matrix(g, "g"), query, key, value, scale, bias), query, key, value, bias)
 
 
 @untraced
-def attend(
-    graph: Matrix,
-    query: Array,
-    key: Array,
-    value: Array,
-    scale: float | None,
-    bias: Array | None,
-    *,
-    log_sums: bool = False,
-) -> tuple[Dense, Dense | None]:
-    """`attention`, and on request the log of each softmax's denominator, (destinations, heads)."""
+def attend(graph: Matrix, query: Array, key: Array, value: Array, scale: float | None, bias: Array | None) -> Dense:
+    """`attention`, with no regard for gradients."""
     q, k, v = (
         _operand(graph, query, "query", "v"),
         _operand(graph, key, "key", "u"),
@@ -239,11 +229,10 @@ def attend(
     dtype, device = reduce(promote, (a.dtype for a in (q, k, v, b) if a is not None)), backend(graph._device)
     run = kernel("attention", dtype, graph._device, "query, key, value and bias")
     result = device.empty((q.shape[0], *v.shape[1:]), dtype, q)
-    sums = device.empty((q.shape[0], heads), accumulator(dtype), q) if log_sums else None
     if result.size:
         q, k, v, target = (packed(a, dtype, 1).reshape((a.shape[0], heads, a.shape[-1])) for a in (q, k, v, result))
-        run(graph._view(1), q, k, v, factor, None if b is None else _flat(b, dtype), target, sums)
-    return result, sums
+        run(graph._view(1), q, k, v, factor, None if b is None else _flat(b, dtype), target)
+    return result
 
 
 def scale_for(scale: float | None, depth: int) -> float:

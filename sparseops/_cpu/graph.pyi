@@ -15,5 +15,4 @@ def attention(
     scale: float,
     bias: Dense | None,
     out: Dense,
-    log_sums: Dense | None,
 ) -> None: ...

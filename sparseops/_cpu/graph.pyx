@@ -31,7 +31,6 @@ cdef extern from "graph/graph.h" nogil:
         int64_t heads, depth, width
         double scale
         void *out
-        void *log_sums
 
     ctypedef struct so_graph_kernels:
         void (*gsddmm)(const so_team *, const so_messages *, void *) noexcept nogil
@@ -112,13 +111,12 @@ cdef so_array heads_of(cnp.ndarray operand) noexcept:
 
 
 def attention(
-    view, cnp.ndarray query, cnp.ndarray key, cnp.ndarray value, double scale, cnp.ndarray bias, cnp.ndarray out,
-    cnp.ndarray log_sums
+    view, cnp.ndarray query, cnp.ndarray key, cnp.ndarray value, double scale, cnp.ndarray bias, cnp.ndarray out
 ):
     cdef const so_graph_kernels *kernels = kernels_for(view.indices, out, max(query.shape[2], value.shape[2]))
     cdef so_attention job = so_attention(
         view_of(view, key.shape[0]), heads_of(query), heads_of(key), heads_of(value), heads_of(bias),
-        query.shape[1], query.shape[2], value.shape[2], scale, address(out), address(log_sums))
+        query.shape[1], query.shape[2], value.shape[2], scale, address(out))
     cdef bint done
     with nogil:
         done = kernels.attention(team, &job)

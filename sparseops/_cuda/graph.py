@@ -78,7 +78,6 @@ def attention(
     scale: float,
     bias: DeviceArray | None,
     out: DeviceArray,
-    log_sums: DeviceArray | None,
 ) -> None:
     (_, heads, value_width), key_width = out.shape, key.shape[2]
     pack = pack_size(query, key, value, out)
@@ -87,6 +86,6 @@ def attention(
     state_bytes = (2 + max(pack, 2)) * accumulator(out.dtype).itemsize
     operands = operand(query, None), operand(key, view.indices), operand(value, None)
     biases = operand(bias, None if bias is None else view.order, bias is not None and bias.shape[1] == 1)
-    fields = operands, biases, out, log_sums, heads, key_width, value_width, divisor(slices_per_head), float(scale)
+    fields = operands, biases, out, heads, key_width, value_width, divisor(slices_per_head), float(scale)
     kernel = variant("attention", out.dtype, pack)
     reduce_rows("attention", kernel, view, log2_columns, heads * slices_per_head, state_bytes, fields)

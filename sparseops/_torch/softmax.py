@@ -52,7 +52,7 @@ def attention(
     scale: float | None,
 ) -> Tensor:
     """Nothing is saved for each edge: the backward pass scores them again."""
-    return tensor_on(_graph.attend(matrix_of(handle, sizes, flip), query, key, value, scale, bias)[0])
+    return tensor_on(_graph.attend(matrix_of(handle, sizes, flip), query, key, value, scale, bias))
 
 
 @attention.register_fake

@@ -131,13 +131,6 @@ STAGE void store_as(void *base, int64_t offset, vec value, int64_t count, bool r
         IS_HALF &&real ? store_real_first(target, value, count) : store_first(target, value, count);
 }
 
-STAGE void store_one_as(void *base, int64_t offset, real_t value, bool real) {
-    if (IS_HALF && real)
-        ((real_t *)base)[offset] = value;
-    else
-        store_one((stored_t *)base + offset, value);
-}
-
 /* target = source / divisor, rounded to the stored type. */
 static inline void store_quotients(stored_t *target, const real_t *source, int64_t count, real_t divisor) {
     int64_t i = 0;

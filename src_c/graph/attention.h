@@ -61,12 +61,6 @@ static void sum_values(const attention_job *job, softmax_tile *t, head_block b, 
     products->gather_rows(&sum);
 }
 
-static void store_log_sums(const so_attention *a, int64_t row, head_block b, running_softmax s) {
-    real_t *sums = (real_t *)a->log_sums + row * a->heads + b.first;
-    for (int64_t h = 0; h < b.size; h++)
-        sums[h] = s.peak[h] + (REAL_BYTES == 4 ? logf((float)s.total[h]) : (real_t)log(s.total[h]));
-}
-
 /* A piece's state is a running_softmax for each block of heads, and then the weighted sums, [heads][width].
  */
 STAGE int64_t sums_offset(const so_attention *a) {
@@ -120,8 +114,6 @@ static void attention_finish(const void *job, int64_t row, void *state) {
         for (int64_t h = b.first; h < b.first + b.size; h++)
             store_quotients((stored_t *)a->out + (row * a->heads + h) * a->width,
                             state_sums(a, state) + h * a->width, a->width, divisor_of(s.total)[h - b.first]);
-        if (a->log_sums)
-            store_log_sums(a, row, b, s);
     }
 }
 
@@ -134,8 +126,6 @@ static void attend_whole_rows(const attention_job *job, softmax_tile *t, head_bl
         const vec scale = 1 / divisor_of(s.total);
         for (int64_t i = begin; i < end; i += LANES)
             store_real(t->weights + i, load_real(t->weights + i) * scale);
-        if (a->log_sums)
-            store_log_sums(a, t->first_row + r, b, s);
     }
     stored_t *out = (stored_t *)a->out + (t->first_row * a->heads + b.first) * a->width;
     sum_values(job, t, b, (so_array){out, a->heads * a->width, a->width, false});

@@ -20,8 +20,7 @@ typedef struct {
     so_array bias;              /* By entry number; its data may be NULL. */
     int64_t heads, depth, width;
     double scale;
-    void *out;      /* [rows][heads][width] */
-    void *log_sums; /* Real [rows][heads], or NULL. */
+    void *out; /* [rows][heads][width] */
 } so_attention;
 
 typedef struct {

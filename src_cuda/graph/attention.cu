@@ -9,9 +9,8 @@
 struct AttentionArguments {
     Rows rows;
     Operand query, key, value; // (nodes, heads, width). The ids of key are the sources.
-    Operand bias;   // (nnz, heads), or a splat over the heads; its ids are the edges; data may be null
-    void *out;      // (rows, heads, value_width)
-    void *log_sums; // (rows, heads), wide, or null
+    Operand bias; // (nnz, heads), or a splat over the heads; its ids are the edges; data may be null
+    void *out;    // (rows, heads, value_width)
     int64_t heads, key_width, value_width;
     Divisor slices_per_head;
     double scale;
@@ -115,9 +114,6 @@ template <class T, int N> struct Attention {
 
     INLINE void finish(State state, int64_t) const {
         const Denominator<Real> denominator = state.denominator;
-        if (feature == 0 && a.log_sums)
-            static_cast<Real *>(a.log_sums)[row * a.heads + head] =
-                denominator.maximum + log(denominator.sum);
         if (feature >= a.value_width)
             return;
 #pragma unroll

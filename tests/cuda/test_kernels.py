@@ -12,7 +12,7 @@ import scipy.special
 import sparseops as so
 from sparseops import _cuda
 from sparseops._dtypes import COMPLEX, FLOATS, NUMBERS
-from sparseops._graph import attend, reduce_messages
+from sparseops._graph import reduce_messages
 
 pytestmark = pytest.mark.cuda
 
@@ -123,9 +123,8 @@ def test_softmax_and_attention_across_cut_rows(skewed, rng, dtype, depth, width)
     np.add.at(expected, destinations, np.exp(scores - log_sums[destinations])[..., None] * exact(value)[sources])
 
     tolerance = max(float(ml_dtypes.finfo(dtype).eps), 1e-13 if dtype == "float64" else 1e-5)
-    result, sums = attend(graph, gpu(query), gpu(key), gpu(value), 1 / 8, gpu(bias), log_sums=True)
-    np.testing.assert_allclose(exact(_cuda.to_host(result)), expected, tolerance, tolerance)
-    np.testing.assert_allclose(_cuda.to_host(sums), log_sums, tolerance, tolerance)
+    result = so.attention(graph, gpu(query), gpu(key), gpu(value), scale=1 / 8, bias=gpu(bias))
+    np.testing.assert_allclose(exact(host(result)), expected, tolerance, tolerance)
     weights = host(so.edge_softmax(graph, gpu(bias)))
     np.testing.assert_allclose(
         exact(weights), np.exp(exact(bias) - bias_sums[destinations]), tolerance, tolerance / 1e3

@@ -5,7 +5,6 @@ import samples
 from samples import FLOATS, FORMATS, assert_close, assert_equal
 
 import sparseops as so
-from sparseops._graph import attend
 
 # Heads, depth and value width.
 ATTENTION_SHAPES = [
@@ -119,15 +118,6 @@ def test_attention_with_any_layout(rng):
     for *qkv, bias in zip(*map(samples.disguises, arrays), strict=True):
         result = so.attention(edges.matrix("coo"), *qkv, scale=1, bias=bias)
         assert_close(result, reference.attention(edges, *arrays[:3], 1, arrays[3]), "f4")
-
-
-@pytest.mark.parametrize("heads", [3, 4])
-def test_log_sums_are_the_softmax_denominators(rng, heads):
-    edges = samples.with_hubs(rng, 50, 400, 1500)
-    query, key = normal(rng, (400, heads, 16), "f8"), normal(rng, (50, heads, 16), "f8")
-    _, log_sums = attend(edges.matrix("coo"), query, key, key, 1, None, log_sums=True)
-    totals = reference.reduce(edges.col, 400, "sum", np.exp(reference.gsddmm(edges, "dot", key, query)[..., 0]))
-    np.testing.assert_allclose(np.exp(log_sums), totals, rtol=1e-12)
 
 
 @pytest.mark.parametrize(
