@@ -43,9 +43,7 @@ class Family:
 
 
 FAMILIES = {
-    "elementwise": Family(
-        ISAS, ("bool", *INTEGERS, *FLOATS, *COMPLEX), (*UNFUSED, "-fopenmp-simd"), ("walk",)
-    ),
+    "elementwise": Family(ISAS, ("bool", *INTEGERS, *FLOATS, *COMPLEX), (*UNFUSED, "-fopenmp-simd"), ("walk",)),
     "pattern": Family(SPARSE_BUILDS, ("int64",)),
     "products": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), ("-ffp-contract=fast",)),
     "graph": Family(SPARSE_BUILDS, FLOATS, ("-ffp-contract=fast",)),
