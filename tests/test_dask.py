@@ -134,7 +134,9 @@ def test_a_cluster_handles_more_than_a_worker_holds_and_survives_a_restart(rng, 
     gate = tmp_path / "open"
 
     def block(number):  # Local functions travel by value, so workers need not import this module.
-        while number >= blocks // 2 and not gate.exists():
+        # The gate counts blocks as they start, since the scheduler may take them in any order.
+        (tmp_path / f"started-{number}").touch()
+        while len(list(tmp_path.glob("started-*"))) > blocks // 2 and not gate.exists():
             time.sleep(0.02)
         source = np.random.default_rng(number)
         arrays = source.random(rows * per_row), source.integers(columns, size=rows * per_row, dtype=np.int32)
