@@ -4,6 +4,7 @@
  * waits whole scheduler slices for its workers, and one thread is faster than all. Times are in seconds. */
 #pragma once
 
+#include <pthread.h>
 #include <time.h>
 
 #include "base.h"
@@ -12,29 +13,48 @@
 static const double STALL = 0.5e-3;
 /* How much waiting is forgiven after a good run, so that a hiccup of the machine changes nothing. */
 static const double MOST_DEBT = 12e-3;
-/* A rest doubles between these while the stalls keep coming. Each try at ending one may cost a stall. */
-static const double SHORTEST_REST = 5e-3, LONGEST_REST = 0.16;
+/* A rest is short, since a noisy machine may have caused it, but spans enough ticks to measure CPU time. It
+ * is prolonged while a rival is busy, up to the second length. Each try at ending it may cost a stall. */
+static const double REST = 12e-3, LONGEST_REST = 0.3;
 /* A job that takes one thread longer than this gains more from the workers than their stalls cost. */
 static const double LONG_JOB = 25e-3;
 
+/* A thread's CPU clock, where the system lets other threads read it. */
 typedef struct {
-    double debt;        /* Time lost waiting for workers, less the time that they have saved since. */
-    double rest;        /* The length of the latest rest. */
-    double since;       /* When the present rest began, or 0. */
-    double looked;      /* When it was last asked whether other threads are busy, ... */
-    double others_used; /* ... and their CPU time then. */
+    clockid_t id;
+    bool known;
+} thread_clock;
+
+typedef struct {
+    double debt;         /* Time lost waiting for workers, less the time that they have saved since. */
+    double since;        /* When the present rest began, or 0. */
+    double looked;       /* When it was last asked whether rivals are busy, ... */
+    double rivals_used;  /* ... and their CPU time then. */
+    thread_clock worker; /* One stands for all. */
+    int workers;
 } contention;
 
+static inline thread_clock own_clock(void) {
+    thread_clock clock = {0};
+#ifdef __linux__
+    clock.known = !pthread_getcpuclockid(pthread_self(), &clock.id);
+#endif
+    return clock;
+}
+
+/* 0 for the clock of a thread that has ended. */
 static inline double read_clock(clockid_t clock) {
-    struct timespec time;
+    struct timespec time = {0};
     clock_gettime(clock, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
 static inline double now(void) { return read_clock(CLOCK_MONOTONIC); }
 
-static inline double others_cpu_time(void) {
-    return read_clock(CLOCK_PROCESS_CPUTIME_ID) - read_clock(CLOCK_THREAD_CPUTIME_ID);
+/* Of the process's threads outside the team. Ours may be spinning, or working for PyTorch. */
+static inline double rivals_cpu_time(const contention *c) {
+    const double workers = c->worker.known ? c->workers * read_clock(c->worker.id) : 0;
+    return read_clock(CLOCK_PROCESS_CPUTIME_ID) - read_clock(CLOCK_THREAD_CPUTIME_ID) - workers;
 }
 
 /* Books a region in which the caller worked that long, and a worker held it up or came late by `delay`.
@@ -44,29 +64,25 @@ static inline bool book_region(contention *c, double worked, double delay) {
     c->debt = c->debt > 0 ? c->debt : 0;
     if (c->debt <= MOST_DEBT)
         return false;
-    c->since = now();
-    c->rest =
-        c->since - c->looked > LONGEST_REST ? SHORTEST_REST : c->rest * (c->rest < LONGEST_REST ? 2 : 1);
-    c->looked = c->since;
-    c->others_used = others_cpu_time();
+    c->since = c->looked = now();
+    c->rivals_used = rivals_cpu_time(c);
     return true;
 }
 
-/* A rest goes on while other threads of the process keep most of the workers' cores busy, but not for ever:
- * those may be our own workers, shared with PyTorch. */
-static inline bool is_resting(contention *c, int workers) {
+/* A rest goes on while rivals keep most of the workers' cores busy. */
+static inline bool is_resting(contention *c) {
     if (!c->since)
         return false;
     const double time = now(), passed = time - c->looked;
-    if (passed < c->rest)
+    if (passed < REST)
         return true;
-    const double used = others_cpu_time();
-    const bool quiet = used - c->others_used < passed * workers / 2;
-    if (quiet || time - c->since > 2 * LONGEST_REST) {
+    const double used = rivals_cpu_time(c);
+    const bool quiet = used - c->rivals_used < passed * c->workers / 2;
+    if (quiet || time - c->since > LONGEST_REST) {
         c->since = 0;
         c->debt = quiet ? 0 : MOST_DEBT;
     }
     c->looked = time;
-    c->others_used = used;
+    c->rivals_used = used;
     return c->since;
 }

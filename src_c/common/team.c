@@ -38,6 +38,7 @@ typedef struct {
     int (*thread_number)(void);
     double start;
     _Atomic double late; /* How long after the start a worker came, if that is a stall. */
+    thread_clock worker;
     /* The calling thread's share: its start, its end and its number of tasks. */
     _Alignas(CACHE_LINE) double began, ended;
     int64_t done;
@@ -49,6 +50,8 @@ static void drain(void *region_) {
     const int own = r->thread_number();
     int64_t done = 0;
     const double time = now();
+    if (own == 1)
+        r->worker = own_clock();
     if (own == 0)
         r->began = time;
     else if (time - r->start > STALL)
@@ -100,8 +103,12 @@ static void run_together(so_task *task, const void *job, int64_t first, int64_t 
     /* Waiting for the last task of another thread is no stall. */
     const double worked = r.ended - r.began, last_task = worked / (double)larger(r.done, 1);
     const double waited = now() - r.start - worked - last_task, late = r.late;
-    if (book_region(&pool, worked, waited > late ? waited : late))
+    pool.worker = r.worker, pool.workers = threads - 1;
+    if (book_region(&pool, worked, waited > late ? waited : late) && !adopted.parallel) {
         adopted = global_runtime();
+        if (adopted.parallel)
+            pool = (contention){0};
+    }
 }
 
 static void run(so_task *task, const void *job, int64_t tasks) {
@@ -110,7 +117,7 @@ static void run(so_task *task, const void *job, int64_t tasks) {
     const int threads = tasks > 1 ? team_size() : 1;
     bool alone = threads == 1 || tasks * 8 < threads;
     int64_t next = 0;
-    if (!alone && is_resting(&pool, threads - 1)) {
+    if (!alone && is_resting(&pool)) {
         const double start = now();
         task(job, next++);
         alone = tasks == 2 || (now() - start) * (double)tasks < LONG_JOB;
