@@ -21,7 +21,9 @@ enum {
 /* Prefetches take load slots. They pay when the operand is large and ids jump about, as in a social graph; in
  * a mesh, most ids are near a recent one, and the hardware follows by itself. */
 static inline bool prefetch_pays(const index_t *ids, int64_t count, int64_t rows, int64_t row_bytes) {
-    if (!ids || (double)rows * (double)llabs(row_bytes) <= CACHED_BYTES ||
+    /* Loops over the narrowest rows are so short that many loads are in flight anyway. */
+    const int64_t hidden_bytes = CACHED_BYTES * (llabs(row_bytes) <= CACHE_LINE / 2 ? 4 : 1);
+    if (!ids || (double)rows * (double)llabs(row_bytes) <= hidden_bytes ||
         count < LOCALITY_WINDOWS * LOCALITY_WINDOW)
         return false;
     int64_t jumps = 0;

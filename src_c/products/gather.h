@@ -29,6 +29,11 @@ static void run_panels(const panel *base, panel_kind kind, int64_t width, bool p
         p.out = advanced(base->out, column);
         p.last = smaller((n - 1) * LANES, width - LANES - column);
         p.dense_last = padded ? (n - 1) * LANES : p.last;
+        /* A row takes too long for half a line to wait for its other half. */
+        p.streams =
+            base->streams &&
+            ((uintptr_t)p.out.data | (uintptr_t)(p.out.row * REAL_BYTES | n * VECTOR_BYTES)) % CACHE_LINE ==
+                0;
         panel_kernels[kind][n](&p);
     }
 }

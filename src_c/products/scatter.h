@@ -124,8 +124,9 @@ STAGE void add_row(real_t *sums, const stored_t *weight, const stored_t *x, int6
     store_real(sums + last, end);
 }
 
-STAGE void add_range(const scatter_job *job, bool weighted, int64_t low, int64_t high) {
-    const so_scatter s = job->s;
+STAGE void add_range(const scatter_job *job, bool weighted, int64_t width, int64_t low, int64_t high) {
+    so_scatter s = job->s;
+    s.width = width;
     real_t *sums = job->sums;
     const bool prefetch = job->prefetch;
     index_t tile[SCATTER_TILE + ID_RUN];
@@ -164,7 +165,14 @@ static void range_task(const void *job_, int64_t task) {
     const scatter_job *job = job_;
     const int64_t low = job->bounds[task], high = job->bounds[task + 1];
     memset(job->sums + low * job->s.width, 0, (size_t)((high - low) * job->s.width) * sizeof(real_t));
-    job->s.values ? add_range(job, true, low, high) : add_range(job, false, low, high);
+    if (!job->s.values)
+        add_range(job, false, job->s.width, low, high);
+    else if (job->s.width == LANES)
+        add_range(job, true, LANES, low, high);
+    else if (job->s.width == 2 * LANES)
+        add_range(job, true, 2 * LANES, low, high);
+    else
+        add_range(job, true, job->s.width, low, high);
     round_rows(job, low, high);
 }
 
