@@ -10,6 +10,7 @@ enum {
     STREAM_AHEAD_BYTES = 4096,
     /* An operand up to this size stays in L2, from where out-of-order execution hides the latency. */
     CACHED_BYTES = 1 << 19,
+    HOT_READS = 32,
     /* A result of at least the first size, in a call that touches the second, would not stay in the cache. */
     STREAMED_RESULT_BYTES = 4 << 20,
     STREAMED_CALL_BYTES = 24 << 20,
@@ -21,8 +22,10 @@ enum {
 /* Prefetches take load slots. They pay when the operand is large and ids jump about, as in a social graph; in
  * a mesh, most ids are near a recent one, and the hardware follows by itself. */
 static inline bool prefetch_pays(const index_t *ids, int64_t count, int64_t rows, int64_t row_bytes) {
-    /* Loops over the narrowest rows are so short that many loads are in flight anyway. */
-    const int64_t hidden_bytes = CACHED_BYTES * (llabs(row_bytes) <= CACHE_LINE / 2 ? 4 : 1);
+    /* The narrowest rows, if each is read often, stay close, and their short loops keep many loads in flight.
+     */
+    const bool is_hot = llabs(row_bytes) <= CACHE_LINE / 2 && count / HOT_READS >= rows;
+    const int64_t hidden_bytes = CACHED_BYTES * (is_hot ? 4 : 1);
     if (!ids || (double)rows * (double)llabs(row_bytes) <= hidden_bytes ||
         count < LOCALITY_WINDOWS * LOCALITY_WINDOW)
         return false;

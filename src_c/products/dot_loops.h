@@ -50,8 +50,8 @@ STAGE vec run_product(const run_shape *s, int n, const stored_t *a, const stored
 }
 
 STAGE vec held_product(const run_shape *s, int n, const vec *held, const stored_t *b) {
-    if (n == 1)
-        return lane_products(held[0], load(b));
+    if (n <= 1)
+        return lane_products(held[0], n == PARTIAL ? load_first(b, s->depth) : load(b));
     vec sums[2] = {lane_products(held[0], load(b)),
                    (vec)((ivec)lane_products(held[n - 1], load(b + s->rhs_last)) & s->fresh)};
     UNROLL for (int i = 1; i < n - 1; i++) sums[i % 2] =
@@ -89,6 +89,8 @@ STAGE void dot_edges(const so_dots d, int n, bool holds, int64_t e, int64_t end,
             const int64_t id = side_id(&d.lhs, e);
             const stored_t *a = (const stored_t *)d.lhs.data + id * d.lhs.row, *b = side_row(&d.rhs, e);
             if (holds && id != holding) {
+                if (n == PARTIAL)
+                    held[0] = load_first(a, d.depth);
                 UNROLL for (int v = 0; v < n; v++) held[v] =
                     load(a + (v && v == n - 1 ? shape.lhs_last : v * LANES));
                 prefetch_items(a + HELD_AHEAD * d.lhs.row, most, items);
@@ -103,7 +105,7 @@ STAGE void dot_edges(const so_dots d, int n, bool holds, int64_t e, int64_t end,
 
 STAGE void dot_singles(so_dots d, int n, int64_t begin, int64_t end, void *out, bool real) {
     /* For the shortest rows even predictable branches count, so the usual cases get loops without them. */
-    if (!(IS_FLOAT && (n == 1 || n == 2) && d.lhs.ids && d.rhs.ids && !d.lhs.prefetch && d.has_long_runs))
+    if (!(IS_FLOAT && n >= PARTIAL && n <= 2 && d.lhs.ids && d.rhs.ids && !d.lhs.prefetch && d.has_long_runs))
         dot_edges(d, n, n > 2, begin, end, out, real);
     else if (d.rhs.prefetch)
         dot_edges(d, n, true, begin, end, out, real);
