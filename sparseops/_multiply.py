@@ -84,8 +84,6 @@ def _scatter(matrix: Matrix, axis: int, dense: Dense, result: Dense) -> None:
     """Add up the entries as they are stored: for a single product, that beats grouping them first."""
     pattern, dtype, values = matrix._pattern, result.dtype, matrix._values.read()
     sources = pattern.view(0).indptr if pattern.compressed else pattern.ids(1 - axis)
-    if dense.ndim == 1:
-        dense, result = dense[:, None], result[:, None]
     weights = None if values is None else packed(values, dtype)
     run = kernel("scatter_matmul", dtype, "cpu")
     run(pattern.ids(axis), sources, pattern.compressed, weights, packed(dense, dtype, 1), result)

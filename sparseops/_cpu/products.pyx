@@ -239,7 +239,7 @@ cdef int scatter(
 
 
 def scatter_matmul(targets, sources, bint compressed, values, x, out):
-    """out (m, k) = a @ x (n, k), for entries in any order; `sources` is their columns, or an indptr over those."""
+    """out = a @ x, 1-D or 2-D, for entries in any order; `sources` is their columns, or an indptr over those."""
     scatter(targets, sources, compressed, values, x, out, NULL)
 
 

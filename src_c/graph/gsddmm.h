@@ -48,9 +48,9 @@ STAGE void write_messages(const so_messages *m, so_message op, int64_t groups, i
 
 /* With one item for each edge, the lanes are edges. */
 #define ONE_OF(lane, rows) *(rows)[lane]
-STAGE vec load_edges(const so_side *side, int64_t e, int64_t count) {
+STAGE vec load_edges(const so_side *side, int64_t e) {
     const stored_t *rows[LANES];
-    side_rows(side, e, count, LANES, rows);
+    side_rows(side, e, rows);
 #if IS_HALF
     return widen((halfv){EACH_LANE(ONE_OF, rows)});
 #else
@@ -60,7 +60,7 @@ STAGE vec load_edges(const so_side *side, int64_t e, int64_t count) {
 
 KERNEL void write_scalars(so_messages m, int64_t e, int64_t end, stored_t *out) {
     for (; e + LANES <= end; e += LANES, out += LANES)
-        store(out, combine(m.op, load_edges(&m.lhs, e, LANES), load_edges(&m.rhs, e, LANES)));
+        store(out, combine(m.op, load_edges(&m.lhs, e), load_edges(&m.rhs, e)));
     for (; e < end; e++, out++)
         store_one(out, combine(m.op, load_splat(side_row(&m.lhs, e)), load_splat(side_row(&m.rhs, e)))[0]);
 }

@@ -104,7 +104,8 @@ STAGE void dot_edges(const so_dots d, int n, bool holds, int64_t e, int64_t end,
 }
 
 STAGE void dot_singles(so_dots d, int n, int64_t begin, int64_t end, void *out, bool real) {
-    /* For the shortest rows even predictable branches count, so the usual cases get loops without them. */
+    /* For the shortest rows even predictable branches count, so the usual cases get loops without them.
+     * The last two calls differ in what the compiler knows of `prefetch`. */
     if (!(IS_FLOAT && n >= PARTIAL && n <= 2 && d.lhs.ids && d.rhs.ids && !d.lhs.prefetch && d.has_long_runs))
         dot_edges(d, n, n > 2, begin, end, out, real);
     else if (d.rhs.prefetch)

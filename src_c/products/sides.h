@@ -21,14 +21,14 @@ STAGE void prefetch_ids(const so_side *side, int64_t e) {
         prefetch_stream((const index_t *)side->ids + e);
 }
 
-/* The rows of `count` edges from e, with the last repeated up to `size`. */
-STAGE void side_rows(const so_side *side, int64_t e, int64_t count, int size, const stored_t **rows) {
+/* The rows of LANES edges from e. */
+STAGE void side_rows(const so_side *side, int64_t e, const stored_t *rows[LANES]) {
     const stored_t *data = side->data;
     const index_t *ids = side->ids;
     if (ids) {
-        UNROLL for (int i = 0; i < size; i++) rows[i] = data + ids[e + smaller(i, count - 1)] * side->row;
+        UNROLL for (int i = 0; i < LANES; i++) rows[i] = data + ids[e + i] * side->row;
     } else {
-        UNROLL for (int i = 0; i < size; i++) rows[i] = data + (e + smaller(i, count - 1)) * side->row;
+        UNROLL for (int i = 0; i < LANES; i++) rows[i] = data + (e + i) * side->row;
     }
 }
 
