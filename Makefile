@@ -12,7 +12,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 files = $(shell find $(1) -type f \( $(foreach suffix,$(2),-name '*.$(suffix)' -o) -false \))
 CPU_TESTS := -m "not cuda and not stand_in"
 KERNEL_TESTS := tests/products tests/graph tests/elementwise
-LESSER_ISAS := from sparseops._cpu.runtime import ISA, ISA_NAMES as names; print(*names[:names.index(ISA)])
+LESSER_ISAS := from sparseops._backends.cpu.runtime import ISA, ISA_NAMES as names; print(*names[:names.index(ISA)])
 HAS_NVCC := $(BIN)/python -c 'import runpy; exit(not runpy.run_path("src_cuda/build.py")["find_nvcc"]())'
 
 .PHONY: bench test test-cpu test-stand-in test-gpu lint sanitize wheel build nvcc clean
@@ -70,7 +70,7 @@ nvcc: $(VENV)/group-build
 	$(HAS_NVCC) || $(INSTALL) --group nvcc
 
 clean:
-	rm -rf $(VENV) build dist wheelhouse sparseops/_cpu/*.so sparseops/_cuda/cubins
+	rm -rf $(VENV) build dist wheelhouse sparseops/_backends/cpu/*.so sparseops/_cuda/cubins
 
 # The targets that use CUBINs build them, so that `make bench` never waits for nvcc.
 build: $(VENV)/built

@@ -14,7 +14,7 @@ from setuptools.command.build_ext import build_ext
 c_build = runpy.run_path("src_c/build.py")
 cuda_build = runpy.run_path("src_cuda/build.py")
 
-# Each module in sparseops/_cpu, and the parts of src_c that it links.
+# Each module in sparseops/_backends/cpu, and the parts of src_c that it links.
 MODULES = {
     "blocks": [],
     "runtime": ["runtime"],
@@ -58,8 +58,8 @@ class BuildKernels(build_ext):
 
 def extension(name: str) -> Extension:
     return Extension(
-        f"sparseops._cpu.{name}",
-        [f"sparseops/_cpu/{name}.pyx"],
+        f"sparseops._backends.cpu.{name}",
+        [f"sparseops/_backends/cpu/{name}.pyx"],
         include_dirs=["src_c", np.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
         extra_compile_args=[] if "-O" in os.environ.get("CFLAGS", "") else ["-O2", "-g0"],

@@ -8,6 +8,7 @@ import numpy as np
 
 from sparseops._arrays import as_dense, as_output, require_device, wrap_like
 from sparseops._backend import Dense, Elementwise
+from sparseops._backends.cpu.elementwise import remember, repeat
 from sparseops._broadcast import (
     Shape,
     align,
@@ -17,7 +18,6 @@ from sparseops._broadcast import (
     merge_loops,
     stretched_strides,
 )
-from sparseops._cpu.elementwise import remember, repeat
 from sparseops._dispatch import ELEMENTWISE, backend
 from sparseops._dtypes import DType, name_of, native, promote
 from sparseops._libraries import Array

@@ -42,7 +42,7 @@ ELEMENTWISE: dict[str, tuple[str, ...]] = {
 @cache
 def backend(device: str) -> Backend:
     """The back end of "cpu" or "cuda:N", imported on first use."""
-    return cast(Backend, import_module("sparseops._cpu" if device == "cpu" else "sparseops._cuda"))
+    return cast(Backend, import_module("sparseops._backends.cpu" if device == "cpu" else "sparseops._cuda"))
 
 
 @cache

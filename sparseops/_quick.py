@@ -6,7 +6,7 @@ Each returns None, having done nothing, unless everything is plainly in order. E
 from functools import lru_cache
 
 from sparseops._backend import Dense
-from sparseops._cpu.products import plain_masked_matmul, plain_product
+from sparseops._backends.cpu.products import plain_masked_matmul, plain_product
 from sparseops._libraries import Array
 from sparseops._matrix import Matrix, SparseLike
 from sparseops._values import Values

@@ -4,7 +4,7 @@ from importlib import import_module
 from numbers import Integral
 from typing import Any
 
-from sparseops._cpu import runtime
+from sparseops._backends.cpu import runtime
 from sparseops._version import __version__
 
 

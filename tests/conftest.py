@@ -7,7 +7,7 @@ import pytest
 from devices import Device
 
 import sparseops as so
-from sparseops._cpu import runtime
+from sparseops._backends.cpu import runtime
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

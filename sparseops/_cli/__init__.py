@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import sparseops as so
 from sparseops._cli.arguments import parse
-from sparseops._cli.command import run_benchmark
+from sparseops._cli.bench.command import run_benchmark
 from sparseops._cli.console import Failure
 
 

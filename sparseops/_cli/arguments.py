@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import sparseops as so
-from sparseops._cli import suites
-from sparseops._cli.generated import GENERATORS
-from sparseops._cli.peers import OPTIONAL
-from sparseops._cpu.runtime import MAX_THREADS
+from sparseops._backends.cpu.runtime import MAX_THREADS
+from sparseops._cli.bench import suites
+from sparseops._cli.bench.generated import GENERATORS
+from sparseops._cli.bench.peers import OPTIONAL
 from sparseops._dtypes import COMPLEX, FLOATS
 
 _EXAMPLES = """examples:

@@ -5,7 +5,8 @@ import pytest
 import threadpoolctl
 
 import sparseops as so
-from sparseops._cli import main, timing
+from sparseops._cli import main
+from sparseops._cli.bench import timing
 
 QUICK = ("--scale", "0.001", "--rounds", "1")
 

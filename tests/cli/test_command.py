@@ -10,9 +10,9 @@ import pytest
 import scipy
 
 import sparseops as so
-from sparseops._cli import suites
-from sparseops._cli.generated import GENERATORS, generate
-from sparseops._cli.peers import with_scipy
+from sparseops._cli.bench import suites
+from sparseops._cli.bench.generated import GENERATORS, generate
+from sparseops._cli.bench.peers import with_scipy
 
 DEFAULT_OPERATIONS = {
     "mv",

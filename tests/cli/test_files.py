@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from sparseops._cli.files import read_matrix
+from sparseops._cli.bench.files import read_matrix
 
 BANNER = "%%MatrixMarket matrix "
 GENERAL = BANNER + "coordinate real general\n% a comment\n2 3 3\n1 1 1.5\n2 3 -2e1\n2 1 4\n"

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import sparseops as so
-from sparseops._cli.machine import peak_memory
+from sparseops._cli.bench.machine import peak_memory
 
 NODES, EDGES, WIDTH = 110_000, 860_000, 200
 

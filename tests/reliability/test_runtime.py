@@ -10,7 +10,7 @@ import pytest
 import threadpoolctl
 
 import sparseops as so
-from sparseops._cpu.quota import cpu_quota
+from sparseops._backends.cpu.quota import cpu_quota
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 THREAD_COUNT = "import sparseops as so; print(so.get_num_threads())"
@@ -68,7 +68,7 @@ def test_default_follows_the_affinity(python):
 def test_default_follows_the_cpu_quota(python):
     script = """
         import sys, types
-        quota = sys.modules["sparseops._cpu.quota"] = types.ModuleType("quota")
+        quota = sys.modules["sparseops._backends.cpu.quota"] = types.ModuleType("quota")
         quota.cpu_quota = lambda: 1
         import sparseops as so
         print(so.get_num_threads())

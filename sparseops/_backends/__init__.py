@@ -1,0 +1,1 @@
+"""The back ends, which run operations on a device, behind one typed interface."""

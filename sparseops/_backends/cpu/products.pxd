@@ -1,0 +1,46 @@
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from sparseops._backends.cpu.runtime cimport address
+
+
+cdef extern from "products/products.h" nogil:
+    ctypedef bint bool
+
+    ctypedef struct so_view:
+        const void *indptr
+        const void *indices
+        const void *order
+        int64_t rows, columns, nnz
+        bool *fault
+
+    ctypedef struct so_array:
+        void *data
+        int64_t row, group
+        bint real
+
+    ctypedef struct so_side:
+        const void *data
+        int64_t rows, row
+        const void *ids
+        const int64_t *offsets
+        bint prefetch
+
+    ctypedef enum so_reduce:
+        SO_SUM
+
+
+cdef inline int64_t step(cnp.ndarray array, int axis) noexcept:
+    """A stride in stored items, of which a complex number has two."""
+    return array.strides[axis] // (cnp.PyArray_ITEMSIZE(array) >> cnp.PyArray_ISCOMPLEX(array))
+
+
+cdef inline so_view view_of(view, int64_t columns) except *:
+    cdef cnp.ndarray indptr = view.indptr, indices = view.indices
+    return so_view(
+        address(indptr), address(indices), address(view.order), indptr.shape[0] - 1, columns, indices.shape[0], NULL)
+
+
+cdef inline so_side side_of(cnp.ndarray operand, cnp.ndarray ids, cnp.ndarray offsets) noexcept:
+    return so_side(
+        address(operand), operand.shape[0], step(operand, 0), address(ids), <int64_t *>address(offsets), False)

@@ -1,0 +1,104 @@
+"""What all kernel modules share: the instruction set, the threads, dtype codes and result memory."""
+
+import os
+
+import numpy as np
+
+from sparseops._backends.cpu.blocks import Block
+from sparseops._backends.cpu.quota import cpu_quota
+
+cimport numpy as cnp
+from cpython.ref cimport Py_INCREF
+
+cnp.import_array()
+
+
+cdef extern from "common/runtime.h":
+    enum: SO_MAX_THREADS
+    int so_best_isa()
+    const so_team *so_start_team(int quota)
+    void so_set_threads(int count)
+
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr(
+        type kind, cnp.dtype dtype, int ndim, cnp.npy_intp *shape, cnp.npy_intp *strides, void *data, int flags,
+        void *parent)
+
+
+cdef enum:
+    CACHE_LINE = 64
+    MAX_RANK = 64
+    # From this size a result starts on a cache line: stores that straddle two cost more than a second object.
+    ALIGNED_FROM_BYTES = 1 << 15
+    # Below this size, glibc itself keeps freed memory for the next request.
+    BLOCK_FROM_BYTES = 31 << 20
+
+ISA_NAMES = ("baseline", "avx2", "avx512")
+MAX_THREADS = SO_MAX_THREADS
+
+
+cdef int allowed_isa() except -1:
+    cap = os.environ.get("SPARSEOPS_ISA") or ISA_NAMES[-1]
+    if cap not in ISA_NAMES:
+        raise ValueError(f"SPARSEOPS_ISA must be one of {', '.join(ISA_NAMES)}, but it is {cap!r}")
+    return min(so_best_isa(), <int>ISA_NAMES.index(cap))
+
+
+isa = allowed_isa()
+team = so_start_team(min(cpu_quota() or MAX_THREADS, MAX_THREADS))
+ISA = ISA_NAMES[isa]
+
+
+def set_threads(int count):
+    so_set_threads(count)
+
+
+def get_threads():
+    return team.size()
+
+
+cdef int dtype_code(cnp.dtype dtype) noexcept:
+    """The column of a kernel table, for a dtype that the dispatcher has accepted."""
+    cdef int size = dtype.itemsize
+    cdef int width_rank = (size > 1) + (size > 2) + (size > 4)
+    if cnp.PyTypeNum_ISUSERDEF(dtype.type_num):
+        return SO_BFLOAT16
+    if dtype.kind == b"f":
+        return SO_FLOAT32 if size == 4 else SO_FLOAT64 if size == 8 else SO_FLOAT16
+    if dtype.kind == b"c":
+        return SO_COMPLEX64 if size == 8 else SO_COMPLEX128
+    if dtype.kind == b"b":
+        return SO_BOOL
+    return (SO_INT8 if dtype.kind == b"i" else SO_UINT8) + width_rank
+
+
+cpdef cnp.ndarray empty(tuple shape, cnp.dtype dtype, object like=None):
+    """An uninitialised C-contiguous array."""
+    cdef cnp.npy_intp sizes[MAX_RANK]
+    cdef cnp.npy_intp padded
+    cdef int axis, ndim = len(shape)
+    cdef double nbytes = dtype.itemsize
+    cdef char *start = NULL
+    cdef cnp.ndarray block = None
+    if ndim > MAX_RANK:
+        raise ValueError(f"the result would have {ndim} axes, but at most {MAX_RANK} are possible")
+    for axis in range(ndim):
+        sizes[axis] = shape[axis]
+        nbytes *= sizes[axis]
+    if nbytes >= 2.0**62:
+        raise MemoryError(f"an array of shape {shape} and dtype {dtype} is too large to allocate")
+    if nbytes >= ALIGNED_FROM_BYTES:
+        padded = cnp.PyArray_MultiplyList(sizes, ndim) * dtype.itemsize + CACHE_LINE
+        if nbytes >= BLOCK_FROM_BYTES:
+            block = np.frombuffer(Block(padded), np.uint8)
+        else:
+            block = cnp.PyArray_EMPTY(1, &padded, cnp.NPY_UINT8, 0)
+        start = <char *>cnp.PyArray_DATA(block)
+        start += -<size_t>start % CACHE_LINE
+    Py_INCREF(dtype)  # The array takes over a reference to its dtype.
+    result = PyArray_NewFromDescr(
+        cnp.ndarray, dtype, ndim, sizes, NULL, start, cnp.NPY_ARRAY_WRITEABLE if start else 0, NULL)
+    if block is not None:
+        cnp.set_array_base(result, block)
+    return result

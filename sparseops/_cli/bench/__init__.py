@@ -1,0 +1,1 @@
+"""`sparseops bench`: checks each result, and times it beside the installed libraries."""

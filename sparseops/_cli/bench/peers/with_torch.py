@@ -1,0 +1,90 @@
+"""PyTorch, whose sparse kernels are MKL's on x86 and cuSPARSE's on a GPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from sparseops._cli.bench.checking import widened
+from sparseops._cli.bench.generated import Csr
+from sparseops._cli.bench.peers.with_numpy import Edges
+from sparseops._cli.bench.timing import Call
+
+_device = "cpu"
+
+
+def start(device: str, threads: int) -> str:
+    global _device
+    if device != "cpu":
+        if not torch.cuda.is_available():
+            raise RuntimeError(f"version {torch.__version__} finds no CUDA device")
+        torch.cuda.set_device(device)
+    _device = device
+    torch.set_num_threads(threads)
+    return str(torch.__version__)
+
+
+def tensor(array: NDArray[Any]) -> Any:
+    """The same values and dtype, on the run's device."""
+    return torch.from_numpy(widened(array)).to(_device, getattr(torch, array.dtype.name))
+
+
+def _csr(a: Csr, dtype: Any) -> Any:
+    return torch.sparse_csr_tensor(tensor(a.indptr), tensor(a.indices), tensor(a.data).to(dtype), size=a.shape)
+
+
+def product(a: Csr, x: NDArray[Any]) -> Call:
+    dense = tensor(x)
+    matrix = _csr(a, dense.dtype)
+    return lambda: matrix @ dense
+
+
+def masked_product(a: Csr, x: NDArray[Any], y: NDArray[Any]) -> Call:
+    left, right = tensor(x), tensor(y).T
+    mask = _csr(a.astype(bool), left.dtype)
+    return lambda: torch.sparse.sampled_addmm(mask, left, right, beta=0).values()
+
+
+def elementwise(name: str, x: NDArray[Any], y: NDArray[Any]) -> Call:
+    function, left, right = getattr(torch, name), tensor(x), tensor(y)
+    return lambda: function(left, right)
+
+
+def graph(a: Csr, job: Callable[..., Any], *arrays: NDArray[Any]) -> Call:
+    operands = [tensor(array) for array in arrays]
+    g = _Graph(a, operands[0].dtype)
+    return lambda: job(_Graph, g, *operands)
+
+
+class _Graph:
+    """DGL's functions on sparse kernels where there are any, which beats gathering a row for each edge."""
+
+    def __init__(self, a: Csr, dtype: Any) -> None:
+        edges = Edges(a)
+        self.sources, self.destinations, self.order = (
+            tensor(ids).long() for ids in (edges.sources, edges.destinations, edges.order)
+        )
+        self.outgoing, self.incoming = _csr(a.astype(bool), dtype), _csr(edges.incoming, dtype)
+
+    def gsddmm(self, op: str, x: Any, y: Any) -> Any:
+        if op == "add":
+            return x.index_select(0, self.sources).add_(y.index_select(0, self.destinations))
+        heads = zip(x.unbind(1), y.unbind(1), strict=True)
+        dots = [torch.sparse.sampled_addmm(self.outgoing, u, v.contiguous().T, beta=0).values() for u, v in heads]
+        return torch.stack(dots, 1)[..., None]
+
+    def gspmm(self, op: str, reduce_op: str, x: Any, weights: Any) -> Any:
+        a = self.incoming
+        if op == "copy_lhs":
+            return a @ x if reduce_op == "sum" else torch.sparse.mm(a, x, "amax")
+        heads = zip(weights.index_select(0, self.order)[..., 0].T.contiguous(), x.unbind(1), strict=True)
+        return torch.stack(
+            [torch.sparse_csr_tensor(a.crow_indices(), a.col_indices(), w, a.shape) @ u for w, u in heads], 1
+        )
+
+    def edge_softmax(self, logits: Any) -> Any:
+        flat, nodes = logits.flatten(1), self.destinations
+        index, zeros = nodes[:, None].expand_as(flat), flat.new_zeros((self.incoming.shape[0], flat.shape[1]))
+        powers = (flat - zeros.scatter_reduce(0, index, flat, "amax", include_self=False).index_select(0, nodes)).exp_()
+        return powers.div_(zeros.scatter_add_(0, index, powers).index_select(0, nodes)).view_as(logits)
