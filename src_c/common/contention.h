@@ -5,9 +5,9 @@
 #pragma once
 
 #include <pthread.h>
-#include <time.h>
 
 #include "base.h"
+#include "clock.h"
 
 /* Waking a sleeping worker takes less than this; waiting for the scheduler takes more. */
 static const double STALL = 0.5e-3;
@@ -41,15 +41,6 @@ static inline thread_clock own_clock(void) {
 #endif
     return clock;
 }
-
-/* 0 for the clock of a thread that has ended. */
-static inline double read_clock(clockid_t clock) {
-    struct timespec time = {0};
-    clock_gettime(clock, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
-static inline double now(void) { return read_clock(CLOCK_MONOTONIC); }
 
 /* Of the process's threads outside the team. Ours may be spinning, or working for PyTorch. */
 static inline double rivals_cpu_time(const contention *c) {

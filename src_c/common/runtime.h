@@ -8,6 +8,11 @@ enum { SO_MAX_THREADS = 1024 };
 /* SO_BASELINE, SO_AVX2 or SO_AVX512: the best that the processor and the operating system support. */
 int so_best_isa(void);
 
-/* Call once. `cpu_quota` caps the default thread count. */
-const so_team *so_start_team(int cpu_quota);
+/* Runs Python's signal handlers, and returns whether an exception is now pending. */
+typedef bool so_signal_check(void);
+
+/* Call once. `cpu_quota` caps the default thread count. `main_thread` is Python's identifier of it. */
+const so_team *so_start_team(int cpu_quota, so_signal_check *check, unsigned long main_thread);
 void so_set_threads(int count);
+/* Between a change of 1 and one of -1, the calling thread's kernels run to their end. */
+void so_hold_interrupts(int change);

@@ -6,11 +6,22 @@
 #include "base.h"
 
 typedef void so_task(const void *job, int64_t task);
+typedef void so_slot_task(const void *job, int64_t task, int slot);
 
 typedef struct {
-    /* Calls task(job, i) once for each i in [0, tasks), in any order, and returns when all are done. */
-    void (*run)(so_task *task, const void *job, int64_t tasks);
-    /* For the few kernels whose result does not depend on their cut. */
+    /* Calls task(job, i) once for each i in [0, tasks), in any order, and returns true when all are done.
+     *
+     * After Ctrl-C it skips the remaining tasks and returns false, as does every later run of the same call.
+     * The kernel must then free its scratch and return, trusting nothing that the tasks should have written.
+     * What it returns does not matter: the exception is pending, and the Cython side raises it. */
+    bool (*run)(so_task *task, const void *job, int64_t tasks);
+    /* The same on at most `slots` threads, for scratch that is kept for each thread. A task is given a slot
+     * in [0, slots) that no other task has meanwhile. `slot_count` suggests how many. */
+    bool (*run_in_slots)(so_slot_task *task, const void *job, int64_t tasks, int slots);
+    /* For a task that can take longer than about 0.1 s: whether to return early, in which case its run
+     * returns false. It costs a reading of the clock, so ask every 10 microseconds at most. */
+    bool (*interrupted)(void);
+    /* The number of threads, which may change at any time. A result must not depend on it. */
     int (*size)(void);
 } so_team;
 
@@ -29,4 +40,8 @@ static inline int64_t task_count(double cycles) {
         return 1;
     return cycles >= (double)TASK_CYCLES * MAX_TASKS ? MAX_TASKS
                                                      : 2 + 2 * (int64_t)(cycles / (2 * TASK_CYCLES));
+}
+
+static inline int slot_count(const so_team *team, int64_t tasks) {
+    return (int)larger(smaller(team->size(), tasks), 1);
 }

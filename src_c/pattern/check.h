@@ -21,7 +21,8 @@ static int64_t first_fault(const so_team *team, so_task *task, const index_t *in
                            int64_t limit) {
     int64_t faults[MAX_TASKS];
     const check_job job = {indices, count, task_count((double)count * sizeof(index_t) / 16), limit, faults};
-    team->run(task, &job, job.tasks);
+    if (!team->run(task, &job, job.tasks))
+        return 0;
     for (int64_t i = 0; i < job.tasks; i++)
         if (faults[i] >= 0)
             return faults[i];

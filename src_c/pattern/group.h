@@ -66,7 +66,10 @@ static bool group(const so_team *team, const void *keys, const void *others, int
                            indices, order};
     if (!job.places)
         return false;
-    team->run(count_task, &job, tasks);
+    if (!team->run(count_task, &job, tasks)) {
+        free(job.places);
+        return false;
+    }
     index_t *indptr = indptr_, total = 0;
     for (int64_t row = 0; row < rows; row++) {
         indptr[row] = total;

@@ -8,7 +8,8 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int64_t
 
-from sparseops._backends.cpu.runtime cimport dtype_code, empty, isa, require_memory, so_team, team
+from sparseops._backends.cpu.runtime cimport (
+    check_interrupt, dtype_code, empty, hold_interrupts, isa, require_memory, so_team, team)
 
 cnp.import_array()
 
@@ -71,13 +72,19 @@ cdef class Packed:
     def __dealloc__(self):
         PyMem_Free(self.call.loops)
 
-    cdef bint run(self, void *x, void *y, void *out, bint keep_out) noexcept:
+    cdef bint run(self, void *x, void *y, void *out, bint keep_out) except -1:
+        cdef bint found_zero
         cdef char *data[3]
         data[0], data[1], data[2] = <char *>x, <char *>y, <char *>out
+        hold_interrupts(keep_out)
         if self.is_short:
-            return so_run_elementwise(team, &self.call, data, keep_out)
-        with nogil:
-            return so_run_elementwise(team, &self.call, data, keep_out)
+            found_zero = so_run_elementwise(team, &self.call, data, keep_out)
+        else:
+            with nogil:
+                found_zero = so_run_elementwise(team, &self.call, data, keep_out)
+        hold_interrupts(-keep_out)
+        check_interrupt()
+        return found_zero
 
 
 def elementwise(call, cnp.ndarray x, cnp.ndarray y, cnp.ndarray out, bint keep_out):

@@ -8,7 +8,8 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from sparseops._backends.cpu.products cimport side_of, so_array, so_reduce, so_side, so_view, step, view_of
-from sparseops._backends.cpu.runtime cimport address, build_for, dtype_code, isa, narrowed, require_memory, so_team, team
+from sparseops._backends.cpu.runtime cimport (
+    address, build_for, check_interrupt, dtype_code, isa, narrowed, require_memory, so_team, team)
 
 cnp.import_array()
 
@@ -80,6 +81,7 @@ def gsddmm(str op, lhs, lhs_ids, rhs, rhs_ids, how, cnp.ndarray out):
     cdef const so_graph_kernels *kernels = kernels_for(rhs_ids if lhs_ids is None else lhs_ids, out, messages.width)
     with nogil:
         kernels.gsddmm(team, &messages, address(out))
+    check_interrupt()
 
 
 def gspmm(str op, str reduce, view, lhs, rhs, how, cnp.ndarray out, cnp.ndarray winners):

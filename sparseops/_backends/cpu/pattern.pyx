@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from sparseops._backends.cpu.runtime cimport address, build_for, isa, require_memory, so_team, team
+from sparseops._backends.cpu.runtime cimport address, build_for, check_interrupt, isa, require_memory, so_team, team
 
 cnp.import_array()
 
@@ -32,6 +32,7 @@ def first_outside(cnp.ndarray indices, int64_t limit):
     cdef int64_t position
     with nogil:
         position = kernels_for(indices).first_outside(team, address(indices), indices.shape[0], limit)
+    check_interrupt()
     return position
 
 
@@ -39,12 +40,14 @@ def first_fall(cnp.ndarray indptr):
     cdef int64_t position
     with nogil:
         position = kernels_for(indptr).first_fall(team, address(indptr), indptr.shape[0])
+    check_interrupt()
     return position
 
 
 def expand(cnp.ndarray indptr, cnp.ndarray out):
     with nogil:
         kernels_for(indptr).expand(team, address(indptr), indptr.shape[0] - 1, address(out))
+    check_interrupt()
 
 
 def group(cnp.ndarray keys, cnp.ndarray others, view):
@@ -61,6 +64,7 @@ def take(cnp.ndarray source, cnp.ndarray order, cnp.ndarray out):
     with nogil:
         kernels_for(order).take(
             team, address(source), address(order), order.shape[0], cnp.PyArray_ITEMSIZE(source), address(out))
+    check_interrupt()
 
 
 def transpose_into(cnp.ndarray source, cnp.ndarray target):
@@ -71,6 +75,7 @@ def transpose_into(cnp.ndarray source, cnp.ndarray target):
         so_pattern[isa][<int>SO_INT64].copy(
             team, address(source), source_strides, source.shape[0], source.shape[1], cnp.PyArray_ITEMSIZE(source),
             address(target), target_strides)
+    check_interrupt()
 
 
 def is_packed(cnp.ndarray array, cnp.dtype dtype, int from_axis):

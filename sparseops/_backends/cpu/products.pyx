@@ -9,7 +9,8 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from sparseops._backends.cpu.runtime cimport (
-    SO_AVX2, SO_AVX512, address, build_for, dtype_code, empty, narrowed, require_memory, so_team, team)
+    SO_AVX2, SO_AVX512, address, build_for, check_interrupt, dtype_code, empty, hold_interrupts, narrowed,
+    require_memory, so_team, team)
 
 cnp.import_array()
 
@@ -191,6 +192,7 @@ cdef class Product:
         if not (self.values is None or is_plain(self.values, self.dtype, 1) and self.values.shape[0] == self.view.nnz):
             return None
         shape = product_shape(self.view.rows, x)
+        cdef bint keep_out = out is not None
         if out is None:
             out = empty(shape, self.dtype)
         elif not (
@@ -199,7 +201,11 @@ cdef class Product:
         ):
             return None
         if cnp.PyArray_SIZE(out):
-            self.run(x, out)
+            hold_interrupts(keep_out)
+            try:
+                self.run(x, out)
+            finally:
+                hold_interrupts(-keep_out)
         return out
 
 
@@ -281,6 +287,7 @@ def masked_matmul(cnp.ndarray x, cnp.ndarray rows, cnp.ndarray y, cnp.ndarray co
         side_of(x, rows, None), side_of(y, cols, None), out.shape[0], 1, x.shape[1] * parts(x), False, False)
     with nogil:
         kernels.dots(team, &job, address(out))
+    check_interrupt()
 
 
 def plain_masked_matmul(cnp.ndarray x, cnp.ndarray y, tuple shape, cnp.ndarray rows, cnp.ndarray cols):

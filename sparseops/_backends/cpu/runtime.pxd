@@ -1,4 +1,5 @@
 cimport numpy as cnp
+from cpython.exc cimport PyErr_Occurred
 
 
 cdef extern from "common/team.h" nogil:
@@ -12,6 +13,8 @@ cdef extern from "common/team.h" nogil:
 cdef const so_team *team
 cdef int isa
 
+# Between a change of 1 and one of -1 kernels run to their end, as they must once they write the caller's `out`.
+cdef void hold_interrupts(int change) noexcept nogil
 cdef int dtype_code(cnp.dtype dtype) noexcept
 cpdef cnp.ndarray empty(tuple shape, cnp.dtype dtype, object like=*)
 
@@ -30,7 +33,14 @@ cdef inline int narrowed(int build, cnp.ndarray array, Py_ssize_t run) noexcept 
     return SO_AVX2 if build == SO_AVX512 and run * max(cnp.PyArray_ITEMSIZE(array), 4) <= 32 else build
 
 
+cdef inline int check_interrupt() except -1:
+    """Must follow every kernel at once: raises what a signal handler raised while it ran."""
+    return -1 if PyErr_Occurred() else 0
+
+
 cdef inline int require_memory(bint succeeded) except -1:
+    """Takes the place of `check_interrupt` after a kernel that allocates."""
+    check_interrupt()
     if not succeeded:
         raise MemoryError("there is not enough memory for the kernel's scratch space")
     return 0

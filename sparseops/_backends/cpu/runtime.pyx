@@ -1,6 +1,7 @@
 """What all kernel modules share: the instruction set, the threads, dtype codes and result memory."""
 
 import os
+import threading
 
 import numpy as np
 
@@ -8,16 +9,23 @@ from sparseops._backends.cpu.blocks import Block
 from sparseops._backends.cpu.quota import cpu_quota
 
 cimport numpy as cnp
+from cpython.exc cimport PyErr_Occurred
 from cpython.ref cimport Py_INCREF
 
 cnp.import_array()
 
 
-cdef extern from "common/runtime.h":
+cdef extern from "common/runtime.h" nogil:
+    ctypedef bint bool
     enum: SO_MAX_THREADS
     int so_best_isa()
-    const so_team *so_start_team(int quota)
+    const so_team *so_start_team(int quota, bool (*check)() noexcept nogil, unsigned long main_thread)
     void so_set_threads(int count)
+    void so_hold_interrupts(int change)
+
+
+cdef extern from "Python.h":
+    int PyErr_CheckSignals()  # Declared as unable to fail, so that its exception stays pending.
 
 
 cdef extern from "numpy/arrayobject.h":
@@ -45,8 +53,12 @@ cdef int allowed_isa() except -1:
     return min(so_best_isa(), <int>ISA_NAMES.index(cap))
 
 
+cdef bool check_signals() noexcept with gil:
+    return PyErr_Occurred() != NULL or PyErr_CheckSignals() < 0
+
+
 isa = allowed_isa()
-team = so_start_team(min(cpu_quota() or MAX_THREADS, MAX_THREADS))
+team = so_start_team(min(cpu_quota() or MAX_THREADS, MAX_THREADS), check_signals, threading.main_thread().ident)
 ISA = ISA_NAMES[isa]
 
 
@@ -56,6 +68,19 @@ def set_threads(int count):
 
 def get_threads():
     return team.size()
+
+
+cdef void hold_interrupts(int change) noexcept nogil:
+    so_hold_interrupts(change)
+
+
+def uninterrupted(function, *arguments):
+    """Call a function whose kernels must not stop halfway, because they write the caller's `out`."""
+    hold_interrupts(1)
+    try:
+        return function(*arguments)
+    finally:
+        hold_interrupts(-1)
 
 
 cdef int dtype_code(cnp.dtype dtype) noexcept:

@@ -1,0 +1,58 @@
+"""Signals that arrive during a call."""
+
+import signal
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from reliability.workload import Workload
+
+import sparseops as so
+
+pytestmark = pytest.mark.usefixtures("two_threads")
+# Far more than stopping takes on a busy machine, and far less than the endless calls would.
+PATIENCE = 10
+
+
+@contextmanager
+def alarm(handler, after, interval=0):
+    before = signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, after, interval)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
+def duplicates(nnz, width):
+    """A matrix with all its entries in one place, and an operand: much work in little memory."""
+    return so.COO(np.zeros(nnz, np.int32), np.zeros(nnz, np.int32), shape=(1, 1)), np.ones((1, width), np.float32)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_ends_a_long_call(threads):
+    so.set_num_threads(threads)
+    a, x = duplicates(2_000_000, 500_000)
+    start = time.monotonic()
+    with alarm(signal.default_int_handler, 0.2), pytest.raises(KeyboardInterrupt):
+        so.masked_matmul(x, x.T, a)
+    assert time.monotonic() - start < PATIENCE
+    work = Workload()
+    work.check_all(work.matrix())
+
+
+def test_a_handler_that_returns_runs_during_the_call_and_leaves_it_whole():
+    a, x = duplicates(200_000, 100_000)
+    work, handled = Workload(), []
+
+    def handler(*_):
+        handled.append(work.run("matmul", work.matrix()))
+
+    with alarm(handler, 0.05, 0.05):
+        values = so.masked_matmul(x, x.T, a).data
+    assert (values == 100_000).all()
+    assert len(handled) > 2
+    for result in handled:
+        work.check("matmul", result)
