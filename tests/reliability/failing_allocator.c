@@ -23,7 +23,8 @@ static int replace(void *old, void *with) {
 
 void *aligned_alloc(size_t alignment, size_t bytes) {
     Dl_info caller;
-    if (!dladdr(__builtin_return_address(0), &caller) || !strstr(caller.dli_fname, "sparseops/_backends/cpu/"))
+    if (!dladdr(__builtin_return_address(0), &caller) ||
+        !strstr(caller.dli_fname, "sparseops/_backends/cpu/"))
         return __libc_memalign(alignment, bytes);
     if (countdown-- == 1)
         return NULL;
