@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from sparseops._backends.cpu import runtime
+from sparseops._backends.cpu.limits import follow_limits
 from sparseops._version import __version__
 
 
@@ -23,6 +24,7 @@ def set_num_threads(n: int) -> None:
     count = int(n)
     if not 1 <= count <= runtime.MAX_THREADS:
         raise ValueError(f"n must be from 1 to {runtime.MAX_THREADS}, but it is {count}")
+    follow_limits()
     runtime.set_threads(count)
 
 

@@ -1,6 +1,8 @@
 /* Clocks, in seconds. */
 #pragma once
 
+#include <pthread.h>
+#include <stdbool.h>
 #include <time.h>
 
 /* 0 for the clock of a thread that has ended. */
@@ -11,3 +13,17 @@ static inline double read_clock(clockid_t clock) {
 }
 
 static inline double now(void) { return read_clock(CLOCK_MONOTONIC); }
+
+/* A thread's CPU clock, where the system lets other threads read it. */
+typedef struct {
+    clockid_t id;
+    bool known;
+} thread_clock;
+
+static inline thread_clock own_clock(void) {
+    thread_clock clock = {0};
+#ifdef __linux__
+    clock.known = !pthread_getcpuclockid(pthread_self(), &clock.id);
+#endif
+    return clock;
+}

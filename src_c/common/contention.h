@@ -4,10 +4,7 @@
  * waits whole scheduler slices for its workers, and one thread is faster than all. Times are in seconds. */
 #pragma once
 
-#include <pthread.h>
-
 #include "base.h"
-#include "clock.h"
 
 /* Waking a sleeping worker takes less than this; waiting for the scheduler takes more. */
 static const double STALL = 0.5e-3;
@@ -19,55 +16,41 @@ static const double REST = 12e-3, LONGEST_REST = 0.3;
 /* A job that takes one thread longer than this gains more from the workers than their stalls cost. */
 static const double LONG_JOB = 25e-3;
 
-/* A thread's CPU clock, where the system lets other threads read it. */
+/* All that this file knows of time. */
 typedef struct {
-    clockid_t id;
-    bool known;
-} thread_clock;
+    double (*now)(void);             /* Above 0. */
+    double (*rivals_cpu_time)(void); /* Of the process's threads outside the team. */
+} contention_clocks;
 
 typedef struct {
-    double debt;         /* Time lost waiting for workers, less the time that they have saved since. */
-    double since;        /* When the present rest began, or 0. */
-    double looked;       /* When it was last asked whether rivals are busy, ... */
-    double rivals_used;  /* ... and their CPU time then. */
-    thread_clock worker; /* One stands for all. */
+    double debt;        /* Time lost waiting for workers, less the time that they have saved since. */
+    double since;       /* When the present rest began, or 0. */
+    double looked;      /* When it was last asked whether rivals are busy, ... */
+    double rivals_used; /* ... and their CPU time then. */
     int workers;
 } contention;
 
-static inline thread_clock own_clock(void) {
-    thread_clock clock = {0};
-#ifdef __linux__
-    clock.known = !pthread_getcpuclockid(pthread_self(), &clock.id);
-#endif
-    return clock;
-}
-
-/* Of the process's threads outside the team. Ours may be spinning, or working for PyTorch. */
-static inline double rivals_cpu_time(const contention *c) {
-    const double workers = c->worker.known ? c->workers * read_clock(c->worker.id) : 0;
-    return read_clock(CLOCK_PROCESS_CPUTIME_ID) - read_clock(CLOCK_THREAD_CPUTIME_ID) - workers;
-}
-
 /* Books a region in which the caller worked that long, and a worker held it up or came late by `delay`.
  * Returns whether a rest has now begun. */
-static inline bool book_region(contention *c, double worked, double delay) {
+static inline bool book_region(contention *c, const contention_clocks *clocks, double worked, double delay) {
     c->debt += delay > STALL && delay > worked / 4 ? delay : -worked / 2;
     c->debt = c->debt > 0 ? c->debt : 0;
     if (c->debt <= MOST_DEBT)
         return false;
-    c->since = c->looked = now();
-    c->rivals_used = rivals_cpu_time(c);
+    c->since = c->looked = clocks->now();
+    c->rivals_used = clocks->rivals_cpu_time();
     return true;
 }
 
-/* A rest goes on while rivals keep most of the workers' cores busy. */
-static inline bool is_resting(contention *c) {
+/* Whether to stay on one thread: for a moment after stalls, and then while another pool is using the cores.
+ */
+static inline bool is_resting(contention *c, const contention_clocks *clocks) {
     if (!c->since)
         return false;
-    const double time = now(), passed = time - c->looked;
+    const double time = clocks->now(), passed = time - c->looked;
     if (passed < REST)
         return true;
-    const double used = rivals_cpu_time(c);
+    const double used = clocks->rivals_cpu_time();
     const bool quiet = used - c->rivals_used < passed * c->workers / 2;
     if (quiet || time - c->since > LONGEST_REST) {
         c->since = 0;

@@ -14,5 +14,10 @@ typedef bool so_signal_check(void);
 /* Call once. `cpu_quota` caps the default thread count. `main_thread` is Python's identifier of it. */
 const so_team *so_start_team(int cpu_quota, so_signal_check *check, unsigned long main_thread);
 void so_set_threads(int count);
+/* A cap on the calling thread's team, or 0 for none. */
+void so_set_limit(int count);
+/* Exported, because threadpoolctl recognises a library by a symbol. */
+__attribute__((visibility("default"))) int so_get_limit(void);
+int so_openmp_threads(void);
 /* Between a change of 1 and one of -1, the calling thread's kernels run to their end. */
 void so_hold_interrupts(int change);

@@ -1,181 +1,83 @@
 /* The one OpenMP region, and the policy for how many threads enter it. */
 #define _GNU_SOURCE
-#include <dlfcn.h>
-#include <fenv.h>
 #include <limits.h>
-#include <math.h>
-#include <omp.h>
-#include <pthread.h>
-#include <stdatomic.h>
 
-#include "contention.h"
-#include "interrupts.h"
-#include "runtime.h"
+#include "openmp.h"
+#include "region.h"
 
 static int quota;
-static atomic_int chosen;            /* By so_set_threads; 0 if never. */
-static atomic_int limit_when_chosen; /* A lower OpenMP limit than this is threadpoolctl's doing. */
-static bool forked;
+static atomic_int chosen; /* By so_set_threads; 0 if never. */
+/* OpenMP's own thread count is a limit on `chosen`, unless it is still the one that the process began with,
+ * or one that a library with the same runtime had set for itself. */
+static int first_count;
+static atomic_int others_count;
+static _Thread_local int limit; /* By so_set_limit; 0 if none. */
 
-/* libgomp's workers do not survive a fork, and a child that waited for them would hang. */
-static void note_fork(void) {
-    forked = true;
-    if (!on_main_thread())
-        signals.main_thread = pthread_self(), signals.holds = 0, signals.raised = false;
-}
+/* libgomp's workers do not survive a fork, and a region that waited for them would hang. So a child stays on
+ * one thread. One that was forked before it loaded us may still use a runtime that it loaded afterwards. */
+static bool stays_alone, may_adopt;
+
+/* OpenMP keeps a pool for each calling thread. */
+static _Thread_local struct {
+    contention contention;
+    thread_clock worker; /* One stands for all. */
+    openmp_runtime adopted;
+    bool used;
+} pool;
 
 static int team_size(void) {
-    if (forked)
+    if (stays_alone)
         return 1;
-    const int limit = omp_get_max_threads(), wanted = chosen;
-    if (!wanted)
-        return (int)smaller(limit, quota);
-    return limit < limit_when_chosen ? (int)smaller(limit, wanted) : wanted;
+    const int count = omp_get_max_threads(), wanted = chosen;
+    const bool is_limit = !wanted || (count != first_count && count != others_count);
+    const int64_t size = smaller(wanted ? wanted : quota, is_limit ? count : INT_MAX);
+    return (int)smaller(size, limit ? limit : INT_MAX);
 }
 
-typedef struct {
-    _Alignas(CACHE_LINE) _Atomic int64_t next;
-    int64_t end;
-} task_queue;
-
-/* One of `task` and `slot_task` is set. */
-typedef struct {
-    so_task *task;
-    so_slot_task *slot_task;
-    const void *job;
-    int slots;
-    bool interruptible;
-} work;
-
-/* Slot 0 is the calling thread's. Returns false, with nothing done, if the call must stop. */
-static bool do_task(const work *w, int64_t task, int slot) {
-    if (w->interruptible && (slot ? has_raised() : look_for_signals()))
-        return false;
-    w->task ? w->task(w->job, task) : w->slot_task(w->job, task, slot);
-    return true;
+/* Our own workers may be spinning, or working for PyTorch. */
+static double rivals_cpu_time(void) {
+    const double workers = pool.worker.known ? pool.contention.workers * read_clock(pool.worker.id) : 0;
+    return read_clock(CLOCK_PROCESS_CPUTIME_ID) - read_clock(CLOCK_THREAD_CPUTIME_ID) - workers;
 }
 
-typedef struct {
-    work work;
-    task_queue *queues;
-    int count;
-    int (*thread_number)(void);
-    fenv_t float_mode; /* The caller's. */
-    double start;
-    _Atomic double late; /* How long after the start a worker came, if that is a stall. */
-    thread_clock worker;
-    _Alignas(CACHE_LINE) atomic_int busy_workers;
-    /* The calling thread's share: its start, its end and its number of tasks. */
-    _Alignas(CACHE_LINE) double began, ended;
-    int64_t done;
-} region;
-
-/* Holds a worker's `work`. The first use of a thread-local variable would allocate, which can abort. */
-static pthread_key_t workers_work;
-
-/* A thread starts on its own share, which its cache may hold from the last call, and then helps others.
- * Returns how many tasks it did. */
-static int64_t drain(const region *r, int own) {
-    int64_t done = 0;
-    for (int i = 0; i < r->count; i++) {
-        task_queue *queue = &r->queues[(own + i) % r->count];
-        while (atomic_load_explicit(&queue->next, memory_order_relaxed) < queue->end) {
-            const int64_t claimed = atomic_fetch_add_explicit(&queue->next, 1, memory_order_relaxed);
-            if (claimed >= queue->end)
-                break;
-            if (!do_task(&r->work, claimed, own))
-                return done;
-            done++;
-        }
-    }
-    return done;
-}
-
-static void serve(region *r, int own) {
-    const double delay = now() - r->start;
-    if (own == 1)
-        r->worker = own_clock();
-    if (delay > STALL)
-        atomic_store_explicit(&r->late, delay, memory_order_relaxed);
-    if (own >= r->work.slots)
-        return;
-    /* The pool may be PyTorch's too, so the worker gets its own mode back. */
-    fenv_t own_mode;
-    fegetenv(&own_mode);
-    fesetenv(&r->float_mode);
-    pthread_setspecific(workers_work, &r->work);
-    r->busy_workers++;
-    drain(r, own);
-    r->busy_workers--;
-    pthread_setspecific(workers_work, NULL);
-    fesetenv(&own_mode);
-}
-
-/* OpenMP's barrier would be deaf to signals for as long as the last task takes. */
-static void wait_for_workers(region *r) {
-    while (r->busy_workers && !look_for_signals()) {
-        const double waited = now() - r->ended;
-        if (waited > STALL)
-            nanosleep(&(struct timespec){.tv_nsec = (long)(1e9 * fmin(waited, SIGNAL_INTERVAL) / 16)}, NULL);
-    }
-}
-
-static void enter_region(void *region_) {
-    region *r = region_;
-    const int own = r->thread_number();
-    if (own) {
-        serve(r, own);
-        return;
-    }
-    r->began = now();
-    r->done = drain(r, 0);
-    r->ended = now();
-    if (r->work.interruptible)
-        wait_for_workers(r);
-}
+static const contention_clocks clocks = {now, rivals_cpu_time};
 
 /* A wheel carries its own OpenMP runtime. One that PyTorch has loaded for the whole process would have been
  * linked in its place, had it come first; using it after all leaves one pool where two would fight. */
-typedef struct {
-    void (*parallel)(void (*body)(void *), void *argument, unsigned threads, unsigned flags);
-    int (*thread_number)(void);
-} openmp_runtime;
-
-static openmp_runtime global_runtime(void) {
-    const openmp_runtime found = {dlsym(RTLD_DEFAULT, "GOMP_parallel"),
-                                  dlsym(RTLD_DEFAULT, "omp_get_thread_num")};
-    return found.thread_number && found.thread_number != omp_get_thread_num ? found : (openmp_runtime){0};
+static void adopt_global_runtime(void) {
+    const openmp_runtime found = global_runtime();
+    if (!found.parallel || found.thread_number == omp_get_thread_num)
+        return;
+    pool.adopted = found, pool.contention = (contention){0};
+    forget_crew();
 }
 
-/* OpenMP keeps a pool for each calling thread. */
-static _Thread_local contention pool;
-static _Thread_local openmp_runtime adopted;
-
-static void run_together(const work *w, int64_t first, int64_t end, int threads) {
+static void run_together(const work *w, int64_t first, int64_t end, crew *workers, int threads) {
     const int count = (int)smaller(smaller(threads, w->slots), end - first);
     task_queue queues[count];
     for (int i = 0; i < count; i++) {
         atomic_init(&queues[i].next, first + part_start(end - first, count, i));
         queues[i].end = first + part_start(end - first, count, i + 1);
     }
-    region r = {.work = *w, .queues = queues, .count = count, .start = now()};
+    region r = {.work = *w, .queues = queues, .count = count, .crew = workers, .start = now()};
     fegetenv(&r.float_mode);
-    r.thread_number = adopted.parallel ? adopted.thread_number : omp_get_thread_num;
-    if (adopted.parallel) {
-        adopted.parallel(enter_region, &r, (unsigned)threads, 0);
+    r.thread_number = pool.adopted.parallel ? pool.adopted.thread_number : omp_get_thread_num;
+    pool.used = true;
+    if (pool.adopted.parallel) {
+        pool.adopted.parallel(enter_region, &r, (unsigned)threads, 0);
     } else {
 #pragma omp parallel num_threads(threads)
         enter_region(&r);
     }
+    /* OpenMP may have given fewer, which is no reason for another trial. */
+    workers->members_then = (int)smaller(workers->members_then, workers->members);
     /* Waiting for the last task of another thread is no stall. */
     const double worked = r.ended - r.began, last_task = worked / (double)larger(r.done, 1);
     const double waited = now() - r.start - worked - last_task, late = r.late;
-    pool.worker = r.worker, pool.workers = threads - 1;
-    if (book_region(&pool, worked, waited > late ? waited : late) && !adopted.parallel) {
-        adopted = global_runtime();
-        if (adopted.parallel)
-            pool = (contention){0};
-    }
+    pool.worker = r.worker, pool.contention.workers = threads - 1;
+    if (book_region(&pool.contention, &clocks, worked, fmax(waited, late)) && may_adopt &&
+        !pool.adopted.parallel)
+        adopt_global_runtime();
 }
 
 static bool run_work(work w, int64_t tasks) {
@@ -184,19 +86,21 @@ static bool run_work(work w, int64_t tasks) {
         return false;
     /* All threads or one: libgomp ends the workers that a smaller region leaves out, and must start them
      * again. */
-    const int threads = tasks > 1 && w.slots > 1 ? team_size() : 1;
-    bool alone = threads == 1 || tasks * 8 < threads;
+    const int size = tasks > 1 && w.slots > 1 ? team_size() : 1;
+    bool alone = size == 1 || tasks * 8 < size;
     int64_t next = 0;
-    if (!alone && is_resting(&pool)) {
+    if (!alone && is_resting(&pool.contention, &clocks)) {
         const double start = now();
         do_task(&w, next++, 0);
-        alone = tasks == 2 || (now() - start) * (double)tasks < LONG_JOB;
+        alone = tasks == 2 || stays_alone || (now() - start) * (double)tasks < LONG_JOB;
     }
-    if (alone) {
+    crew *workers = alone ? NULL : own_crew();
+    const int threads = workers ? affordable_threads(workers, size) : 1;
+    if (threads == 1) {
         while (next < tasks && do_task(&w, next, 0))
             next++;
     } else {
-        run_together(&w, next, tasks, threads);
+        run_together(&w, next, tasks, workers, threads);
     }
     return !(w.interruptible && has_raised());
 }
@@ -215,12 +119,32 @@ static bool interrupted(void) {
              : is_interruptible() && (is_still_interrupted() || look_for_signals());
 }
 
+/* Ends the workers of the forking thread, the only one that the child will have. Otherwise a library that
+ * shares the runtime would wait for them there. libgomp leaves the pools of other threads alone. */
+static void before_fork(void) {
+    if (!pool.used || stays_alone)
+        return;
+    pool.used = false;
+    omp_pause_resource_all(omp_pause_soft);
+    if (pool.adopted.pause)
+        pool.adopted.pause(omp_pause_soft);
+}
+
+static void after_fork_in_child(void) {
+    stays_alone = true;
+    if (!on_main_thread())
+        signals.main_thread = pthread_self(), signals.holds = 0, signals.raised = false;
+}
+
 const so_team *so_start_team(int cpu_quota, so_signal_check *check, unsigned long main_thread) {
     static const so_team team = {run, run_in_slots, interrupted, team_size};
-    quota = cpu_quota;
+    quota = cpu_quota, first_count = omp_get_max_threads();
+    may_adopt = !was_forked();
+    stays_alone = !may_adopt && runtime_came_first();
     signals.check = check, signals.main_thread = (pthread_t)main_thread;
     pthread_key_create(&workers_work, NULL);
-    pthread_atfork(NULL, NULL, note_fork);
+    start_counting_workers();
+    pthread_atfork(before_fork, NULL, after_fork_in_child);
     return &team;
 }
 
@@ -230,6 +154,13 @@ void so_hold_interrupts(int change) {
 }
 
 void so_set_threads(int count) {
-    limit_when_chosen = omp_get_max_threads();
+    if (!limit)
+        others_count = global_runtime().parallel ? omp_get_max_threads() : 0;
     chosen = count;
 }
+
+void so_set_limit(int count) { limit = count; }
+
+int so_get_limit(void) { return limit; }
+
+int so_openmp_threads(void) { return omp_get_max_threads(); }

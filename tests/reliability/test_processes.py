@@ -2,7 +2,9 @@
 
 import multiprocessing
 import os
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from reliability.workload import CALLS, Workload
@@ -88,3 +90,62 @@ def test_data_loader_workers_compute():
     )
     for name, result in zip(CALLS, loader, strict=True):
         work.check(name, result)
+
+
+FORK = """
+    import os, signal
+
+    def in_child(work):
+        if not (child := os.fork()):
+            signal.alarm(20)
+            work()
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+
+    def ours():
+        from reliability.workload import Workload
+
+        work = Workload()
+        work.check_all(work.matrix())
+
+    def pytorchs():
+        import torch
+
+        assert torch.zeros(1 << 21).exp().sum() == 1 << 21
+"""
+
+
+@pytest.mark.parametrize("imports", ["torch, sparseops", "sparseops, torch"])
+def test_pytorch_computes_in_a_child_after_our_kernels_have_run(python, imports):
+    pytest.importorskip("torch")
+    python(f"{FORK}\n    import {imports}\n    for _ in range(2): ours(), in_child(pytorchs)", OMP_NUM_THREADS="2")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_child_may_be_the_first_to_import_us_after_pytorch_has_run(python):
+    pytest.importorskip("torch")
+    python(f"{FORK}\n    pytorchs(), in_child(ours), in_child(lambda: in_child(ours))", OMP_NUM_THREADS="2")
+
+
+def test_child_that_is_the_first_to_load_openmp_has_all_its_threads(python):
+    script = "in_child(lambda: (ours(), print(__import__('sparseops').get_num_threads(), flush=True)))"
+    assert python(f"{FORK}\n    {script}", OMP_NUM_THREADS="3") == "3"
+
+
+def test_forks_disturb_neither_our_next_call_nor_another_threads():
+    work, stop = Workload(), threading.Event()
+    matrix = work.matrix()
+
+    def keep_busy():
+        while not stop.is_set():
+            work.check("matmul", work.run("matmul", matrix))
+
+    with ThreadPoolExecutor(1) as pool:
+        busy = pool.submit(keep_busy)
+        try:
+            for _ in range(20):
+                work.check("matmul", work.run("matmul", matrix))
+                assert exit_code_of_fork(lambda: None) == 0
+        finally:
+            stop.set()
+        busy.result()

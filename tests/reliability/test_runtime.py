@@ -88,6 +88,10 @@ def test_default_follows_the_cpu_quota(python):
         ("0::/as/the/host/names/it", {"cpu.max": "400000 100000"}, 4),
         ("4:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "250000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 3),
         ("4:cpu:/\n3:cpuset:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+        ("4:cpuacct,cpu:/", {"cpu,cpuacct/cpu.cfs_quota_us": "250000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 3),
+        ("4:cpu,cpuacct:/job", {"cpu/job/cpu.cfs_quota_us": "200000", "cpu/job/cpu.cfs_period_us": "100000"}, 2),
+        ("0::/my job", {"my job/cpu.max": "200000 100000"}, 2),
+        ("1:name=systemd:/\n0::/job", {"unified/job/cpu.max": "200000 100000"}, 2),
         ("", {}, None),
     ],
 )
@@ -111,6 +115,90 @@ def test_threadpoolctl_limits_the_default_and_a_chosen_count(python):
             so.set_num_threads(3)
     """
     assert python(script, OMP_NUM_THREADS="4").split() == ["2", "4", "2", "3"]
+
+
+@pytest.mark.parametrize("imports", ["threadpoolctl, sparseops as so", "sparseops as so, threadpoolctl"])
+def test_any_threadpoolctl_limit_holds_and_then_ends(python, imports):
+    script = f"""
+        import {imports}
+
+        with threadpoolctl.threadpool_limits(1):
+            so.set_num_threads(8)
+            print(so.get_num_threads())
+        for limit in (2, 4, 6, 100):
+            with threadpoolctl.threadpool_limits(limit):
+                so.set_num_threads(8)
+                with threadpoolctl.threadpool_limits(1):
+                    pass
+                print(so.get_num_threads())
+        with threadpoolctl.threadpool_limits(1, user_api="blas"):
+            print(so.get_num_threads())
+    """
+    assert python(script, OMP_NUM_THREADS="4").split() == ["1", "2", "4", "6", "8", "8"]
+
+
+def test_a_chosen_count_is_not_limited_by_the_one_that_pytorch_had(python):
+    pytest.importorskip("torch")
+    script = """
+        import sparseops as so, threadpoolctl, torch
+
+        torch.set_num_threads(1)
+        so.set_num_threads(3)
+        with threadpoolctl.threadpool_limits(1):
+            print(so.get_num_threads())
+        print(so.get_num_threads(), torch.get_num_threads())
+    """
+    assert python(script).split() == ["1", "3", "1"]
+
+
+@linux
+@pytest.mark.parametrize(("threads", "stack"), [(64, "8M"), (4, "1 g"), (200, "4096")])
+def test_threads_that_cannot_start_are_done_without(python, threads, stack):
+    script = f"""
+        import os, resource
+        import sparseops as so
+        from reliability.workload import Workload
+
+        so.set_num_threads(1)
+        work = Workload(nnz=400_000)
+        expected = work.run("gspmm", work.matrix())
+        before, limits = len(os.listdir("/proc/self/task")), resource.getrlimit(resource.RLIMIT_AS)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (200 << 20), limits[1]))
+        so.set_num_threads({threads})
+        for _ in range(3):
+            assert (work.run("gspmm", work.matrix()) == expected).all()
+        print(1 + len(os.listdir("/proc/self/task")) - before)
+    """
+    started = int(python(script, OMP_STACKSIZE=stack))
+    assert started == 1 if stack == "1 g" else 1 < started < threads
+
+
+@linux
+def test_workers_that_another_library_ended_are_not_counted_on(python):
+    pytest.importorskip("torch")
+    script = """
+        import os, resource, time
+        import torch
+        import sparseops as so
+        from reliability.workload import Workload
+
+        torch.set_num_threads(2)
+        so.set_num_threads(32)
+        work = Workload(nnz=400_000)
+        matrix = work.matrix()
+        expected = work.run("gspmm", matrix)
+        before = len(os.listdir("/proc/self/task"))
+        torch.ones(1 << 20).exp()
+        deadline = time.monotonic() + 5
+        while len(os.listdir("/proc/self/task")) > before - 30 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (50 << 20),) * 2)
+        time.sleep(0.4)  # Until any rest is over.
+        assert (work.run("gspmm", matrix) == expected).all()
+    """
+    python(script, OMP_STACKSIZE="8M")
 
 
 @pytest.mark.usefixtures("two_threads")

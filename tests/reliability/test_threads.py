@@ -1,5 +1,7 @@
 """Python threads that share the library."""
 
+import ctypes.util
+import platform
 import sys
 import threading
 import time
@@ -8,12 +10,14 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import scipy.sparse
 from reliability.workload import CALLS, Workload
 
 import sparseops as so
 
 pytestmark = pytest.mark.usefixtures("two_threads")
 THREADS = 8
+ROUND_UP = {"x86_64": 0x800, "aarch64": 0x400000}  # FE_UPWARD
 
 
 @contextmanager
@@ -108,3 +112,34 @@ def test_kernels_release_the_gil(name):
 
 def test_a_call_that_keeps_the_gil_would_be_noticed():
     assert not lets_another_thread_run(lambda: sum(range(10_000)), seconds=0.1)
+
+
+@pytest.mark.skipif(platform.machine() not in ROUND_UP, reason="needs the number of the rounding mode")
+def test_workers_round_as_the_caller_does():
+    libm = ctypes.CDLL(ctypes.util.find_library("m"))
+    a = so.asparse(scipy.sparse.eye_array(200_000, format="csr") * (1 + 2.0**-30))
+    x = np.full((200_000, 4), 1 + 2.0**-30)
+    nearest, above = 1 + 2.0**-29, 1 + 2.0**-29 + 2.0**-52
+    assert (a @ x == nearest).all()
+    libm.fesetround(ROUND_UP[platform.machine()])
+    try:
+        rounded_up = [(a @ x == above).all() for _ in range(20)]
+    finally:
+        libm.fesetround(0)
+    assert all(rounded_up)
+    assert all((a @ x == nearest).all() for _ in range(20))
+
+
+def test_workers_flush_subnormals_as_the_caller_does_and_leave_pytorch_its_own_mode():
+    torch = pytest.importorskip("torch")
+    a = so.asparse(scipy.sparse.eye_array(200_000, format="csr") * 1e-160)
+    x = np.full((200_000, 4), 1e-160)
+    assert (a @ x).all()
+    if not torch.set_flush_denormal(True):
+        pytest.skip("the processor cannot flush subnormals")
+    try:
+        results = [(a @ x).view(np.int64).any() for _ in range(20)]
+    finally:
+        torch.set_flush_denormal(False)
+    assert not any(results)
+    assert (torch.from_numpy(x) * 1e-160).all()

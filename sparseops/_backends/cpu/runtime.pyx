@@ -21,6 +21,9 @@ cdef extern from "common/runtime.h" nogil:
     int so_best_isa()
     const so_team *so_start_team(int quota, bool (*check)() noexcept nogil, unsigned long main_thread)
     void so_set_threads(int count)
+    void so_set_limit(int count)
+    int so_get_limit()
+    int so_openmp_threads()
     void so_hold_interrupts(int change)
 
 
@@ -68,6 +71,18 @@ def set_threads(int count):
 
 def get_threads():
     return team.size()
+
+
+def set_limit(int count):
+    so_set_limit(count)
+
+
+def get_limit():
+    return so_get_limit()
+
+
+def openmp_threads():
+    return so_openmp_threads()
 
 
 cdef void hold_interrupts(int change) noexcept nogil:

@@ -1,0 +1,46 @@
+"""Makes a threadpoolctl limit hold whatever thread count has been chosen.
+
+threadpoolctl sets OpenMP's own count, which is all that the default needs. But a limit that equals that count would
+go unseen, and a chosen count may be larger. So threadpoolctl gets a controller that tells us of each limit.
+"""
+
+import sys
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from os.path import basename
+
+from sparseops._backends.cpu import runtime
+from sparseops._version import __version__
+
+
+class _Unlimited(int):
+    """threadpoolctl ends a limit by setting the count that it had read. The type tells that from a new limit."""
+
+
+class _Controller:
+    user_api = "openmp"
+    internal_api = "sparseops"
+    filename_prefixes = (basename(runtime.__file__).lower(),)
+    check_symbols = ("so_get_limit",)
+
+    def get_num_threads(self) -> int:
+        return runtime.get_limit() or _Unlimited(runtime.openmp_threads())
+
+    def set_num_threads(self, count: int) -> None:
+        runtime.set_limit(0 if isinstance(count, _Unlimited) else min(max(count, 1), runtime.MAX_THREADS))
+
+    def get_version(self) -> str:
+        return __version__
+
+
+@cache
+def follow_limits() -> None:
+    """Register with threadpoolctl, if a version that allows it (3.2 or newer) is installed."""
+    library = sys.modules.get("threadpoolctl") or (find_spec("threadpoolctl") and import_module("threadpoolctl"))
+    if library and hasattr(library, "register"):
+        library.register(type("SparseopsController", (_Controller, library.LibController), {}))
+
+
+if "threadpoolctl" in sys.modules:
+    follow_limits()
