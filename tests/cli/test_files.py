@@ -1,10 +1,13 @@
+import bz2
 import gzip
 import io
 import pickle
+import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse
 
 from sparseops._cli.bench.files import read_matrix
@@ -18,7 +21,10 @@ READABLE = {
     "crlf": (GENERAL.replace("\n", "\r\n"), DENSE, "float64"),
     "blank lines": (GENERAL.replace("\n", "\n\n"), DENSE, "float64"),
     "no final newline": (GENERAL.rstrip(), DENSE, "float64"),
-    "upper case": (GENERAL.upper().replace("MATRIXMARKET", "MatrixMarket"), DENSE, "float64"),
+    "upper case": (GENERAL.upper(), DENSE, "float64"),
+    "byte order mark": ("\ufeff" + GENERAL, DENSE, "float64"),
+    "plus signs": (GENERAL.replace("1 1 1.5", "+1 1 +1.5"), DENSE, "float64"),
+    "comments among entries": (GENERAL.replace("2 1 4", " % Gr\xf6\xdfe\n\t2\t1  4. "), DENSE, "float64"),
     "symmetric": (BANNER + "coordinate real symmetric\n2 2 2\n1 1 2\n2 1 3\n", [[2, 3], [3, 0]], "float64"),
     "skew": (BANNER + "coordinate real skew-symmetric\n2 2 1\n2 1 3\n", [[0, -3], [3, 0]], "float64"),
     "hermitian": (BANNER + "coordinate complex hermitian\n2 2 1\n2 1 3 4\n", [[0, 3 - 4j], [3 + 4j, 0]], "complex128"),
@@ -40,6 +46,18 @@ def npz(format="csr", shape=(2, 2), **arrays):
     return stream.getvalue()
 
 
+def tar(text):
+    stream, member = io.BytesIO(), tarfile.TarInfo("m/m.mtx")
+    member.size = len(text)
+    with tarfile.open(fileobj=stream, mode="w:gz") as archive:
+        archive.addfile(member, io.BytesIO(text.encode()))
+    return stream.getvalue()
+
+
+def edited(old, new):
+    return GENERAL.replace(old, new).encode()
+
+
 def npy():
     stream = io.BytesIO()
     np.save(stream, np.eye(2))
@@ -47,11 +65,30 @@ def npy():
 
 
 UNREADABLE = {
-    "empty.mtx": (b"", "%%MatrixMarket"),
-    "banner.mtx": (GENERAL.upper().encode(), "%%MatrixMarket, in that case"),
-    "short.mtx": (GENERAL[:-6].encode(), "Truncated"),
-    "zero-based.mtx": (GENERAL.replace("1 1 1.5", "0 0 1.5").encode(), "out of bounds"),
-    "huge.mtx": (GENERAL.replace("2 3 3", f"{10**12} {10**12} 3").encode(), "GB"),
+    "empty.mtx": (b"", "it is empty"),
+    "no-banner.mtx": (GENERAL.partition("\n")[2].encode(), "line 1 must be like '%%MatrixMarket"),
+    "field.mtx": (edited("real", "float"), "line 1 has 'float' where it needs real or"),
+    "utf-16.mtx": (GENERAL.encode("utf-16"), "not ASCII or UTF-8 text"),
+    "compressed.mtx": (gzip.compress(GENERAL.encode()), "does not end in .gz"),
+    "suitesparse.tar.gz": (tar(GENERAL), "it is a tar archive"),
+    "comma.mtx": (edited("1.5", "1,5"), "line 4 has '1,5' for its value"),
+    "fortran.mtx": (edited("1.5", "0.15D+01"), "line 4 has '0.15D+01' for its value"),
+    "percent.mtx": (edited("-2e1", "20%"), "line 5 has '20%' for its value"),
+    "exponent.mtx": ((BANNER + "coordinate integer general\n1 1 1\n1 1 1e+05\n").encode(), "line 3 has '1e+05'"),
+    "fraction.mtx": (edited("real", "integer"), "line 4 has '1.5' for its value, which must be a 64-bit integer"),
+    "index.mtx": (edited("2 1 4", "2 1.5 4"), "line 6 has '1.5' for its column"),
+    "extra.mtx": (edited("2 1 4", "2 1 4 7"), "line 6 must hold 3 numbers"),
+    "values.mtx": (edited("real", "pattern"), "line 4 must hold 2 numbers"),
+    "zero-byte.mtx": (GENERAL.encode() + b"\0", "line 7 must hold 3 numbers"),
+    "cut-number.mtx": (edited("4\n", "4e"), "line 6 has '4e'"),
+    "no-sizes.mtx": (GENERAL.partition("2 3 3")[0].encode(), "ends before its size line"),
+    "negative.mtx": (edited("2 3 3", "-2 3 3"), "negative number"),
+    "short.mtx": (GENERAL[:-6].encode(), "calls for 3 entries, but 2 follow. Is the file cut short?"),
+    "long.mtx": ((BANNER + "array real general\n0 3\n1\n").encode(), "calls for 0 entries, but 1 follow"),
+    "zero-based.mtx": (edited("1 1 1.5", "0 0 1.5"), "entry 1 is at row 0, column 0, outside the 2 x 3 matrix"),
+    "oblong.mtx": (edited("general", "symmetric"), "calls it symmetric, but it is 2 x 3"),
+    "whole.mtx": ((BANNER + "coordinate pattern symmetric\n3 3 2\n1 3\n3 1\n").encode(), "both (3, 1) and (1, 3)"),
+    "huge.mtx": (edited("2 3 3", f"{10**12} {10**12} 3"), "GB"),
     "short.mtx.gz": (gzip.compress(GENERAL.encode())[:-20], "ended before"),
     "short.npz": (npz()[:200], "not a zip file"),
     "array.npz": (npy(), "one dense array"),
@@ -81,9 +118,22 @@ def test_every_format_of_save_npz(tmp_path, format, kind):
     assert read_matrix(str(tmp_path / "m.npz"), 1).toarray().tolist() == DENSE
 
 
-def test_gzip(tmp_path):
-    (tmp_path / "m.mtx.gz").write_bytes(gzip.compress(GENERAL.encode()))
-    assert read_matrix(str(tmp_path / "m.mtx.gz"), 1).toarray().tolist() == DENSE
+@pytest.mark.parametrize(("suffix", "compress"), [("gz", gzip.compress), ("bz2", bz2.compress)])
+def test_compressed_file_with_a_comment_in_latin_1(tmp_path, suffix, compress):
+    (file := tmp_path / f"m.mtx.{suffix}").write_bytes(compress(GENERAL.replace("comment", "\xe9").encode("latin-1")))
+    assert read_matrix(str(file), 1).toarray().tolist() == DENSE
+
+
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.coo_array])
+@pytest.mark.parametrize("symmetry", ["general", "symmetric", "skew-symmetric", "hermitian"])
+@pytest.mark.parametrize("unit", [1, 0.5, 1 + 2j])
+def test_what_scipy_writes_is_read_back(tmp_path, layout, symmetry, unit):
+    a = np.random.default_rng(0).integers(-2, 3, (5, 5)) * unit
+    a = {"general": a[:3], "symmetric": a + a.T, "skew-symmetric": a - a.T, "hermitian": a + a.conj().T}[symmetry]
+    scipy.io.mmwrite(tmp_path / "m.mtx", layout(a), symmetry=symmetry)
+    matrix = read_matrix(str(tmp_path / "m.mtx"), 1)
+    np.testing.assert_array_equal(matrix.toarray(), a, strict=True)
+    assert matrix.nnz == np.count_nonzero(a)
 
 
 @pytest.mark.parametrize("name", UNREADABLE)
@@ -95,13 +145,6 @@ def test_unreadable_file_gets_one_line(bench, tmp_path, name):
     assert (done.status, done.out) == (1, "")
     assert line.startswith(f"sparseops: cannot read {tmp_path / name}: ")
     assert cause in line
-
-
-@pytest.mark.parametrize("text", [GENERAL + "\0", GENERAL.rstrip() + "e", BANNER + "array real general\n0 3\n1\n"])
-def test_files_that_crash_scipy_do_not_crash_the_command(bench, tmp_path, text):
-    (tmp_path / "m.mtx").write_text(text)
-    done = bench(tmp_path / "m.mtx", "--suite", "products")
-    assert len(done.errors) == done.status <= 1  # Another version of SciPy may read them.
 
 
 def test_each_bad_file_is_named_before_any_work(bench, tmp_path):
@@ -144,3 +187,10 @@ def test_real_matrices(results, shared):
     found = results(*files, "--suite", "products,graph")
     assert found["inputs"]["cora.npz"] == {"shape": [2708, 2708], "nnz": 10556}
     assert {each["cases"] for each in found["summary"] if each["operation"] in ("mv", "attention")} == {5}
+
+
+def test_real_files_are_read_as_scipy_reads_them(shared):
+    files = sorted((shared / "data").glob("*.mtx*"))
+    assert files
+    for file in files:
+        assert (read_matrix(str(file), 1) != scipy.sparse.csr_array(scipy.io.mmread(file))).nnz == 0
