@@ -25,6 +25,7 @@
 #endif
 
 #include "scalar_complex.h"
+#include "scalar_fmod.h"
 #include "scalar_integer.h"
 #include "scalar_power.h"
 

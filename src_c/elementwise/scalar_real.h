@@ -2,7 +2,7 @@
  */
 
 SO_SCALAR SO_REAL SO_NAME(remainder)(SO_REAL x, SO_REAL y) {
-    const SO_REAL rest = SO_MATH(fmod)(x, y);
+    const SO_REAL rest = SO_NAME(fmod)(x, y);
     if (rest == 0)
         return SO_MATH(copysign)((SO_REAL)0, y);
     return (rest < 0) != (y < 0) ? rest + y : rest;
@@ -12,7 +12,7 @@ SO_SCALAR SO_REAL SO_NAME(remainder)(SO_REAL x, SO_REAL y) {
 SO_SCALAR SO_REAL SO_NAME(floor_divide)(SO_REAL x, SO_REAL y) {
     if (y == 0)
         return x / y;
-    const SO_REAL rest = SO_MATH(fmod)(x, y);
+    const SO_REAL rest = SO_NAME(fmod)(x, y);
     const SO_REAL quotient = (x - rest) / y - (SO_REAL)(rest != 0 && (rest < 0) != (y < 0));
     if (quotient == 0)
         return SO_MATH(copysign)((SO_REAL)0, x / y);

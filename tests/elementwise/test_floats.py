@@ -58,6 +58,15 @@ def test_modest_quotients_at_both_ends_of_the_range(device, rng, name, dtype, en
     assert_same(call(device, name, x, y), expected(name, x, y), x, y)
 
 
+@each_dtype
+@pytest.mark.parametrize("name", DIVISIONS)
+def test_quotients_beyond_the_largest_number(rng, name, dtype):
+    limits = ml_dtypes.finfo(dtype)
+    x = cast(rng.uniform(-1, 1, 3000) * 2.0 ** rng.integers(limits.maxexp // 2, limits.maxexp, 3000), dtype)
+    y = cast(rng.uniform(-1, 1, 3000) * 2.0 ** rng.integers(limits.minexp - limits.nmant, 0, 3000), dtype)
+    assert_same(call(so, name, x, y), expected(name, x, y), x, y)
+
+
 def test_a_tenth_goes_into_one_nine_times(device):
     assert device.floor_divide(np.ones(40), 0.1).tolist() == [9] * 40
 
