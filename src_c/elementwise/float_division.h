@@ -46,11 +46,12 @@ KERNEL realvec divide_far(realvec x, realvec y, so_operation operation) {
 /* The floor of the rounded quotient is at most 1 too large, which the sign of its exact remainder shows. */
 STAGE realvec divide(realvec x, realvec y, so_operation operation) {
     const realvec whole = REAL(floor)(x / y), rest = REAL(fma)(-whole, y, x);
-    if (UNLIKELY(any_lane((u8v)((size_of(whole) >= MODEST_QUOTIENT) | (size_of(y) == INFINITY)))))
-        return divide_far(x, y, operation);
     const real_bits wraps = opposes(rest, y);
-    return operation == SO_REMAINDER ? with_sign_of(size_of(rest + where(wraps, y)), y)
-                                     : whole - where(wraps, ONES);
+    const realvec near = operation == SO_REMAINDER ? with_sign_of(size_of(rest + where(wraps, y)), y)
+                                                   : whole - where(wraps, ONES);
+    /* The two ways give different NaNs, so each lane takes its own way. */
+    const real_bits is_far = (real_bits)((size_of(whole) >= MODEST_QUOTIENT) | (size_of(y) == INFINITY));
+    return UNLIKELY(any_lane((u8v)is_far)) ? SELECT(is_far, divide_far(x, y, operation), near) : near;
 }
 
 STAGE vec divide_items(vec x, vec y, so_operation operation) {

@@ -6,14 +6,21 @@
 #include "simple_power.h"
 #endif
 
+#if IS_FLOAT
+STAGE real_t apply_real(so_operation operation, real_t x, real_t y) {
+    return operation == SO_POW && IS_SIMPLE(y) ? simple_power(splat(x), y)[0]
+                                               : REAL(so_apply)(operation, x, y);
+}
+#endif
+
 STAGE item_t apply(so_operation operation, item_t x, item_t y) {
 #if IS_COMPLEX
     const so_complex z = so_apply_complex(operation, so_complex_of(x.re, x.im), so_complex_of(y.re, y.im));
     return (item_t){(real_t)z.re, (real_t)z.im};
 #elif IS_HALF
-    return narrow((f32v){so_apply_f32(operation, widen((halfv){x})[0], widen((halfv){y})[0])})[0];
+    return narrow((f32v){apply_real(operation, widen((halfv){x})[0], widen((halfv){y})[0])})[0];
 #else
-    return REAL(so_apply)(operation, x, y);
+    return apply_real(operation, x, y);
 #endif
 }
 

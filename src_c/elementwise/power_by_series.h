@@ -46,7 +46,7 @@ STAGE realvec finish(realvec x, realvec y, realvec octaves, realvec power) {
 #endif
     const bool is_usual = REAL(all_at_most)(splat(LEAST_NORMAL), x, size_of(octaves), splat(NEAR_OCTAVES)) &&
                           !any_lane((u8v)(x == INFINITY));
-    return UNLIKELY(!is_usual) ? finish_unusual(x, y, octaves, power) : power;
+    return with_simple_powers(x, y, UNLIKELY(!is_usual) ? finish_unusual(x, y, octaves, power) : power);
 }
 
 #if SO_DTYPE == SO_FLOAT64

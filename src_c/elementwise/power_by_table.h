@@ -5,6 +5,7 @@
 #pragma once
 
 #include "power_cases.h"
+#include "simple_power.h"
 
 #define HAS_POWER_TABLE (VECTOR_BYTES == 64 || (VECTOR_BYTES == 32 && SO_DTYPE != SO_FLOAT64))
 
@@ -72,6 +73,8 @@ KERNEL int64_t raise_by_table(const char *x, const char *y, char *out, int64_t c
                 return at / ITEM_BYTES;
             power = finish_unusual(base, exponent, octaves, power);
         }
+        if (form != SO_RIGHT_CONSTANT)
+            power = with_simple_powers(base, exponent, power);
         if (form != SO_LEFT_CONSTANT && at + step < end) {
             prefetch(x + at, PREFETCH_BYTES);
             base = load_reals(x + at + step);

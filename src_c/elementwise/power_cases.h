@@ -32,9 +32,10 @@ KERNEL realvec finish_unusual(realvec x, realvec y, realvec octaves, realvec pow
     power = (realvec)((real_bits)power | (is_odd & sign_of(x)));
     power = SELECT(((real_bits)(x < 0) & ~is_whole) | (real_bits)(x != x), splat(NAN), power);
     power = SELECT(y == 0, splat(1), power);
-    const real_bits is_rare = (real_bits)((size == infinite) | ~(size_of(y) < infinite)) |
-                              (~is_zero & (real_bits)(size < LEAST_NORMAL)) |
-                              (~is_zero & ~is_far & (real_bits)(size_of(octaves) > NEAR_OCTAVES));
+    const real_bits is_rare =
+        (real_bits)((size == infinite) | ~(size_of(y) < infinite)) |
+        (~is_zero & (real_bits)(size < LEAST_NORMAL)) |
+        ((real_bits)(size > 0) & ~is_far & (real_bits)(size_of(octaves) > NEAR_OCTAVES));
     if (UNLIKELY(any_lane((u8v)is_rare))) {
         for (int i = 0; i < REAL_LANES; i++)
             power[i] = is_rare[i] ? REAL(so_pow)(x[i], y[i]) : power[i];
