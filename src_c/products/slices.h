@@ -3,9 +3,9 @@
  * SLICE rows go side by side, one in each lane, and advance a step at a time. A task's rows are cut into
  * windows, and a window is a stream of records: a header, each step's indices, and each step's SLICE values.
  *
- * Lanes with no entry at a step hold a zero. That changes a sum only if x is infinite or NaN there, and then
- * it gives NaN; so no lane is masked, and a slice that ends with a NaN is done again from the compressed
- * arrays. */
+ * Lanes with no entry at a step hold +0, and a stored zero is -0, which gives the same sums. Padding changes
+ * a sum only if x is infinite or NaN there, and then it gives NaN. So no lane is masked until a slice ends
+ * with a NaN; from that slice on, the window masks its padding. */
 #pragma once
 
 #include "common/reduction.h"
@@ -46,7 +46,7 @@ STAGE int64_t value_bytes(int64_t steps) {
 }
 
 STAGE void take_step(record_kind kind, const void *indices, const stored_t *values, const stored_t *x,
-                     int64_t step, vec sums[SLICE_VECTORS]) {
+                     int64_t step, bool masks, vec sums[SLICE_VECTORS]) {
     UNROLL for (int v = 0; v < SLICE_VECTORS; v++) {
         const int64_t at = step * SLICE + v * LANES;
         vec operand;
@@ -58,7 +58,8 @@ STAGE void take_step(record_kind kind, const void *indices, const stored_t *valu
             operand = load(x + ((const index_t *)indices)[step] + v * LANES);
         else
             operand = load_splat(x + ((const index_t *)indices)[step]);
-        sums[v] += load(values + at) * operand;
+        const vec weights = load(values + at);
+        sums[v] += weights * (masks ? (vec)((ivec)operand & ((ivec)weights != 0)) : operand);
     }
     prefetch_stream(values + step * SLICE);
     if (kind == NEAR_STEPS || kind == FAR_STEPS)
@@ -71,9 +72,9 @@ KERNEL void compute_rows(const mv_job *job, int64_t window, const uint16_t *rows
                   span_dot(job, (const index_t *)job->view.indptr + window + rows[i]));
 }
 
-/* Returns the next record. */
-STAGE const record *run_slice(const mv_job *job, int64_t window, const record *r, record_kind kind,
-                              const stored_t *x, stored_t *out) {
+/* Returns the next record, or NULL if this one must be done again with masks. */
+STAGE const record *run_slice(const record *r, record_kind kind, const stored_t *x, stored_t *out,
+                              bool masks) {
     const bool adjacent = kind == DIAGONAL_STEPS || kind == COLUMN_STEPS;
     const int64_t steps = r->steps;
     const char *indices = (const char *)(r + 1), *after = indices + index_bytes(kind, steps);
@@ -84,11 +85,11 @@ STAGE const record *run_slice(const mv_job *job, int64_t window, const record *r
         x += r->base;
     /* These steps are shorter than an addition's latency. */
     for (; adjacent && step + 2 <= steps; step += 2) {
-        take_step(kind, indices, values, x, step, sums);
-        take_step(kind, indices, values, x, step + 1, others);
+        take_step(kind, indices, values, x, step, masks, sums);
+        take_step(kind, indices, values, x, step + 1, masks, others);
     }
     for (; step < steps; step++)
-        take_step(kind, indices, values, x, step, sums);
+        take_step(kind, indices, values, x, step, masks, sums);
 
     stored_t results[SLICE];
     ivec nan = {0};
@@ -101,30 +102,41 @@ STAGE const record *run_slice(const mv_job *job, int64_t window, const record *r
     if (!adjacent) {
         UNROLL for (int lane = SLICE - 1; lane >= 0; lane--) out[r->rows[lane]] = results[lane];
     }
-    if (UNLIKELY(any_lane((u8v)nan)))
-        compute_rows(job, window, r->rows, SLICE);
-    return (const record *)(after + value_bytes(steps));
+    return !masks && UNLIKELY(any_lane((u8v)nan)) ? NULL : (const record *)(after + value_bytes(steps));
+}
+
+/* Returns the END_OF_WINDOW record, or the first that needs masks. */
+STAGE const record *run_records(const mv_job *job, int64_t window, int64_t rows, const record *r,
+                                bool masks) {
+    const stored_t *x = job->x;
+    stored_t *out = job->out + window;
+    for (const record *next = r + 1;; r = next++) {
+        if (r->kind == NEAR_STEPS)
+            next = run_slice(r, NEAR_STEPS, x, out, masks);
+        else if (r->kind == FAR_STEPS)
+            next = run_slice(r, FAR_STEPS, x, out, masks);
+        else if (r->kind == DIAGONAL_STEPS)
+            next = run_slice(r, DIAGONAL_STEPS, x, out, masks);
+        else if (r->kind == COLUMN_STEPS)
+            next = run_slice(r, COLUMN_STEPS, x, out, masks);
+        else if (r->kind == END_OF_WINDOW)
+            return r;
+        else if (r->kind == LONG_ROWS)
+            compute_rows(job, window, r->rows, r->steps);
+        else
+            memset(out, 0, (size_t)rows * sizeof *out);
+        if (!next)
+            return r;
+    }
+}
+
+KERNEL const record *run_masked(const mv_job *job, int64_t window, int64_t rows, const record *r) {
+    return run_records(job, window, rows, r, true);
 }
 
 KERNEL const record *run_window(const mv_job *job, int64_t window, int64_t rows, const record *r) {
-    const stored_t *x = job->x;
-    stored_t *out = job->out + window;
-    for (;;) {
-        if (r->kind == NEAR_STEPS)
-            r = run_slice(job, window, r, NEAR_STEPS, x, out);
-        else if (r->kind == FAR_STEPS)
-            r = run_slice(job, window, r, FAR_STEPS, x, out);
-        else if (r->kind == DIAGONAL_STEPS)
-            r = run_slice(job, window, r, DIAGONAL_STEPS, x, out);
-        else if (r->kind == COLUMN_STEPS)
-            r = run_slice(job, window, r, COLUMN_STEPS, x, out);
-        else if (r->kind == END_OF_WINDOW)
-            return r + 1;
-        else if (r->kind == LONG_ROWS)
-            compute_rows(job, window, r->rows, r->steps), r++;
-        else
-            memset(out, 0, (size_t)rows * sizeof *out), r++;
-    }
+    r = run_records(job, window, rows, r, false);
+    return (r->kind == END_OF_WINDOW ? r : run_masked(job, window, rows, r)) + 1;
 }
 
 static void sliced_rows(const void *job_, int64_t task, int64_t first, int64_t end, void *scratch) {

@@ -22,10 +22,14 @@ typedef struct {
     int64_t size;
 } writer;
 
+/* Never +0, which is padding. */
 STAGE stored_t value_at(const writer *w, int64_t e) {
-    stored_t one;
-    store_one(&one, 1);
-    return w->values ? w->values[e] : one;
+    const stored_t padding = 0;
+    stored_t value;
+    if (w->values && memcmp(w->values + e, &padding, sizeof padding))
+        return w->values[e];
+    store_one(&value, w->values ? -(real_t)0 : 1);
+    return value;
 }
 
 /* Adds a record with zeroed steps; returns it, or NULL while measuring. */
