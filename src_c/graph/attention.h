@@ -167,6 +167,8 @@ static bool attention(const so_team *team, const so_attention *a) {
         .rows = view->rows,
         .entry_cycles = 6 + (double)a->heads * (2 + (double)(a->depth + a->width) / LANES),
         .state_bytes = sums_offset(a) + a->heads * a->width * REAL_BYTES,
+        .result_bytes = view->rows * a->heads * a->width * (int64_t)sizeof(stored_t),
+        .needs_scratch = true,
         .whole_rows = attention_rows,
         .piece = attention_piece,
         .merge = attention_merge,

@@ -72,10 +72,6 @@ STAGE void message_bundle(const so_messages *m, const bundle *b, int64_t e, vec 
 #define BEATS(x, best, reduce)                                                                               \
     (((reduce) == SO_MAX ? (x) > (best) : (x) < (best)) | (((x) != (x)) & ((best) == (best))))
 
-STAGE index_t edge_at(const so_view *view, int64_t position) {
-    return view->order ? ((const index_t *)view->order)[position] : (index_t)position;
-}
-
 /* Reduces one bundle over the `rows` rows that begin at `indptr`. */
 STAGE void reduce_bundle(const gspmm_job *job, so_reduce reduce, bundle b, const index_t *indptr,
                          int64_t rows, void *out, bool is_piece, index_t *winners) {
@@ -135,12 +131,12 @@ static void gspmm_rows(const void *job_, int64_t task, int64_t first, int64_t en
                     job->winners ? job->winners + at : NULL);
 }
 
-/* A piece's state is real_t[features], and then the winners. */
+/* A piece's state is real_t[features], and then the winners, if they are wanted. */
 STAGE int64_t winners_offset(const gspmm_job *job) {
     return round_up(feature_count(job) * REAL_BYTES, sizeof(index_t));
 }
 STAGE index_t *state_winners(const gspmm_job *job, const void *state) {
-    return (index_t *)((char *)state + winners_offset(job));
+    return job->winners ? (index_t *)((char *)state + winners_offset(job)) : NULL;
 }
 
 static void gspmm_piece(const void *job, int64_t row, const index_t span[2], void *state) {
@@ -159,7 +155,8 @@ static void gspmm_merge(const void *job_, void *state, void *later) {
     for (int64_t i = 0; i < feature_count(job); i++) {
         if (BEATS(more[i], merged[i], job->reduce)) {
             merged[i] = more[i];
-            state_winners(job, state)[i] = state_winners(job, later)[i];
+            if (job->winners)
+                state_winners(job, state)[i] = state_winners(job, later)[i];
         }
     }
 }
@@ -207,7 +204,8 @@ static bool gspmm(const so_team *team, const so_view *view, const so_messages *m
         .indptr = view->indptr,
         .rows = view->rows,
         .entry_cycles = 4 + message_cycles(m),
-        .state_bytes = winners_offset(&job) + feature_count(&job) * (int64_t)sizeof(index_t),
+        .state_bytes = winners_offset(&job) + (winners ? feature_count(&job) * (int64_t)sizeof(index_t) : 0),
+        .result_bytes = view->rows * feature_count(&job) * (int64_t)sizeof(stored_t),
         .whole_rows = gspmm_rows,
         .piece = gspmm_piece,
         .merge = gspmm_merge,

@@ -4,6 +4,10 @@
 #include "graph.h"
 #include "products/sides.h"
 
+STAGE index_t edge_at(const so_view *view, int64_t position) {
+    return view->order ? ((const index_t *)view->order)[position] : (index_t)position;
+}
+
 STAGE vec combine(so_message op, vec a, vec b) {
     switch (op) {
     case SO_ADD: return a + b;

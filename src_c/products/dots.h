@@ -44,9 +44,9 @@ static void dots(const so_team *team, const so_dots *d, void *out) {
         *lhs = d->rhs, *rhs = d->lhs;
     choose_prefetch(lhs, d->nnz);
     choose_prefetch(rhs, d->nnz);
-    stored_t *copy = d->groups == 1
-                         ? realigned(team, rhs->data, rhs->rows, rhs->row, d->depth, d->nnz, rhs->prefetch)
-                         : NULL;
+    stored_t *copy = d->groups == 1 ? realigned(team, rhs->data, rhs->rows, rhs->row, d->depth, d->nnz,
+                                                rhs->prefetch, d->nnz * PARTS * (int64_t)sizeof(stored_t))
+                                    : NULL;
     if (copy)
         rhs->data = copy, rhs->row = round_up(d->depth, LANES);
     job.dots.rhs_is_padded = copy;

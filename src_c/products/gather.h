@@ -82,13 +82,49 @@ static bool admit_entries(const void *job, int64_t begin, int64_t end) {
     return admit_indices(view->indices, begin, end, view->columns, view->fault);
 }
 
-static void gather_whole_rows(const void *job, int64_t task, int64_t first, int64_t end, void *scratch) {
-    (void)task, (void)scratch;
-    so_gather g = *(const so_gather *)job;
+/* The same product, for the rows [first, end) alone. */
+STAGE so_gather some_rows(so_gather g, int64_t first, int64_t end) {
     g.view.indptr = (const index_t *)g.view.indptr + first;
     g.view.rows = end - first;
     g.out = advanced(g.out, first * g.out.row);
+    return g;
+}
+
+/* A band is as many of a group's columns as one pass over the entries can sum. */
+STAGE int64_t band_count(const so_gather *g) { return ceil_div(g->width, WIDE_PANEL * LANES); }
+STAGE int64_t band_start(const so_gather *g, int64_t band) {
+    return smaller(part_start(ceil_div(g->width, LANES), band_count(g), band) * LANES, g->width);
+}
+
+/* The same product, for one band alone. */
+STAGE so_gather one_band(so_gather g, int64_t group, int64_t band) {
+    const int64_t column = band_start(&g, band);
+    g.width = band_start(&g, band + 1) - column, g.groups = 1;
+    g.dense = advanced(g.dense, group * g.dense.group + column);
+    g.weights = advanced(g.weights, group * g.weights.group);
+    g.out = advanced(g.out, group * g.out.group + column);
+    return g;
+}
+
+typedef struct {
+    so_gather g;
+    int64_t tasks; /* If the columns are cut, and not the rows. */
+} gather_job;
+
+static void gather_whole_rows(const void *job, int64_t task, int64_t first, int64_t end, void *scratch) {
+    (void)task, (void)scratch;
+    const so_gather g = some_rows(*(const so_gather *)job, first, end);
     gather_rows(&g);
+    finish_streaming();
+}
+
+static void gather_bands(const void *job_, int64_t task) {
+    const gather_job *job = job_;
+    const int64_t bands = band_count(&job->g), total = job->g.groups * bands;
+    for (int64_t i = part_start(total, job->tasks, task); i < part_start(total, job->tasks, task + 1); i++) {
+        const so_gather band = one_band(job->g, i / bands, i % bands);
+        gather_rows(&band);
+    }
     finish_streaming();
 }
 
@@ -125,36 +161,60 @@ static void gather_finish(const void *job, int64_t row, void *state) {
                         (const real_t *)state + group * g->width, g->width, divisor);
 }
 
-static bool gather(const so_team *team, const so_gather *request) {
-    so_gather g = *request;
-    g.prefetch =
-        prefetch_pays(g.view.indices, g.view.nnz, g.view.columns, g.dense.row * (int64_t)sizeof(stored_t));
-    const int64_t features = g.groups * g.width;
-    const bool is_one_run = g.groups == 1 || (g.dense.group == g.width && g.width % LANES == 0);
-    stored_t *copy = is_one_run ? realigned(team, g.dense.data, g.view.columns, g.dense.row, features,
-                                            g.view.nnz, g.prefetch)
+STAGE int64_t result_bytes(const so_gather *g) {
+    return g->view.rows * g->groups * g->width * (int64_t)sizeof(stored_t);
+}
+
+STAGE double entry_cycles(const so_gather *g) { return (double)g->groups * (1.5 + (double)g->width / LANES); }
+
+STAGE int64_t gather_tasks(const so_gather *g) {
+    return task_count((double)(g->view.nnz + g->view.rows * ROW_WEIGHT) * entry_cycles(g));
+}
+
+/* Fills in the kernel's own choices. Returns the copy that the dense operand now is, for free(), or NULL. */
+static stored_t *choose_access(const so_team *team, so_gather *g) {
+    const so_view *view = &g->view;
+    g->prefetch =
+        prefetch_pays(view->indices, view->nnz, view->columns, g->dense.row * (int64_t)sizeof(stored_t));
+    const int64_t features = g->groups * g->width;
+    const bool is_one_run = g->groups == 1 || (g->dense.group == g->width && g->width % LANES == 0);
+    stored_t *copy = is_one_run ? realigned(team, g->dense.data, view->columns, g->dense.row, features,
+                                            view->nnz, g->prefetch, result_bytes(g))
                                 : NULL;
     if (copy)
-        g.dense.data = copy, g.dense.row = round_up(features, LANES);
-    g.dense_is_padded = copy;
-    g.prefetch |= splits_stall(g.dense.data, g.view.columns, g.dense.row);
-    g.streams =
-        g.width % LANES == 0 &&
-        streaming_pays(g.out.data, (double)g.view.rows * (double)features * REAL_BYTES,
-                       (double)g.view.columns * (double)features * REAL_BYTES + 8. * (double)g.view.nnz);
+        g->dense.data = copy, g->dense.row = round_up(features, LANES);
+    g->dense_is_padded = copy;
+    g->prefetch |= splits_stall(g->dense.data, view->columns, g->dense.row);
+    g->streams =
+        g->width % LANES == 0 &&
+        streaming_pays(g->out.data, (double)view->rows * (double)features * REAL_BYTES,
+                       (double)view->columns * (double)features * REAL_BYTES + 8. * (double)view->nnz);
+    return copy;
+}
+
+static bool gather(const so_team *team, const so_gather *request) {
+    gather_job job = {.g = *request};
+    const so_gather *g = &job.g;
+    stored_t *copy = choose_access(team, &job.g);
     const row_reduction reduction = {
-        .job = &g,
-        .indptr = g.view.indptr,
-        .rows = g.view.rows,
-        .entry_cycles = (double)g.groups * (1.5 + (double)g.width / LANES),
-        .state_bytes = g.groups * g.width * REAL_BYTES,
+        .job = &job,
+        .indptr = g->view.indptr,
+        .rows = g->view.rows,
+        .entry_cycles = entry_cycles(g),
+        .state_bytes = g->groups * g->width * REAL_BYTES,
+        .result_bytes = result_bytes(g),
         .admit = admit_entries,
         .whole_rows = gather_whole_rows,
         .piece = gather_piece,
         .merge = gather_merge,
         .finish = gather_finish,
     };
-    const bool done = reduce_rows(team, &reduction);
+    /* A few wide rows are better shared out by their columns, which needs no states. */
+    const bool by_columns = g->groups * g->width / (WIDE_PANEL * LANES) > most_stretches(&reduction);
+    job.tasks = smaller(g->groups * band_count(g), gather_tasks(g));
+    if (by_columns && admit_entries(g, 0, g->view.nnz))
+        team->run(gather_bands, &job, job.tasks);
+    const bool done = by_columns || reduce_rows(team, &reduction);
     free(copy);
     return done;
 }

@@ -6,6 +6,7 @@
 
 #include "common/element.h"
 #include "common/locality.h"
+#include "common/scratch.h"
 
 enum {
     STORED_VECTOR_BYTES = LANES * sizeof(stored_t),
@@ -45,13 +46,14 @@ static void realign_task(const void *job_, int64_t task) {
 /* Returns a copy for free(), or NULL if none pays or fits. Its rows are round_up(width, LANES) apart, and the
  * last vector of each holds the row's last LANES items. */
 static stored_t *realigned(const so_team *team, const stored_t *data, int64_t rows, int64_t stride,
-                           int64_t width, int64_t reads, bool jumps) {
+                           int64_t width, int64_t reads, bool jumps, int64_t result_bytes) {
     if (width < LANES || rows_are_aligned(data, stride) || !rows)
         return NULL;
     const int64_t row_bytes = round_up(width, LANES) * (int64_t)sizeof(stored_t), reuse = reads / rows;
     const bool is_cached = VECTOR_BYTES > 16 && (double)rows * (double)row_bytes <= 2 * CACHED_BYTES;
     const bool saves_lines = jumps && row_bytes <= SHORT_ROW_BYTES && SHORT_ROW_BYTES % row_bytes == 0;
-    if (reuse < REPAYING_REUSE || !(is_cached || saves_lines))
+    if (reuse < REPAYING_REUSE || !(is_cached || saves_lines) ||
+        rows * row_bytes > scratch_limit(result_bytes))
         return NULL;
     const realign_job job = {data,  allocate(rows, row_bytes),
                              rows,  stride,

@@ -3,12 +3,14 @@
  *
  * With a vector, each of a fixed number of parts sums its entries into a vector of its own. With wider rows
  * that would cost too much memory, so each task owns a range of the result, and picks its entries out of all.
+ * Sums that cannot be kept in the result, and would outgrow the scratch limit, are taken a block at a time.
  */
 #pragma once
 
 #include "common/element.h"
 #include "common/faults.h"
 #include "common/locality.h"
+#include "common/scratch.h"
 #include "products.h"
 
 enum {
@@ -27,9 +29,10 @@ enum {
 };
 
 typedef struct {
-    so_scatter s;
+    so_scatter s;                /* Its width, dense operand and result are those of the block's columns. */
+    int64_t first, end, out_row; /* The block's rows, and the result's stride. */
     int64_t tasks, merge_tasks;
-    real_t *sums;  /* [rows][width]: the result itself, unless that is rounded */
+    real_t *sums;  /* [end - first][width]: the result itself, unless that is rounded */
     real_t *parts; /* [tasks - 1][rows] */
     int64_t bounds[MAX_RANGES + 1];
     bool prefetch;
@@ -91,10 +94,10 @@ static void part_task(const void *job_, int64_t task) {
 }
 
 STAGE void round_rows(const scatter_job *job, int64_t first, int64_t end) {
-    const int64_t width = job->s.width;
-    if (IS_HALF)
-        store_quotients((stored_t *)job->s.out + first * width, job->sums + first * width,
-                        (end - first) * width, 1);
+    const int64_t width = job->s.width, run = width == job->out_row ? end - first : 1;
+    for (int64_t row = first; IS_HALF && row < end; row += run)
+        store_quotients((stored_t *)job->s.out + row * job->out_row, job->sums + (row - job->first) * width,
+                        run * width, 1);
 }
 
 static void merge_task(const void *job_, int64_t task) {
@@ -128,6 +131,7 @@ STAGE void add_range(const scatter_job *job, bool weighted, int64_t width, int64
     so_scatter s = job->s;
     s.width = width;
     real_t *sums = job->sums;
+    const int64_t first = job->first;
     const bool prefetch = job->prefetch;
     index_t tile[SCATTER_TILE + ID_RUN];
     uint16_t picked[SCATTER_TILE + PREFETCH_AHEAD] = {0};
@@ -143,11 +147,11 @@ STAGE void add_range(const scatter_job *job, bool weighted, int64_t width, int64
         }
         if (!count)
             continue;
-        memset(picked + count, 0, PREFETCH_AHEAD * sizeof *picked);
+        UNROLL for (int i = 0; i < PREFETCH_AHEAD; i++) picked[count + i] = picked[0];
         const index_t *sources = tile_sources(&s, &column, begin, begin + size, tile);
         for (int64_t i = 0; i < count; i++) {
             if (prefetch) {
-                const real_t *next = sums + targets[picked[i + PREFETCH_AHEAD]] * s.width;
+                const real_t *next = sums + (targets[picked[i + PREFETCH_AHEAD]] - first) * s.width;
                 __builtin_prefetch(next);
                 __builtin_prefetch(next + s.width - 1);
             }
@@ -155,7 +159,7 @@ STAGE void add_range(const scatter_job *job, bool weighted, int64_t width, int64
             stored_t weight[2] = {0};
             if (weighted)
                 memcpy(weight, (const stored_t *)s.values + (begin + e) * PARTS, PARTS * sizeof *weight);
-            add_row(sums + targets[e] * s.width, weighted ? weight : NULL,
+            add_row(sums + (targets[e] - first) * s.width, weighted ? weight : NULL,
                     (const stored_t *)s.dense.data + sources[e] * s.dense.row, s.width);
         }
     }
@@ -164,7 +168,8 @@ STAGE void add_range(const scatter_job *job, bool weighted, int64_t width, int64
 static void range_task(const void *job_, int64_t task) {
     const scatter_job *job = job_;
     const int64_t low = job->bounds[task], high = job->bounds[task + 1];
-    memset(job->sums + low * job->s.width, 0, (size_t)((high - low) * job->s.width) * sizeof(real_t));
+    memset(job->sums + (low - job->first) * job->s.width, 0,
+           (size_t)((high - low) * job->s.width) * sizeof(real_t));
     if (!job->s.values)
         add_range(job, false, job->s.width, low, high);
     else if (job->s.width == LANES)
@@ -179,43 +184,75 @@ static void range_task(const void *job_, int64_t task) {
 /* Each result row sums its entries in stored order, so these bounds may depend on the number of threads. */
 static void choose_ranges(scatter_job *job) {
     const so_scatter *s = &job->s;
-    const int64_t bucket_rows = ceil_div(s->rows, RANGE_BUCKETS), samples = smaller(RANGE_SAMPLES, s->nnz);
-    const index_t *targets = s->targets; /* Not checked yet. */
+    const int64_t rows = job->end - job->first, bucket_rows = ceil_div(rows, RANGE_BUCKETS);
+    const int64_t samples = job->tasks > 1 ? smaller(RANGE_SAMPLES, s->nnz) : 0;
+    const double sample_weight = (double)s->nnz / (double)larger(samples, 1);
     int32_t counts[RANGE_BUCKETS] = {0};
-    for (int64_t i = 0; job->tasks > 1 && i < samples; i++)
-        counts[(uint64_t)(targets[i * (s->nnz / samples)] / bucket_rows) % RANGE_BUCKETS]++;
-    double work = 0;
-    for (int64_t task = 1, bucket = 0; task < job->tasks; task++) {
-        for (;
-             bucket < RANGE_BUCKETS && work < (double)(s->nnz + s->rows) * (double)task / (double)job->tasks;
-             bucket++)
-            work += (double)bucket_rows + counts[bucket] * (double)s->nnz / (double)larger(samples, 1);
-        job->bounds[task] = smaller(bucket * bucket_rows, s->rows);
+    double total = (double)rows, work = 0;
+    for (int64_t i = 0; i < samples; i++) {
+        const int64_t target = ((const index_t *)s->targets)[i * (s->nnz / samples)];
+        if (target >= job->first && target < job->end)
+            counts[(target - job->first) / bucket_rows]++, total += sample_weight;
     }
-    job->bounds[job->tasks] = s->rows;
+    job->bounds[0] = job->first;
+    for (int64_t task = 1, bucket = 0; task < job->tasks; task++) {
+        for (; bucket < RANGE_BUCKETS && work < total * (double)task / (double)job->tasks; bucket++)
+            work += (double)bucket_rows + counts[bucket] * sample_weight;
+        job->bounds[task] = job->first + smaller(bucket * bucket_rows, rows);
+    }
+    job->bounds[job->tasks] = job->end;
 }
 
-static bool scatter(const so_team *team, const so_scatter *s) {
-    const bool by_parts = s->width == 1;
-    const int64_t useful = task_count((double)(s->nnz + s->rows) * (2 + (double)s->width / LANES));
+STAGE int64_t useful_tasks(const so_scatter *s) {
+    return task_count((double)(s->nnz + s->rows) * (2 + (double)s->width / LANES));
+}
+
+/* `room` is the number of sums that fit the scratch limit. */
+static bool scatter_by_parts(const so_team *team, const so_scatter *s, int64_t room) {
     const int64_t parts = s->nnz < s->rows ? 1 : 2 + 2 * (s->nnz / s->rows / PART_DENSITY);
-    scatter_job job = {.s = *s};
-    job.tasks = smaller(useful, by_parts ? smaller(parts, MAX_PARTS) : smaller(team->size(), MAX_RANGES));
-    const int64_t own = IS_HALF ? s->rows * s->width : 0;
-    real_t *scratch = allocate(own + (by_parts ? (job.tasks - 1) * s->rows : 0), REAL_BYTES);
+    const int64_t own = IS_HALF ? s->rows : 0, fitting = 1 + (room - own) / s->rows;
+    scatter_job job = {.s = *s, .end = s->rows, .out_row = 1};
+    /* An even number, so that two threads tie. */
+    job.tasks = smaller(smaller(useful_tasks(s), parts), smaller(larger(fitting & -2, 1), MAX_PARTS));
+    real_t *scratch = allocate(own + (job.tasks - 1) * s->rows, REAL_BYTES);
     if (!scratch)
         return false;
-    job.sums = IS_HALF ? scratch : s->out;
+    job.sums = own ? scratch : s->out;
     job.parts = scratch + own;
-    if (by_parts) {
-        team->run(part_task, &job, job.tasks);
-        job.merge_tasks = task_count((double)s->rows * (double)job.tasks / 2);
-        team->run(merge_task, &job, job.merge_tasks);
-    } else {
-        job.prefetch = prefetch_pays(s->targets, s->nnz, s->rows, s->width * REAL_BYTES);
-        choose_ranges(&job);
-        team->run(range_task, &job, job.tasks);
+    job.merge_tasks = task_count((double)s->rows * (double)job.tasks / 2);
+    team->run(part_task, &job, job.tasks);
+    team->run(merge_task, &job, job.merge_tasks);
+    free(scratch);
+    return true;
+}
+
+static bool scatter_by_ranges(const so_team *team, const so_scatter *s, int64_t room) {
+    /* The room holds half of the sums at least, so two blocks will do: the longer side is halved. */
+    const bool halves = IS_HALF && s->rows * s->width > room;
+    const int64_t rows = halves && s->rows >= s->width ? ceil_div(s->rows, 2) : s->rows;
+    const int64_t width = halves && s->rows < s->width ? ceil_div(s->width, 2) : s->width;
+    real_t *scratch = allocate(IS_HALF ? rows * width : 0, REAL_BYTES);
+    if (!scratch)
+        return false;
+    scatter_job job = {.s = *s, .out_row = s->width, .sums = IS_HALF ? scratch : s->out};
+    job.tasks = smaller(useful_tasks(s), smaller(team->size(), MAX_RANGES));
+    job.prefetch = prefetch_pays(s->targets, s->nnz, s->rows, s->width * REAL_BYTES);
+    for (int64_t column = 0; column < s->width; column += width) {
+        job.s.width = smaller(width, s->width - column);
+        job.s.dense.data = (stored_t *)s->dense.data + column;
+        job.s.out = (stored_t *)s->out + column;
+        for (job.first = 0; job.first < s->rows; job.first = job.end) {
+            job.end = smaller(job.first + rows, s->rows);
+            choose_ranges(&job);
+            team->run(range_task, &job, job.tasks);
+        }
     }
     free(scratch);
     return true;
+}
+
+static bool scatter(const so_team *team, const so_scatter *s) {
+    const int64_t room = scratch_limit(s->rows * s->width * (int64_t)sizeof(stored_t)) / REAL_BYTES;
+    return s->width == 1 && 0 < s->rows && s->rows <= room ? scatter_by_parts(team, s, room)
+                                                           : scatter_by_ranges(team, s, room);
 }

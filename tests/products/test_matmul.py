@@ -129,6 +129,33 @@ def test_infinity_and_nan_reach_only_the_rows_that_store_their_column(device, rn
         assert_equal(device.mv(a, x[:, 0].copy()), expected[:, 0], dtype)
 
 
+@pytest.mark.parametrize("dtype", samples.FLOATS, ids=str)
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_a_prepared_mv_tells_stored_zeros_from_absent_entries(rng, structure, dtype):
+    edges, data, a = case(rng, structure(rng, 5000, 900, 40_000), "csr", dtype)
+    x = np.where(rng.random(900) < 0.03, rng.choice([np.inf, -np.inf, np.nan], 900), whole(rng, 900, "f8")).astype(
+        dtype
+    )
+    assert_equal(a @ x, edges.times(data, x[:, None])[:, 0], dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
+@pytest.mark.parametrize(("m", "nnz", "width"), [(1, 40, 30_001), (7, 300, 9000), (200, 3000, 900)])
+def test_few_rows_times_a_wide_operand(rng, same_bits_with_any_threads, m, nnz, width, dtype):
+    _, data, a = case(rng, samples.with_hubs(rng, m, 20, nnz), "csr", dtype)
+    x = whole(rng, (20, width), dtype)
+    assert_equal(a @ x, a.with_data(samples.widened(data)).to_scipy() @ samples.widened(x), dtype)
+    same_bits_with_any_threads(lambda: a @ (x / 7))
+
+
+@pytest.mark.parametrize(("m", "width"), [(600_001, 1), (40_001, 17), (3, 200_001)])
+def test_a_large_scatter_in_half_precision(rng, m, width):
+    edges = samples.uniform(rng, m, 5, min(4 * m, 20_000))
+    data, x = whole(rng, edges.nnz, "i1"), whole(rng, (5, width), "f2")
+    a = sp.coo_array((data, edges[:2]), shape=edges.shape)
+    assert_equal(so.matmul(a, x), a @ x.astype("f4"), "f2")
+
+
 def test_stored_zero_times_infinity_is_nan(device):
     a = so.CSR([0, 1, 2, 2], [0, 1], [0.0, 2.0], shape=(3, 2))
     np.testing.assert_array_equal(device.mv(a, np.array([np.inf, 1.0])), [np.nan, 2, 0])

@@ -2,9 +2,11 @@
 
 The C library returns blocks this large to the operating system, whose clearing of fresh pages then takes as long as
 many a kernel. A kept block is marked as free, so the system can still take its pages whenever it is short of them.
+SPARSEOPS_CPU_POOL=0 keeps none.
 """
 
 import mmap
+import os
 
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport uintptr_t
@@ -20,6 +22,7 @@ cdef enum:
     KEPT_BYTES = 1 << 28
     NUMPY_TRACE_DOMAIN = 389047
 
+cdef bint reuses = os.environ.get("SPARSEOPS_CPU_POOL") != "0"
 cdef list kept = []
 
 
@@ -63,6 +66,6 @@ cdef class Block:
         if self.mapping is None:
             return
         PyTraceMalloc_Untrack(NUMPY_TRACE_DOMAIN, <uintptr_t>self.start)
-        if len(self.mapping) + sum([len(mapping) for mapping in kept]) <= KEPT_BYTES:
+        if reuses and len(self.mapping) + sum([len(mapping) for mapping in kept]) <= KEPT_BYTES:
             advise(self.mapping, "MADV_FREE")
             kept.append(self.mapping)
