@@ -15,7 +15,7 @@ KERNEL_TESTS := tests/products tests/graph tests/elementwise
 LESSER_ISAS := from sparseops._backends.cpu.runtime import ISA, ISA_NAMES as names; print(*names[:names.index(ISA)])
 HAS_NVCC := $(BIN)/python -c 'import runpy; exit(not runpy.run_path("src_cuda/build.py")["find_nvcc"]())'
 
-.PHONY: bench test test-cpu test-stand-in test-gpu lint sanitize wheel build nvcc clean
+.PHONY: bench test test-cpu test-stand-in test-gpu lint docs sanitize wheel build nvcc clean
 
 bench: build
 	$(BIN)/sparseops bench $(ARGS)
@@ -45,8 +45,12 @@ lint: $(VENV)/group-lint
 	$(BIN)/ruff check . tests/cuda_host/run
 	$(BIN)/ruff format --check . tests/cuda_host/run
 	$(BIN)/cython-lint $(call files,sparseops,pyx pxd)
-	@$(BIN)/clang-format --dry-run -Werror $(call files,src_c src_cuda tests,c h cu cuh cpp)
+	@$(BIN)/clang-format --dry-run -Werror $(filter-out src_c/third_party/%,$(call files,src_c src_cuda tests,c h cu cuh cpp))
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo --no-cache
+
+docs: build $(VENV)/group-docs
+	$(BIN)/mkdocs build --strict
 
 # Left uninlined, the kernels' stages compile in a fifth of the time. Python is not instrumented, so the runtime is
 # preloaded (with libstdc++, whose exceptions it intercepts), and leaks are left to tests/reliability.
@@ -70,7 +74,7 @@ nvcc: $(VENV)/group-build
 	$(HAS_NVCC) || $(INSTALL) --group nvcc
 
 clean:
-	rm -rf $(VENV) build dist wheelhouse sparseops/_backends/cpu/*.so sparseops/_cuda/cubins
+	rm -rf $(VENV) build dist wheelhouse $(call files,sparseops,so) sparseops/_cuda/cubins
 
 # The targets that use CUBINs build them, so that `make bench` never waits for nvcc.
 build: $(VENV)/built

@@ -14,9 +14,8 @@ from setuptools.command.build_ext import build_ext
 c_build = runpy.run_path("src_c/build.py")
 cuda_build = runpy.run_path("src_cuda/build.py")
 
-# Each module in sparseops/_backends/cpu, and the parts of src_c that it links.
-MODULES = {
-    "blocks": [],
+# The parts of src_c that a Cython module links, by its name.
+LINKED = {
     "runtime": ["runtime"],
     "pattern": ["pattern"],
     "elementwise": ["elementwise"],
@@ -42,7 +41,7 @@ class BuildKernels(build_ext):
         parts["runtime"] = c_build["runtime_units"](folder, OPENMP_COMPILE)
         c_build["compile_all"]([unit for units in parts.values() for unit in units])
         for extension in self.extensions:
-            linked = MODULES[extension.name.rpartition(".")[2]]
+            linked = LINKED.get(extension.name.rpartition(".")[2], [])
             extension.extra_objects = [str(unit.target) for name in linked for unit in parts[name]]
             extension.depends = extension.extra_objects
         self.parallel = os.cpu_count()
@@ -56,21 +55,21 @@ class BuildKernels(build_ext):
                 shutil.copy(cubin, shipped)
 
 
-def extension(name: str) -> Extension:
+def extension(source: Path) -> Extension:
     return Extension(
-        f"sparseops._backends.cpu.{name}",
-        [f"sparseops/_backends/cpu/{name}.pyx"],
+        ".".join(source.with_suffix("").parts),
+        [str(source)],
         include_dirs=["src_c", np.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
         extra_compile_args=[] if "-O" in os.environ.get("CFLAGS", "") else ["-O2", "-g0"],
-        extra_link_args=OPENMP_LINK if name == "runtime" else [],
+        extra_link_args=OPENMP_LINK if source.stem == "runtime" else [],
         libraries=["dl", "m"],
     )
 
 
 setup(
     ext_modules=cythonize(
-        [extension(name) for name in MODULES],
+        [extension(source) for source in sorted(Path("sparseops").rglob("*.pyx"))],
         build_dir="build/cython",
         compiler_directives={"language_level": 3, "cdivision": True},
     ),

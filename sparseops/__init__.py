@@ -1,52 +1,24 @@
 """Fast, exact sparse, graph and broadcast kernels for NumPy, SciPy, PyTorch and CuPy arrays."""
 
-from sparseops._devices import to_device
-from sparseops._elementwise import (
-    bitwise_and,
-    bitwise_left_shift,
-    bitwise_not,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    floor_divide,
-    maximum,
-    minimum,
-    pow,
-    remainder,
-)
-from sparseops._graph import attention, edge_softmax, gsddmm, gspmm
-from sparseops._matrix import COO, CSC, CSR, asparse
-from sparseops._products import masked_matmul, matmul, mv
-from sparseops._runtime import cuda_available, get_num_threads, info, set_num_threads
+import sparseops._integrations.torch.tracker as _tracker  # noqa: F401  # It registers itself.
+from sparseops._api import devices as _devices
+from sparseops._api import elementwise as _elementwise
+from sparseops._api import graph as _graph
+from sparseops._api import matrix as _matrix
+from sparseops._api import products as _products
+from sparseops._api import runtime as _runtime
+from sparseops._api.devices import *  # noqa: F403
+from sparseops._api.elementwise import *  # noqa: F403
+from sparseops._api.graph import *  # noqa: F403
+from sparseops._api.matrix import *  # noqa: F403
+from sparseops._api.products import *  # noqa: F403
+from sparseops._api.runtime import *  # noqa: F403
 from sparseops._version import __version__
 
-__all__ = [
-    "COO",
-    "CSC",
-    "CSR",
-    "__version__",
-    "asparse",
-    "attention",
-    "bitwise_and",
-    "bitwise_left_shift",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_right_shift",
-    "bitwise_xor",
-    "cuda_available",
-    "edge_softmax",
-    "floor_divide",
-    "get_num_threads",
-    "gsddmm",
-    "gspmm",
-    "info",
-    "masked_matmul",
-    "matmul",
-    "maximum",
-    "minimum",
-    "mv",
-    "pow",
-    "remainder",
-    "set_num_threads",
-    "to_device",
-]
+__all__ = ["__version__"]
+__all__ += _devices.__all__
+__all__ += _elementwise.__all__
+__all__ += _graph.__all__
+__all__ += _matrix.__all__
+__all__ += _products.__all__
+__all__ += _runtime.__all__

@@ -1,8 +1,10 @@
 """The manual's examples run, its links lead somewhere, and its reference matches the docstrings."""
 
 import doctest
+import pkgutil
 import re
 import runpy
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ import sparseops as so
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PUBLIC_MODULES = [f"sparseops.{each.name}" for each in pkgutil.iter_modules(so.__path__) if each.name[0] != "_"]
 
 
 def read(page):
@@ -30,18 +33,19 @@ def test_examples_run(page, tmp_path):
     runpy.run_path(str(script))
 
 
-def test_reference_is_up_to_date():
-    assert read(ROOT / "docs/api.md") == runpy.run_path(str(ROOT / "docs/make_api.py"))["page"](), "run make_api.py"
+def test_the_reference_has_every_public_module():
+    listed = re.findall(r"^::: (\S+)", read(ROOT / "docs/api.md"), re.MULTILINE)
+    assert listed == ["sparseops", *PUBLIC_MODULES]
 
 
-def test_docstring_examples_give_what_they_show():
-    import sparseops.dask  # noqa: F401
-
-    text = "\n".join(examples(ROOT / "docs/api.md", "pycon"))
-    test = doctest.DocTestParser().get_doctest(text, {"np": np, "so": so}, "api.md", None, 0)
-    failed, attempted = doctest.DocTestRunner().run(test)
-    assert failed == 0
-    assert attempted > len(so.__all__)
+@pytest.mark.parametrize("module", ["sparseops", *PUBLIC_MODULES])
+def test_docstring_examples_give_what_they_show(module):
+    public, runner = import_module(module), doctest.DocTestRunner()
+    for name in set(public.__all__) - {"__version__"}:
+        for test in doctest.DocTestFinder().find(getattr(public, name), name, False, {"np": np, "so": so}):
+            runner.run(test)
+    assert runner.failures == 0
+    assert runner.tries > len(public.__all__)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -33,7 +33,7 @@ jobs:
       - run: make build
         env:
           CFLAGS: -Werror
-      - run: make test
+      - run: make docs test
       - run: make sanitize
 
   sdist:

@@ -9,7 +9,7 @@ from sparseops._backends.cpu.runtime import MAX_THREADS
 from sparseops._cli.bench import suites
 from sparseops._cli.bench.generated import GENERATORS
 from sparseops._cli.bench.peers import OPTIONAL
-from sparseops._dtypes import COMPLEX, FLOATS
+from sparseops._core.dtypes import COMPLEX, FLOATS
 
 _EXAMPLES = """examples:
   sparseops bench

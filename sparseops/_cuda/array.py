@@ -6,16 +6,13 @@ from functools import lru_cache
 from math import prod
 from typing import Any, Protocol
 
-from sparseops._broadcast import Shape, contiguous_strides, merge_loops
+from sparseops._core.broadcast import Shape, contiguous_strides, merge_loops
+from sparseops._core.dtypes import DType
 from sparseops._cuda.runtime import Gpu
-from sparseops._dtypes import DType
 
 
 class DeviceLibrary(Protocol):
-    """A kind of device array: a `Library` that also allocates, and has a stream."""
-
-    def view(self, array: Any, name: str) -> "DeviceArray":
-        """The array's own memory."""
+    """The library whose allocator and stream serve an array."""
 
     def wrap(self, dense: "DeviceArray") -> Any:
         """An array of this library on the same memory."""
@@ -41,7 +38,7 @@ class Memory:
 
 @dataclass(slots=True, eq=False)
 class DeviceArray:
-    """The part of np.ndarray's surface that the layers above the back ends use. Strides are in bytes."""
+    """A `Dense` view of device memory."""
 
     memory: Memory
     pointer: int
@@ -118,7 +115,7 @@ class DeviceArray:
 
 
 @lru_cache(maxsize=1024)
-def packed_layout(shape: Shape, dtype: DType) -> tuple[Shape, int]:
+def contiguous_layout(shape: Shape, dtype: DType) -> tuple[Shape, int]:
     """The strides and the bytes of a C-contiguous array."""
     if prod(size or 1 for size in shape) * dtype.itemsize >= 2**63:
         raise MemoryError(f"an array of shape {shape} and dtype {dtype} is too large to allocate")
@@ -129,14 +126,16 @@ def empty(shape: Shape, dtype: DType, like: DeviceArray) -> DeviceArray:
     return like.memory.library.allocate(like.memory.gpu, shape, dtype)
 
 
-def is_packed(array: DeviceArray, dtype: DType, from_axis: int) -> bool:
+def is_contiguous(array: DeviceArray, dtype: DType, from_axis: int) -> bool:
     if array.dtype != dtype:
         return False
-    return array.size == 0 or _is_packed(array.shape, array.strides, array.pointer % dtype.itemsize, dtype, from_axis)
+    return array.size == 0 or _is_contiguous(
+        array.shape, array.strides, array.pointer % dtype.itemsize, dtype, from_axis
+    )
 
 
 @lru_cache(maxsize=1024)
-def _is_packed(shape: Shape, strides: Shape, phase: int, dtype: DType, from_axis: int) -> bool:
+def _is_contiguous(shape: Shape, strides: Shape, phase: int, dtype: DType, from_axis: int) -> bool:
     expected = contiguous_strides(shape, dtype.itemsize)
     return phase == 0 and all(
         size == 1 or (stride == expected[axis] if axis >= from_axis else stride % dtype.itemsize == 0)
@@ -144,10 +143,10 @@ def _is_packed(shape: Shape, strides: Shape, phase: int, dtype: DType, from_axis
     )
 
 
-def overlap(first: DeviceArray, second: DeviceArray) -> bool:
+def may_overlap(first: DeviceArray, second: DeviceArray) -> bool:
     (first_start, first_end), (second_start, second_end) = first.extent(), second.extent()
     return max(first_start, second_start) < min(first_end, second_end)
 
 
-def start_of(array: DeviceArray) -> int:
+def address_of(array: DeviceArray) -> int:
     return array.pointer

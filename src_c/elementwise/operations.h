@@ -1,4 +1,4 @@
-/* The elementwise operations, numbered as in `ELEMENTWISE` in sparseops/_dispatch.py. */
+/* The elementwise operations, numbered as in `ELEMENTWISE` in sparseops/_backends/interface.py. */
 #pragma once
 
 typedef enum {

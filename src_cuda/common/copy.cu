@@ -81,7 +81,7 @@ KERNEL(copy_transposed, TransposeArguments, 4) {
     });
 }
 
-// In the order of NUMBERS in sparseops/_dtypes.py.
+// In the order of NUMBERS in sparseops/_core/dtypes.py.
 enum Dtype : int64_t {
     BOOL,
     INT8,

@@ -1,6 +1,6 @@
 // The shape of a launch, and what the lanes of a warp do together.
 //
-// Every kernel takes one struct of 8-byte fields, which sparseops/_cuda packs in the order declared.
+// Every kernel takes one struct of 8-byte fields, which the CUDA back end packs in the order declared.
 // Every warp collective names the whole warp, so any loop around one has warp-uniform bounds.
 #pragma once
 

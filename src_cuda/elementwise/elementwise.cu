@@ -5,11 +5,11 @@
 #include "common/numbers.cuh"
 #include "elementwise/scalar.h"
 
-// Packs that a thread has in flight; sparseops/_cuda/elementwise.py has the same figure. With one, an
+// Packs that a thread has in flight; the back end's elementwise.py has the same figure. With one, an
 // operation with a scalar asks for too little at a time to keep memory busy.
 constexpr int PACKS = 2;
 
-// How an operand's items for one pack of the result lie. As in sparseops/_cuda/elementwise.py.
+// How an operand's items for one pack of the result lie. As in the back end's elementwise.py.
 enum Access : int64_t {
     IMMEDIATE, // a scalar, among the arguments
     FLAT,      // as in the result

@@ -4,7 +4,7 @@
 #include "common/rows.cuh"
 #include "message.cuh"
 
-// In the order of REDUCERS in sparseops/_cuda/graph.py.
+// In the order of REDUCTIONS in sparseops/_backends/interface.py.
 enum Reducer : int64_t { SUM, MEAN, MAXIMUM, MINIMUM };
 
 struct GspmmArguments {

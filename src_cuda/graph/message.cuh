@@ -3,7 +3,7 @@
 
 #include "common/operand.cuh"
 
-// In the order of OPERATIONS in sparseops/_cuda/graph.py.
+// In the order of MESSAGES in sparseops/_backends/interface.py.
 enum Operation : int64_t { ADD, SUBTRACT, MULTIPLY, DIVIDE, COPY };
 
 struct Message {

@@ -5,7 +5,7 @@
 #include "common/indexing.cuh"
 #include "common/numbers.cuh"
 
-// Items for each thread; sparseops/_cuda/products.py has the same figure. More spreads the cost of the
+// Items for each thread; the back end's products.py has the same figure. More spreads the cost of the
 // search, and takes more shared memory. Odd, so that neighbouring runs start in different banks.
 constexpr int RUN = 7;
 constexpr int TILE = BLOCK * RUN;

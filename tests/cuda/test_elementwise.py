@@ -6,8 +6,8 @@ import pytest
 from devices import Device
 
 import sparseops as so
-from sparseops._dispatch import ELEMENTWISE
-from sparseops._dtypes import COMPLEX, FLOATS, INTEGERS
+from sparseops._core.dtypes import COMPLEX, FLOATS, INTEGERS
+from sparseops._ops.elementwise import ELEMENTWISE
 
 pytestmark = pytest.mark.cuda
 
@@ -43,7 +43,9 @@ def test_operands_are_read_in_any_layout(rng, layout, dtype):
     np.testing.assert_array_equal(gpu.get(result), np.bitwise_xor(*LAYOUTS[layout](x, y)))
 
 
-@pytest.mark.parametrize(("operation", "dtype"), [(name, each) for name in ELEMENTWISE for each in ELEMENTWISE[name]])
+@pytest.mark.parametrize(
+    ("operation", "dtype"), [(name, each) for name in ELEMENTWISE for each in ELEMENTWISE[name].dtypes]
+)
 def test_result_is_that_of_the_cpu(rng, operation, dtype):
     if dtype in INTEGERS:
         edges = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, *np.arange(-2, 9).astype(dtype)], dtype)

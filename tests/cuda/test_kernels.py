@@ -10,9 +10,11 @@ import scipy.sparse
 import scipy.special
 
 import sparseops as so
-from sparseops import _cuda
-from sparseops._dtypes import COMPLEX, FLOATS, NUMBERS
-from sparseops._graph import reduce_messages
+from sparseops._backends.cuda import memory as _cuda
+from sparseops._core.dtypes import COMPLEX, FLOATS, NUMBERS
+from sparseops._cuda.array import DeviceArray
+from sparseops._ops.call import call
+from sparseops._ops.messages import GSPMM_ARGMAX
 
 pytestmark = pytest.mark.cuda
 
@@ -101,10 +103,10 @@ def test_messages_and_their_reductions(skewed, rng, dtype, lhs, rhs):
     first_least = np.array(
         [own[messages[own].argmin(0)] if own.size else np.full(messages.shape[1:], -1) for own in edges]
     )
-    least, winners = reduce_messages(graph, "sub", "min", gpu(x), gpu(w), winners=True)
-    np.testing.assert_array_equal(_cuda.to_host(winners), first_least)
+    least, winners = call(GSPMM_ARGMAX, (graph._pattern,), (gpu(x), gpu(w)), ("sub", "min"))
+    np.testing.assert_array_equal(so.to_device(winners, "cpu"), first_least)
     expected = np.where(first_least < 0, 0, np.take_along_axis(messages, first_least, 0))
-    np.testing.assert_array_equal(exact(_cuda.to_host(least)), expected)
+    np.testing.assert_array_equal(exact(so.to_device(least, "cpu")), expected)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -143,15 +145,15 @@ def test_grouping_is_stable_after_any_number_of_passes(rng, rows):
 def test_copy_converts_to_every_dtype(rng, source):
     values = numbers(rng, (5, 3), source, low=0)
     for target in COMPLEX if source in COMPLEX else NUMBERS:
-        converted = _cuda.upload(np.zeros((3, 5), target), "cuda:0")
-        _cuda.copy(_cuda.upload(values, "cuda:0").T, converted)
+        converted = _cuda.from_host(np.zeros((3, 5), target), "cuda:0")
+        _cuda.copy(_cuda.from_host(values, "cuda:0").T, converted)
         np.testing.assert_array_equal(_cuda.to_host(converted), exact(values).T.astype(target))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "int64", "complex128"])
 def test_transposed_copy_with_ragged_tiles(rng, dtype):
     values = rng.integers(-100, 100, (45, 70)).astype(dtype)
-    np.testing.assert_array_equal(_cuda.to_host(_cuda.upload(values, "cuda:0").T), values.T)
+    np.testing.assert_array_equal(_cuda.to_host(_cuda.from_host(values, "cuda:0").T), values.T)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
@@ -170,9 +172,9 @@ def test_pattern_made_of_device_arrays_is_checked_there(dtype):
 @pytest.mark.large
 def test_offsets_beyond_32_bits_with_32_bit_indices(rng):
     x, step = numbers(rng, (5, 16), "float16"), 2**30 + 16
-    memory = _cuda.empty((4 * step + 32,), np.dtype(np.uint8), _cuda.upload(x, "cuda:0"))
-    rows = _cuda.DeviceArray(memory.memory, memory.pointer, x.shape, (step, 2), x.dtype)
-    _cuda.copy(_cuda.upload(x, "cuda:0"), rows)
+    memory = _cuda.empty((4 * step + 32,), np.dtype(np.uint8), _cuda.from_host(x, "cuda:0"))
+    rows = DeviceArray(memory.memory, memory.pointer, x.shape, (step, 2), x.dtype)
+    _cuda.copy(_cuda.from_host(x, "cuda:0"), rows)
     spread, order = rows.library.wrap(rows), np.array([4, 0, 3, 1, 2], np.int32)
     graph = so.COO(order, np.arange(5, dtype=np.int32), shape=(5, 5)).to("cuda")
     assert_rounded_once(graph.T @ spread, x[order], "float16")

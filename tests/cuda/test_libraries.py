@@ -9,8 +9,8 @@ import scipy.sparse
 from cuda.imitations import DLPack, Interface, OldDLPack, Untouchable, imitate_cupy, imitate_torch
 
 import sparseops as so
-from sparseops._arrays import as_dense
-from sparseops._cuda import upload
+from sparseops._adapters.dense import as_dense
+from sparseops._backends.cuda.memory import from_host
 
 pytestmark = pytest.mark.cuda
 
@@ -155,7 +155,7 @@ class TestImitatedLibraries:
 
     def test_pool_memory_outlasts_the_work_that_the_library_queued_on_it(self, cuda, stream, put):
         copy, library = gpu(np.zeros_like(X)), as_dense(put(X), "example").library
-        lent = library.wrap(upload(X, "cuda:0"))
+        lent = library.wrap(from_host(X, "cuda:0"))
         cuda.memcpy_dtod_async(copy.ptr, as_dense(lent, "lent").pointer, X.nbytes, stream)
         del lent
         gpu(-X)

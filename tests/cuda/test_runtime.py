@@ -73,7 +73,7 @@ class TestWhatIsMissing:
         assert "no CUBIN for cuda:0 (Host stand-in, sm_70)" in output_of(MULTIPLY, CUDA_HOST_CAPABILITY="70")
 
     def test_any_cubin(self, tmp_path):
-        emptied = f"import pathlib, sparseops._cuda; so._cuda.runtime.CUBINS = pathlib.Path({str(tmp_path)!r})"
+        emptied = f"import pathlib, sparseops._cuda.runtime; so._cuda.runtime.CUBINS = pathlib.Path({str(tmp_path)!r})"
         assert "has no CUBINs" in output_of(emptied, MULTIPLY)
 
     def test_nothing_on_a_later_device_which_takes_ptx(self):

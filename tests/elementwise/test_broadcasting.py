@@ -5,7 +5,7 @@ import pytest
 from elementwise.oracle import ORDERED, assert_same, call, expected, small_numbers
 
 import sparseops as so
-from sparseops._broadcast import broadcast_shape, contiguous_strides, loop_order, merge_loops, stretched_strides
+from sparseops._core.broadcast import broadcast_shape, contiguous_strides, loop_order, merge_loops, stretched_strides
 
 
 @pytest.mark.parametrize("name", ORDERED)

@@ -11,7 +11,8 @@ import samples
 from samples import FLOATS, FORMATS, assert_close, assert_equal, whole
 
 import sparseops as so
-from sparseops._graph import reduce_messages
+from sparseops._ops.call import call
+from sparseops._ops.messages import GSPMM_ARGMAX
 
 MESSAGES = ("add", "sub", "mul", "div", "copy_lhs", "copy_rhs")
 REDUCTIONS = ("sum", "mean", "max", "min")
@@ -115,7 +116,7 @@ def test_nan_and_infinity_pass_through_extremes(device, rng, width, op, reduce_o
 def test_the_first_best_edge_wins(rng, op, reduce_op):
     edges, g = graph(rng, samples.with_hubs(rng, 300, 4000, 9000))
     lhs, rhs = whole(rng, (300, 19), "f4", limit=400), whole(rng, (9000, 19), "f4")
-    result, winners = reduce_messages(g, op, reduce_op, lhs, rhs, winners=True)
+    result, winners = call(GSPMM_ARGMAX, (g._pattern,), (lhs, rhs), (op, reduce_op))
     is_best = reference.gsddmm(edges, op, lhs, rhs, "u", "e") == result[edges.col]
     numbers = np.where(is_best, np.arange(1.0, 9001)[:, None], np.inf)
     assert np.array_equal(winners, reference.reduce(edges.col, 4000, "min", numbers) - 1)

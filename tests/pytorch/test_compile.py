@@ -11,7 +11,8 @@ from pytorch.cases import assert_same_gradients, every_function, graph, leaf
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import sparseops as so
-from sparseops._torch.calls import _graph
+import sparseops._integrations.torch.routes  # Defines the operators.
+from sparseops._integrations.torch.patterns import arguments_of
 
 compiled = partial(torch.compile, fullgraph=True, backend="aot_eager")
 
@@ -23,30 +24,30 @@ def fresh_compiler():
 
 def samples(on):
     own = so.asparse(graph(on).with_data(leaf(7, on=on, dtype=torch.float32).detach()))
-    g, new = _graph(own), partial(leaf, on=on)
+    g, new = arguments_of(own._pattern), partial(leaf, on=on)
     return {
-        "product": [
-            (*g, new(7), None, new(5, 3), "matmul"),
-            (*g, None, None, new(5), "mv"),
-            (*_graph(own, True), None, torch.float32, new(2, 3, 4), "rmatmul"),
-        ],
+        "mv": [(*g, None, new(5))],
+        "matmul": [(*g, new(7), new(5, 3)), (*arguments_of(graph(on, "csc")._pattern), None, new(2, 5, 3))],
+        "rmatmul": [(*g, own._values.mirror, new(2, 3, 4))],
         "masked_matmul": [(*g, new(4, 3), new(3, 5))],
-        "gsddmm": [(*g, "dot", new(4, 2, 3), new(5, 3), "u", "v"), (*g, "div", new(7), new(5, 2), "e", "v")],
-        "gspmm": [(*g, "mul", new(4, 2, 3), new(7, 2, 1), "mean"), (*g, "copy_lhs", new(4, 2), None, "max")],
+        "gsddmm": [(*g, new(4, 2, 3), new(5, 3), "dot", "u", "v"), (*g, new(7), new(5, 2), "div", "e", "v")],
+        "gspmm": [(*g, new(4, 2, 3), new(7, 2, 1), "mul", "mean"), (*g, new(4, 2), None, "copy_lhs", "max")],
         "edge_softmax": [(*g, new(7, 2))],
         "attention": [(*g, new(5, 2, 3), new(4, 2, 3), new(4, 2, 2), new(7), None)],
-        "elementwise": [("pow", new(3, 2).T, new(2), None, 0), ("maximum", None, new(3), 1.0, -1)],
-        "own_values": [(_graph(own, True).handle, 7, torch.float32, torch.device(on))],
-        "degrees": [(*g, torch.device(on))],
-        "winners": [(*g, "add", new(4, 2).detach(), new(7).detach(), "min")],
-        "sum_at": [(new(2, 2), torch.tensor([[0, 2], [2, 1]], device=on), 4)],
+        "pow": [(new(3, 2).T, new(2), 0, None)],
+        "maximum": [(None, new(3), -1, 1.0)],
+        "checked_pattern": [(*g[:3], "coo", "")],
+        "row_ids": [g],
+        "row_starts": [g],
+        "gspmm_argmax": [(*g, new(4, 2).detach(), new(7).detach(), "add", "min")],
+        "sum_at": [(new(4), torch.tensor([0, 2, 2, 1], device=on), 4)],
     }
 
 
 @pytest.mark.parametrize("name", samples("cpu"))
 def test_opcheck(on, name):
     for arguments in samples(on)[name]:
-        results = torch.library.opcheck(getattr(torch.ops.sparseops, name).default, arguments)
+        results = torch.library.opcheck(getattr(torch.ops.sparseops, name).default, tuple(arguments))
         assert set(results.values()) == {"SUCCESS"}
 
 

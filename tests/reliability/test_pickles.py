@@ -99,7 +99,7 @@ def test_shared_values_are_pickled_and_copied_as_they_are_now():
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"version": 2}, ValueError, "version 2.*Upgrade"),
+        ({"version": 3}, ValueError, "version 3.*Upgrade"),
         ({"version": np.ones(2)}, ValueError, "format version"),
         ({"indices": np.array([1, 2, 0])}, ValueError, r"indices\[1\] is 2"),
         ({"indices": np.array([1, -1, 0])}, ValueError, "negative"),

@@ -1,8 +1,10 @@
-"""Graph kernels."""
+"""The kernels of src_c/graph."""
 
 from functools import lru_cache
 
 import numpy as np
+
+from sparseops._backends.interface import MESSAGES, REDUCTIONS
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t
@@ -16,9 +18,7 @@ cnp.import_array()
 
 cdef extern from "graph/graph.h" nogil:
     ctypedef enum so_message:
-        SO_ADD, SO_SUB, SO_MUL, SO_DIV, SO_COPY, SO_DOT
-
-    enum: SO_SUM, SO_MEAN, SO_MAX, SO_MIN
+        pass
 
     ctypedef struct so_messages:
         so_message op
@@ -43,12 +43,11 @@ cdef extern from "graph/graph.h" nogil:
     const so_graph_kernels ***so_graph
 
 
-cdef dict MESSAGES = {
-    "add": SO_ADD, "sub": SO_SUB, "mul": SO_MUL, "div": SO_DIV, "copy_lhs": SO_COPY, "copy_rhs": SO_COPY, "dot": SO_DOT}
-cdef dict REDUCTIONS = {"sum": SO_SUM, "mean": SO_MEAN, "max": SO_MAX, "min": SO_MIN}
+cdef dict CODES = {name: code for names in (MESSAGES, REDUCTIONS) for code, name in enumerate(names)}
+CODES["copy_lhs"] = CODES["copy_rhs"] = CODES["copy"]
 
 
-cdef const so_graph_kernels *kernels_for(cnp.ndarray indices, cnp.ndarray out, int64_t run) noexcept:
+cdef const so_graph_kernels *kernels_for(cnp.ndarray indices, cnp.ndarray out, int64_t run) except NULL:
     cdef int build = narrowed(isa if indices is None else build_for(indices), out, run)
     return so_graph[build][dtype_code(<cnp.dtype>cnp.PyArray_DESCR(out))]
 
@@ -71,7 +70,7 @@ cdef so_messages messages_of(str op, lhs, lhs_ids, rhs, rhs_ids, tuple runs, int
     """The caller keeps `runs` alive."""
     width, lhs_advances, rhs_advances, lhs_offsets, rhs_offsets = runs
     return so_messages(
-        MESSAGES[op], side_of(lhs, lhs_ids, lhs_offsets), side_of(rhs, rhs_ids, rhs_offsets), lhs_advances,
+        CODES[op], side_of(lhs, lhs_ids, lhs_offsets), side_of(rhs, rhs_ids, rhs_offsets), lhs_advances,
         rhs_advances, nnz, len(lhs_offsets), width)
 
 
@@ -84,22 +83,25 @@ def gsddmm(str op, lhs, lhs_ids, rhs, rhs_ids, how, cnp.ndarray out):
     check_interrupt()
 
 
-def gspmm(str op, str reduce, view, lhs, rhs, how, cnp.ndarray out, cnp.ndarray winners):
-    cdef so_view rows = view_of(view, len(lhs))
+def gspmm(graph, str op, str reduce, lhs, rhs, how, cnp.ndarray argmax, cnp.ndarray out):
+    groups = graph.groups(1)
+    cdef so_view rows = view_of(groups, len(lhs))
     runs = runs_of(how, False)
-    lhs_ids = view.order if op == "copy_rhs" else view.indices
-    cdef so_messages messages = messages_of(op, lhs, lhs_ids, rhs, view.order, runs, rows.nnz)
-    cdef const so_graph_kernels *kernels = kernels_for(view.indices, out, messages.width)
-    cdef so_reduce reduction = REDUCTIONS[reduce]
+    lhs_ids = groups.order if op == "copy_rhs" else groups.indices
+    cdef so_messages messages = messages_of(op, lhs, lhs_ids, rhs, groups.order, runs, rows.nnz)
+    cdef const so_graph_kernels *kernels = kernels_for(groups.indices, out, messages.width)
+    cdef so_reduce reduction = CODES[reduce]
     cdef bint done
     with nogil:
-        done = kernels.gspmm(team, &rows, &messages, reduction, address(out), address(winners))
+        done = kernels.gspmm(team, &rows, &messages, reduction, address(out), address(argmax))
     require_memory(done)
 
 
-def edge_softmax(view, cnp.ndarray ids, cnp.ndarray logits, cnp.ndarray out):
+def edge_softmax(graph, cnp.ndarray logits, cnp.ndarray out):
+    groups = graph.groups(1)
+    cdef cnp.ndarray ids = graph.ids(1)
     cdef const so_graph_kernels *kernels = kernels_for(ids, out, logits.size)
-    cdef so_view rows = view_of(view, 0)
+    cdef so_view rows = view_of(groups, 0)
     cdef bint done
     with nogil:
         done = kernels.edge_softmax(team, &rows, address(ids), address(logits), logits.shape[1], address(out))
@@ -113,11 +115,12 @@ cdef so_array heads_of(cnp.ndarray operand) noexcept:
 
 
 def attention(
-    view, cnp.ndarray query, cnp.ndarray key, cnp.ndarray value, double scale, cnp.ndarray bias, cnp.ndarray out
+    graph, cnp.ndarray query, cnp.ndarray key, cnp.ndarray value, double scale, cnp.ndarray bias, cnp.ndarray out
 ):
-    cdef const so_graph_kernels *kernels = kernels_for(view.indices, out, max(query.shape[2], value.shape[2]))
+    groups = graph.groups(1)
+    cdef const so_graph_kernels *kernels = kernels_for(groups.indices, out, max(query.shape[2], value.shape[2]))
     cdef so_attention job = so_attention(
-        view_of(view, key.shape[0]), heads_of(query), heads_of(key), heads_of(value), heads_of(bias),
+        view_of(groups, key.shape[0]), heads_of(query), heads_of(key), heads_of(value), heads_of(bias),
         query.shape[1], query.shape[2], value.shape[2], scale, address(out))
     cdef bint done
     with nogil:

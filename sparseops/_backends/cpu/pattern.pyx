@@ -1,9 +1,12 @@
 """Checking and rearranging patterns and arrays."""
 
+from sparseops._backends.interface import RowGroups
+
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from sparseops._backends.cpu.runtime cimport address, build_for, check_interrupt, isa, require_memory, so_team, team
+from sparseops._backends.cpu.runtime cimport (
+    address, build_for, check_interrupt, empty, isa, require_memory, so_team, team)
 
 cnp.import_array()
 
@@ -36,7 +39,7 @@ def first_outside(cnp.ndarray indices, int64_t limit):
     return position
 
 
-def first_fall(cnp.ndarray indptr):
+def first_decrease(cnp.ndarray indptr):
     cdef int64_t position
     with nogil:
         position = kernels_for(indptr).first_fall(team, address(indptr), indptr.shape[0])
@@ -50,14 +53,17 @@ def expand(cnp.ndarray indptr, cnp.ndarray out):
     check_interrupt()
 
 
-def group(cnp.ndarray keys, cnp.ndarray others, view):
-    cdef cnp.ndarray indptr = view.indptr, indices = view.indices, order = view.order
+def group(cnp.ndarray keys, cnp.ndarray others, int64_t rows, bint is_kept):
+    cdef cnp.dtype dtype = keys.dtype
+    cdef cnp.ndarray indptr = empty((rows + 1,), dtype)
+    cdef cnp.ndarray indices = empty((keys.shape[0],), dtype), order = empty((keys.shape[0],), dtype)
     cdef bint done
     with nogil:
         done = kernels_for(keys).group(
-            team, address(keys), address(others), keys.shape[0], indptr.shape[0] - 1,
-            address(indptr), address(indices), address(order))
+            team, address(keys), address(others), keys.shape[0], rows, address(indptr), address(indices), address(order)
+        )
     require_memory(done)
+    return RowGroups(indptr, indices, order) if first_decrease(keys) >= 0 else RowGroups(indptr, others, None)
 
 
 def take(cnp.ndarray source, cnp.ndarray order, cnp.ndarray out):
@@ -78,7 +84,7 @@ def transpose_into(cnp.ndarray source, cnp.ndarray target):
     check_interrupt()
 
 
-def is_packed(cnp.ndarray array, cnp.dtype dtype, int from_axis):
+def is_contiguous(cnp.ndarray array, cnp.dtype dtype, int from_axis):
     cdef int64_t itemsize = dtype.itemsize, expected = itemsize
     cdef int axis
     if not (cnp.PyArray_EquivTypes(<cnp.dtype>cnp.PyArray_DESCR(array), dtype) and cnp.PyArray_ISALIGNED(array)):
@@ -89,3 +95,7 @@ def is_packed(cnp.ndarray array, cnp.dtype dtype, int from_axis):
                 return False
             expected *= array.shape[axis]
     return True
+
+
+def address_of(cnp.ndarray array):
+    return <size_t>address(array)

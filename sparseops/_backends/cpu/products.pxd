@@ -1,3 +1,4 @@
+cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
@@ -30,15 +31,35 @@ cdef extern from "products/products.h" nogil:
         SO_SUM
 
 
+@cython.final
+cdef class Gather:
+    cdef int build
+    cdef so_view view
+    cdef cnp.ndarray indptr, indices, values
+    cdef cnp.dtype dtype
+    cdef bint is_constant
+    cdef object sliced_ell
+
+    cpdef int run(self, cnp.ndarray x, cnp.ndarray out) except -1
+
+
+cdef int checking_scatter(
+    cnp.ndarray targets, cnp.ndarray sources, bint compressed, cnp.ndarray values, cnp.ndarray x, cnp.ndarray out,
+    bool *fault
+) except -1
+cpdef int dots(cnp.ndarray x, cnp.ndarray rows, cnp.ndarray y, cnp.ndarray columns, cnp.ndarray out) except -1
+
+
 cdef inline int64_t step(cnp.ndarray array, int axis) noexcept:
     """A stride in stored items, of which a complex number has two."""
     return array.strides[axis] // (cnp.PyArray_ITEMSIZE(array) >> cnp.PyArray_ISCOMPLEX(array))
 
 
-cdef inline so_view view_of(view, int64_t columns) except *:
-    cdef cnp.ndarray indptr = view.indptr, indices = view.indices
+cdef inline so_view view_of(groups, int64_t columns) except *:
+    cdef cnp.ndarray indptr = groups.indptr, indices = groups.indices
     return so_view(
-        address(indptr), address(indices), address(view.order), indptr.shape[0] - 1, columns, indices.shape[0], NULL)
+        address(indptr), address(indices), address(groups.order), indptr.shape[0] - 1, columns, indices.shape[0],
+        NULL)
 
 
 cdef inline so_side side_of(cnp.ndarray operand, cnp.ndarray ids, cnp.ndarray offsets) noexcept:

@@ -1,12 +1,19 @@
-from sparseops._backend import Dense, Factor
+from sparseops._core.arrays import HostArray
+from sparseops._core.dtypes import DType
 
-def mv(a: Factor, x: Dense, out: Dense) -> None: ...
-def matmul(a: Factor, x: Dense, out: Dense) -> None: ...
-def scatter_matmul(
-    targets: Dense, sources: Dense, compressed: bool, values: Dense | None, x: Dense, out: Dense
+class Gather:
+    def __init__(
+        self,
+        indptr: HostArray,
+        indices: HostArray,
+        columns: int,
+        values: HostArray | None,
+        dtype: DType,
+        is_constant: bool,
+    ) -> None: ...
+    def run(self, x: HostArray, out: HostArray) -> int: ...
+
+def scatter(
+    targets: HostArray, sources: HostArray, compressed: bool, values: HostArray | None, x: HostArray, out: HostArray
 ) -> None: ...
-def masked_matmul(x: Dense, rows: Dense, y: Dense, cols: Dense, out: Dense) -> None: ...
-def plain_product(
-    indptr: object, indices: object, data: object, shape: object, by_column: bool, x: Dense
-) -> Dense | None: ...
-def plain_masked_matmul(x: Dense, y: Dense, shape: tuple[int, int], rows: Dense, cols: Dense) -> Dense | None: ...
+def dots(x: HostArray, rows: HostArray, y: HostArray, columns: HostArray, out: HostArray) -> int: ...

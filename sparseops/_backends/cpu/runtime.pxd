@@ -8,14 +8,13 @@ cdef extern from "common/team.h" nogil:
 
     enum:
         SO_BASELINE, SO_AVX2, SO_AVX512, SO_WIDE
-        SO_BOOL, SO_INT8, SO_UINT8, SO_FLOAT16, SO_BFLOAT16, SO_FLOAT32, SO_FLOAT64, SO_COMPLEX64, SO_COMPLEX128
 
 cdef const so_team *team
 cdef int isa
 
 # Between a change of 1 and one of -1 kernels run to their end, as they must once they write the caller's `out`.
 cdef void hold_interrupts(int change) noexcept nogil
-cdef int dtype_code(cnp.dtype dtype) noexcept
+cdef int dtype_code(cnp.dtype dtype) except -1
 cpdef cnp.ndarray empty(tuple shape, cnp.dtype dtype, object like=*)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from sparseops._backends.cpu.blocks import Block
 from sparseops._backends.cpu.quota import cpu_quota
+from sparseops._core.dtypes import NUMBERS
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_Occurred
@@ -98,19 +99,17 @@ def uninterrupted(function, *arguments):
         hold_interrupts(-1)
 
 
-cdef int dtype_code(cnp.dtype dtype) noexcept:
-    """The column of a kernel table, for a dtype that the dispatcher has accepted."""
-    cdef int size = dtype.itemsize
-    cdef int width_rank = (size > 1) + (size > 2) + (size > 4)
-    if cnp.PyTypeNum_ISUSERDEF(dtype.type_num):
-        return SO_BFLOAT16
-    if dtype.kind == b"f":
-        return SO_FLOAT32 if size == 4 else SO_FLOAT64 if size == 8 else SO_FLOAT16
-    if dtype.kind == b"c":
-        return SO_COMPLEX64 if size == 8 else SO_COMPLEX128
-    if dtype.kind == b"b":
-        return SO_BOOL
-    return (SO_INT8 if dtype.kind == b"i" else SO_UINT8) + width_rank
+cdef dict dtype_codes = {}
+
+
+cdef int dtype_code(cnp.dtype dtype) except -1:
+    """The column of a kernel table."""
+    code = dtype_codes.get(dtype)
+    if code is None:
+        if dtype.name not in NUMBERS:
+            raise TypeError(f"there is no kernel for the dtype {dtype}")
+        code = dtype_codes[dtype] = NUMBERS.index(dtype.name)
+    return code
 
 
 cpdef cnp.ndarray empty(tuple shape, cnp.dtype dtype, object like=None):

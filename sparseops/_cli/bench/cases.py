@@ -12,7 +12,7 @@ from sparseops._cli.bench.generated import Csr
 from sparseops._cli.bench.harness import WIDTH, Bench, Case
 from sparseops._cli.bench.peers import with_numpy
 from sparseops._cli.bench.timing import Call
-from sparseops._dtypes import FLOAT32, FLOATS, DType, promote
+from sparseops._core.dtypes import FLOAT32, FLOATS, DType, promote
 
 
 def product_dtypes(bench: Bench, a: Csr) -> list[DType]:

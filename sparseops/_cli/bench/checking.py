@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import sparseops as so
-from sparseops._dtypes import DType, accumulator
-from sparseops._libraries import is_tensor
+from sparseops._adapters.torch import is_tensor
+from sparseops._core.dtypes import DType, accumulator
 
 # For each dtype: the error allowed in a long sum, relative to its terms; the smallest normal value; the largest.
 _HALF = {"float16": (2e-3, 6.2e-5, 65504.0), "bfloat16": (2e-2, 1.2e-38, 3.38e38)}

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import sparseops as so
+from sparseops._api.devices import parse_device
 from sparseops._cli.bench.checking import Expected
 from sparseops._cli.bench.files import read_matrix
 from sparseops._cli.bench.generated import USUAL_ENTRIES, Csr, generate
@@ -18,8 +19,7 @@ from sparseops._cli.bench.peers import Peers
 from sparseops._cli.bench.results import BANDWIDTH, OURS, PREPARATION, SPEEDUP, Column, Row
 from sparseops._cli.bench.timing import TURN_SECONDS, Call, CudaDevice, Device, interleaved
 from sparseops._cli.console import Failure, Progress, cause
-from sparseops._devices import parse_device
-from sparseops._dtypes import DType, bfloat16
+from sparseops._core.dtypes import DType, bfloat16
 
 # The default widths of dense operands.
 WIDTH, GRAPH_WIDTH = 32, 64

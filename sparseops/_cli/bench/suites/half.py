@@ -6,7 +6,7 @@ from functools import partial
 from sparseops._cli.bench import cases
 from sparseops._cli.bench.harness import Bench
 from sparseops._cli.bench.results import Column, Table
-from sparseops._dtypes import FLOAT16, FLOAT32, bfloat16
+from sparseops._core.dtypes import FLOAT16, FLOAT32, bfloat16
 
 CUDA = True
 

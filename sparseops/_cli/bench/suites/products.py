@@ -7,7 +7,7 @@ from sparseops._cli.bench import cases
 from sparseops._cli.bench.generated import Csr
 from sparseops._cli.bench.harness import WIDTH, Bench, Case
 from sparseops._cli.bench.results import Row, Table
-from sparseops._dtypes import DType
+from sparseops._core.dtypes import DType
 
 CUDA = True
 

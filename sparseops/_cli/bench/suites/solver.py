@@ -10,7 +10,7 @@ import sparseops as so
 from sparseops._cli.bench.checking import Expected
 from sparseops._cli.bench.harness import Bench, Case
 from sparseops._cli.bench.results import OURS, SPEEDUP, Row, Table
-from sparseops._dtypes import FLOAT32, FLOAT64
+from sparseops._core.dtypes import FLOAT32, FLOAT64
 
 # Several solves, so that a turn is not mostly the aftermath of the other contender's spinning threads.
 _TURN_SECONDS = 0.6

@@ -15,7 +15,7 @@ from sparseops._cli.bench.peers import with_numpy
 from sparseops._cli.bench.results import OURS, SPEEDUP, Column, Row, Table
 from sparseops._cli.bench.suites.memory import PEAK
 from sparseops._cli.console import cause
-from sparseops._dtypes import FLOAT32
+from sparseops._core.dtypes import FLOAT32
 
 NEEDS = ("torch",)
 

@@ -1,0 +1,69 @@
+"""PyTorch's memory on a CUDA device, for the adapter of tensors."""
+
+import sys
+from typing import Any
+
+from sparseops._core.broadcast import Shape
+from sparseops._core.dtypes import DType, name_of
+from sparseops._cuda.array import DeviceArray, Memory, contiguous_layout
+from sparseops._cuda.queue import hand_over
+from sparseops._cuda.runtime import Gpu, gpu_at
+
+
+class _Bytes:
+    """The bytes that an array spans, through the CUDA array interface, which has no name for bfloat16."""
+
+    def __init__(self, dense: DeviceArray) -> None:
+        start, end = dense.extent()
+        self._dense = dense
+        self.__cuda_array_interface__ = {
+            "shape": (end - start,),
+            "typestr": "|u1",
+            "data": (start, False),
+            "version": 3,
+        }
+
+
+def _scaled(steps: Shape, itemsize: int) -> Shape:
+    return tuple([step * itemsize for step in steps])
+
+
+class _Tensors:
+    def view(self, array: Any, dtype: DType, name: str) -> DeviceArray:
+        # Detached, it keeps its memory whatever becomes of the caller's tensor, and keeps no graph alive.
+        tensor = array.detach()
+        if tensor.is_conj() or tensor.is_neg():
+            tensor = tensor.resolve_conj().resolve_neg()
+        try:
+            pointer = tensor.data_ptr()
+        except RuntimeError as error:
+            raise TypeError(f"{name} is a tensor whose memory cannot be read: {error}") from error
+        memory, strides = Memory(gpu_at(tensor.device.index), self, tensor), _scaled(tensor.stride(), dtype.itemsize)
+        return DeviceArray(memory, pointer, tuple(tensor.shape), strides, dtype)
+
+    def wrap(self, dense: DeviceArray) -> Any:
+        torch, tensor = sys.modules["torch"], dense.memory.owner
+        if dense.size == 0:
+            return self.allocate(dense.memory.gpu, dense.shape, dense.dtype).memory.owner
+        if dense.library is not self:
+            hand_over(dense, self)
+            tensor = torch.as_tensor(_Bytes(dense), device=dense.device).view(getattr(torch, name_of(dense.dtype)))
+        steps = tuple(stride // dense.itemsize for stride in dense.strides)
+        shift = (dense.pointer - tensor.data_ptr()) // dense.itemsize
+        if (tensor.shape, tensor.stride(), shift) == (dense.shape, steps, 0):
+            return tensor
+        return tensor.as_strided(dense.shape, steps, tensor.storage_offset() + shift)
+
+    def allocate(self, gpu: Gpu, shape: Shape, dtype: DType) -> DeviceArray:
+        torch, (strides, _) = sys.modules["torch"], contiguous_layout(shape, dtype)
+        try:
+            tensor = torch.empty(shape, dtype=getattr(torch, name_of(dtype)), device=gpu.name)
+        except torch.cuda.OutOfMemoryError as error:  # A RuntimeError.
+            raise MemoryError(f"{gpu.name} is out of memory: {error}") from None
+        return DeviceArray(Memory(gpu, self, tensor, self.stream(gpu)), tensor.data_ptr(), shape, strides, dtype)
+
+    def stream(self, gpu: Gpu) -> int:
+        return sys.modules["torch"].cuda.current_stream(gpu.ordinal).cuda_stream
+
+
+TENSORS = _Tensors()

@@ -1,0 +1,55 @@
+"""Any dense array in, and the same kind of array out."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from sparseops._adapters.dlpack import is_on_cuda
+from sparseops._adapters.numpy import NUMPY
+from sparseops._adapters.registry import LIBRARIES, Library
+from sparseops._core.arrays import Dense
+from sparseops._core.dtypes import NUMBERS, PYTHON_SCALARS, DType, name_of
+
+# The types that are NumPy's without asking. No library follows a call that has only these.
+PLAIN = frozenset((np.ndarray, type(None), *PYTHON_SCALARS, *np.sctypeDict.values()))
+
+_accepted: set[DType] = set()
+
+
+def library_of(array: object) -> Library:
+    """The library that can read an argument, and that a result computed from it belongs to."""
+    if isinstance(array, np.ndarray):
+        return NUMPY
+    for library in LIBRARIES:
+        if library.recognises(array):
+            return library
+    if not is_on_cuda(array):
+        return NUMPY
+    import sparseops._adapters.cuda  # noqa: F401  # Its adapters register, and the last takes any CUDA array.
+
+    return library_of(array)
+
+
+def result_library(arguments: Iterable[object]) -> Library:
+    """That of the first argument that is not NumPy's."""
+    for argument in arguments:
+        if type(argument) not in PLAIN and (library := library_of(argument)) is not NUMPY:
+            return library
+    return NUMPY
+
+
+def as_dense(array: object, name: str) -> Dense:
+    """View an argument's memory, with whatever strides and byte order it has."""
+    dense: Dense = array if type(array) is np.ndarray else library_of(array).view(array, name)
+    if dense.dtype not in _accepted:
+        if name_of(dense.dtype) not in NUMBERS:
+            came = f"has dtype {dense.dtype}" if dense.ndim else f"is a {type(array).__name__} ({dense.dtype})"
+            raise TypeError(f"{name} must be an array of {', '.join(NUMBERS)}, but it {came}")
+        _accepted.add(dense.dtype)
+    return dense
+
+
+def export(dense: Any) -> Any:
+    """An array that a caller can hold, on the memory of a `Dense`, from the library that allocated it."""
+    return dense if isinstance(dense, np.ndarray) else dense.library.wrap(dense)

@@ -1,0 +1,89 @@
+"""What an adapter supplies, and the lists of those that have registered."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from sparseops._core.arrays import ArrayLike, Dense
+
+
+class Library(ABC):
+    """A kind of dense array. The defaults suit a library that has no gradients."""
+
+    # Whether pickle can store its arrays, and so keep a matrix tied to one that is stored beside it.
+    pickles = True
+    # Whether its own indexing and `to` must be used on its arrays, since it records them.
+    records_history = False
+
+    @abstractmethod
+    def recognises(self, array: object) -> bool:
+        """Whether the array is of this kind."""
+
+    @abstractmethod
+    def view(self, array: Any, name: str) -> Dense:
+        """The array's own memory, wherever it has any."""
+
+    @abstractmethod
+    def wrap(self, dense: Any) -> Any:
+        """An array of this library on the memory of a `Dense`."""
+
+    def view_output(self, out: Any) -> Dense:
+        """`view`, or an error if writing to that would not change `out`."""
+        return self.view(out, "out")
+
+    def note_write(self, out: Any) -> None:  # noqa: B027
+        """Tell the library that a kernel has written an array."""
+
+    def is_trainable(self, array: Any) -> bool:
+        """Whether a copy of its memory would lose a derivative."""
+        return False
+
+    def needs_gradient(self, array: Any) -> bool:
+        """Whether what is computed from it now must be differentiable."""
+        return False
+
+    def is_traced(self, array: Any) -> bool:
+        """Whether it stands for other arrays, so that its memory must not be read."""
+        return False
+
+
+class Parts(NamedTuple):
+    """A matrix as the constructors take it, unchecked."""
+
+    format: str  # csr, csc or coo
+    first: ArrayLike  # indptr or row
+    second: ArrayLike  # indices or col
+    data: ArrayLike | None
+    shape: tuple[int, ...]
+
+
+class SparseLibrary(ABC):
+    """A kind of sparse matrix."""
+
+    carries_gradients = False
+
+    @abstractmethod
+    def recognises(self, a: object) -> bool:
+        """Whether the matrix is of this kind."""
+
+    @abstractmethod
+    def parts(self, a: Any, name: str, *, differentiable: bool) -> Parts:
+        """A 2-D matrix's own arrays, where it has such. If `differentiable`, a gradient can pass through `data`."""
+
+    @abstractmethod
+    def like(self, a: Any, parts: Parts, data: Any) -> Any:
+        """A matrix of the kind and format of `a`, with copies of its indices, and `data` of the same library."""
+
+    def keeps_parts(self, a: Any) -> bool:
+        """Whether `parts` gives the matrix's own memory, and not that of a conversion."""
+        return True
+
+    def merged(self, a: Any) -> Any:
+        """The matrix without the duplicates that its library adds when it updates values."""
+        return a
+
+    def require_preparable(self, a: Any) -> None:  # noqa: B027
+        """Refuse a matrix whose gradient a prepared one could not deliver."""
+
+
+LIBRARIES: list[Library] = []
+SPARSE_LIBRARIES: list[SparseLibrary] = []

@@ -1,0 +1,79 @@
+"""The sparse matrices of SciPy, and those of CuPy, which has the same classes."""
+
+import sys
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from sparseops._adapters.registry import SPARSE_LIBRARIES, Parts, SparseLibrary
+from sparseops._core.arrays import HostArray
+from sparseops._core.dtypes import FLOAT32, HALVES, name_of, native
+
+
+class _SciPy(SparseLibrary):
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def recognises(self, a: object) -> bool:
+        # A compiler that sees a module missing would compile again after any import.
+        module = sys.modules.get(self._module) if hasattr(a, "tocoo") else None
+        return module is not None and module.issparse(a)
+
+    def parts(self, a: Any, name: str, *, differentiable: bool) -> Parts:
+        if a.format in ("csr", "csc"):
+            return Parts(a.format, a.indptr, a.indices, a.data, a.shape)
+        if a.format != "coo":
+            _check_convertible(a, name)
+            a = a.tocoo()
+        return Parts("coo", a.row, a.col, a.data, a.shape)
+
+    def keeps_parts(self, a: Any) -> bool:
+        return a.format in ("csr", "csc", "coo")
+
+    def like(self, a: Any, parts: Any, data: Any) -> Any:
+        if name_of(data.dtype) in HALVES:
+            raise TypeError(f"the mask's library cannot hold {data.dtype} values. Pass sparseops.asparse(mask).")
+        first, second = parts.first.copy(), parts.second.copy()
+        if a.format in ("csr", "csc"):
+            return type(a)((data, second, first), shape=a.shape)
+        if a.format == "bsr":  # Its entries came block by block. A conversion back would sort and merge the blocks.
+            blocks = data.reshape(-1, *a.blocksize)
+            return type(a)((blocks, a.indices.copy(), a.indptr.copy()), shape=a.shape)
+        coo = type(a if a.format == "coo" else type(a)((1, 1)).tocoo())((data, (first, second)), shape=a.shape)
+        return coo.asformat(a.format)
+
+
+def _check_convertible(a: Any, name: str) -> None:
+    """SciPy's conversions trust the lengths of their input, and crash on wrong ones."""
+    if a.format == "bsr":
+        try:
+            type(a)((a.data, a.indices, a.indptr), shape=a.shape).check_format(full_check=True)
+        except ValueError as error:
+            raise ValueError(f"{name} is not a valid BSR matrix: {error}") from error
+    elif a.format == "dia" and (a.data.ndim != 2 or a.offsets.shape != a.data.shape[:1]):
+        raise ValueError(f"{name}.offsets has shape {a.offsets.shape}, but {name}.data has shape {a.data.shape}")
+    elif a.format == "lil" and (len(a.rows) != a.shape[0] or list(map(len, a.rows)) != list(map(len, a.data))):
+        raise ValueError(f"{name}.rows and {name}.data must hold lists of equal length, one for each row")
+
+
+@lru_cache(16)
+def compressed_axis(kind: type) -> int | None:
+    """0 for SciPy's CSR classes, 1 for its CSC classes, and otherwise None."""
+    axes = {"csr_array": 0, "csr_matrix": 0, "csc_array": 1, "csc_matrix": 1}
+    return axes.get(kind.__name__) if kind.__module__.startswith("scipy.sparse.") else None
+
+
+def to_scipy(format: str, first: HostArray, second: HostArray, data: HostArray | None, shape: tuple[int, int]) -> Any:
+    """A SciPy sparse array on copies of those arrays. It has no half precision; float32 holds those values exactly."""
+    if data is None:
+        data = np.ones(second.size)
+    else:
+        data = data.astype(FLOAT32 if name_of(data.dtype) in HALVES else native(data.dtype))
+    first, second = first.copy(), second.copy()
+    arrays = (data, (first, second)) if format == "coo" else (data, second, first)
+    return getattr(import_module("scipy.sparse"), f"{format}_array")(arrays, shape=shape)
+
+
+SPARSE_LIBRARIES.extend([_SciPy("scipy.sparse"), _SciPy("cupyx.scipy.sparse")])

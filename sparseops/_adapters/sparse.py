@@ -1,0 +1,48 @@
+"""Any other library's sparse matrix in."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from sparseops._adapters.registry import SPARSE_LIBRARIES, Parts, SparseLibrary
+
+
+class ForeignMatrix(Protocol):
+    """A SciPy, PyTorch or CuPy sparse matrix. They have little else in common."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+class Foreign(NamedTuple):
+    """Such a matrix, with its adapter."""
+
+    library: SparseLibrary
+    matrix: Any
+
+    def is_trainable(self) -> bool:
+        return self.library.carries_gradients and self.matrix.requires_grad
+
+    def parts(self, name: str, *, differentiable: bool = True) -> Parts:
+        if len(self.matrix.shape) != 2:
+            raise ValueError(f"{name} must be a 2-D sparse matrix, but it has shape {tuple(self.matrix.shape)}")
+        return self.library.parts(self.matrix, name, differentiable=differentiable)
+
+
+def sparse_library_of(a: object) -> SparseLibrary | None:
+    """None unless it is a sparse matrix of a library that the caller has imported."""
+    if type(a) is not np.ndarray:
+        for library in SPARSE_LIBRARIES:
+            if library.recognises(a):
+                return library
+    return None
+
+
+def as_foreign(a: object, name: str) -> Foreign:
+    """An argument that is not one of our matrices."""
+    library = sparse_library_of(a)
+    if library is None:
+        raise TypeError(
+            f"{name} must be a sparse matrix (of sparseops, SciPy, PyTorch or CuPy), but it is a {type(a).__name__}"
+        )
+    return Foreign(library, a)

@@ -1,0 +1,127 @@
+"""Dense PyTorch tensors, and what PyTorch is doing with one. `torch.compile` can trace the questions."""
+
+import sys
+from functools import cache
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from sparseops._adapters.registry import LIBRARIES, Library
+from sparseops._adapters.torch_private import is_transforming
+from sparseops._core.arrays import Dense
+from sparseops._core.dtypes import NUMBERS, DType, bfloat16, name_of
+
+
+def is_tensor(array: object) -> TypeGuard[Any]:
+    """Whether it is a PyTorch tensor, without importing PyTorch."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def is_device(device: object) -> bool:
+    """Whether it is a `torch.device`, whose text is one of our names."""
+    return "torch" in sys.modules and isinstance(device, sys.modules["torch"].device)
+
+
+def is_compiling() -> bool:
+    """Whether `torch.compile` is tracing the caller."""
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def is_recording() -> bool:
+    """Whether a tracer is at work that records operators, and may do so on real tensors."""
+    if is_compiling() or sys.modules["torch"].jit.is_tracing():
+        return True
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return proxies is not None and proxies.get_proxy_mode() is not None
+
+
+def has_no_memory(tensor: Any) -> bool:
+    """Whether only operators can read a tensor, as when it is fake, or mapped by `torch.vmap`."""
+    torch = sys.modules["torch"]
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return True
+    try:
+        return tensor.layout == torch.strided and tensor.data_ptr() is None
+    except RuntimeError:
+        return True
+
+
+def has_tangent(tensor: Any) -> bool:
+    """Whether forward-mode differentiation follows a tensor."""
+    return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def require_strided(tensor: Any, name: str) -> None:
+    if tensor.layout != sys.modules["torch"].strided or tensor.is_nested:
+        raise TypeError(f"{name} must be a dense tensor, but its layout is {tensor.layout}")
+
+
+@cache
+def _numpy_dtypes() -> dict[Any, str]:
+    return {getattr(sys.modules["torch"], name): name for name in NUMBERS}
+
+
+def numpy_dtype(dtype: Any, name: str) -> DType:
+    """That of the tensor called `name`."""
+    if dtype not in _numpy_dtypes():
+        raise TypeError(f"{name} must be an array of {', '.join(NUMBERS)}, but it has dtype {dtype}")
+    return bfloat16() if (text := _numpy_dtypes()[dtype]) == "bfloat16" else np.dtype(text)
+
+
+def torch_dtype(dtype: DType) -> Any:
+    return getattr(sys.modules["torch"], name_of(dtype))
+
+
+class _Torch(Library):
+    records_history = True
+
+    def recognises(self, array: object) -> bool:
+        return is_tensor(array)
+
+    def view(self, array: Any, name: str) -> Dense:
+        require_strided(array, name)
+        if array.is_cuda:
+            from sparseops._adapters.cuda.torch import TENSORS
+
+            return TENSORS.view(array, numpy_dtype(array.dtype, name), name)
+        if not array.is_cpu:
+            raise ValueError(f"{name} must be on the CPU or a CUDA device, but it is on {array.device}")
+        torch = sys.modules["torch"]
+        if array.dtype == torch.bfloat16:
+            return array.detach().resolve_neg().view(torch.int16).numpy().view(bfloat16())
+        try:
+            return array.numpy(force=True)
+        except (TypeError, RuntimeError) as error:
+            raise TypeError(f"{name} is a tensor of {array.dtype} whose memory cannot be read: {error}") from error
+
+    def view_output(self, out: Any) -> Dense:
+        if out.is_conj() or out.is_neg():
+            raise ValueError("out is a lazily conjugated or negated tensor. Pass out.resolve_conj().resolve_neg().")
+        return self.view(out, "out")
+
+    def wrap(self, dense: Any) -> Any:
+        if not isinstance(dense, np.ndarray):
+            from sparseops._adapters.cuda.torch import TENSORS
+
+            return TENSORS.wrap(dense)
+        torch = sys.modules["torch"]
+        if name_of(dense.dtype) == "bfloat16":
+            return torch.from_numpy(dense.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(dense)
+
+    def note_write(self, out: Any) -> None:
+        sys.modules["torch"].autograd.graph.increment_version(out)
+
+    def is_trainable(self, array: Any) -> bool:
+        return array.requires_grad or has_tangent(array)
+
+    def needs_gradient(self, array: Any) -> bool:
+        return (array.requires_grad and sys.modules["torch"].is_grad_enabled()) or has_tangent(array)
+
+    def is_traced(self, array: Any) -> bool:
+        return is_recording() or is_transforming() or has_no_memory(array)
+
+
+TORCH: Library = _Torch()
+LIBRARIES.append(TORCH)

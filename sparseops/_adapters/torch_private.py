@@ -1,0 +1,45 @@
+"""All that is asked of PyTorch's private modules, because it has no public way."""
+
+import operator
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+# Releases differ in which of these holds the table of reflected operators.
+_TABLE_HOLDERS = ("torch._dynamo.variables.builtin", "torch._dynamo.variables.torch_function")
+
+
+def is_transforming() -> bool:
+    """Whether a transform of `torch.func` is at work. It wraps even the tensors that it does not follow."""
+    return sys.modules["torch"]._C._are_functorch_transforms_active()
+
+
+def teach_compiler_matmul() -> bool:
+    """Whether `torch.compile` is the caller, and can now tell ``matrix @ tensor`` from ``tensor @ matrix``.
+
+    It moves the tensor to the left, and reflects the operator by a table from which ``@`` is missing, so that is
+    added. Where the table is not found, ``@`` breaks the graph.
+    """
+    context = getattr(sys.modules.get("torch._guards"), "CompileContext", None)
+    if context is None or context.try_get() is None:
+        return False
+    for holder in _TABLE_HOLDERS:
+        if (table := getattr(sys.modules.get(holder), "BUILTIN_TO_TENSOR_RFN_MAP", None)) is not None:
+            for operation in (operator.matmul, operator.imatmul):
+                table.setdefault(operation, sys.modules["torch"].Tensor.__rmatmul__)
+            return True
+    return False
+
+
+@contextmanager
+def outside_tracers() -> Iterator[None]:
+    """Within this, new tensors are plain ones, which no tracer or transform records or wraps."""
+    core = sys.modules["torch"]._C
+    tracing = core._get_tracing_state()
+    with ExitStack() as stack:
+        if tracing is not None:
+            core._set_tracing_state(None)
+            stack.callback(core._set_tracing_state, tracing)
+        for guard in (core.DisableTorchFunction, core._DisableTorchDispatch, core._DisableFuncTorch):
+            stack.enter_context(guard())
+        yield

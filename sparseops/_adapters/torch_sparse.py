@@ -1,0 +1,118 @@
+"""Sparse PyTorch tensors."""
+
+import sys
+from functools import cache
+from typing import Any
+
+from sparseops._adapters.registry import SPARSE_LIBRARIES, Parts, SparseLibrary
+from sparseops._adapters.torch import TORCH, is_tensor
+
+
+class _SparseTensors(SparseLibrary):
+    carries_gradients = True
+
+    def recognises(self, a: object) -> bool:
+        return is_tensor(a) and a.layout != sys.modules["torch"].strided
+
+    def parts(self, a: Any, name: str, *, differentiable: bool) -> Parts:
+        torch, shape = sys.modules["torch"], tuple(a.shape)
+        if a.dense_dim():
+            raise ValueError(f"{name} must be sparse along both axes, but it has {a.dense_dim()} dense")
+        if not differentiable:
+            a = a.detach()
+        if a.layout == torch.sparse_csr:
+            return Parts("csr", a.crow_indices(), a.col_indices(), _compressed_values(a), shape)
+        if a.layout == torch.sparse_csc:
+            return Parts("csc", a.ccol_indices(), a.row_indices(), _compressed_values(a), shape)
+        if a.layout != torch.sparse_coo:
+            raise TypeError(f"{name} must have the layout sparse_csr, sparse_csc or sparse_coo, but it has {a.layout}")
+        if TORCH.needs_gradient(a):
+            a = a.coalesce()  # PyTorch has no gradient for the values otherwise.
+        row, col = a._indices()
+        return Parts("coo", row, col, _unviewed(a.values() if a.is_coalesced() else a._values()), shape)
+
+    def like(self, a: Any, parts: Parts, data: Any) -> Any:
+        return _with_gradient().apply(data, a.detach()) if data.requires_grad else _assembled(a, parts, data)
+
+    def merged(self, a: Any) -> Any:
+        return a.coalesce() if a.is_sparse else a
+
+    def require_preparable(self, a: Any) -> None:
+        if a.requires_grad and a.is_sparse and not a.is_coalesced():
+            raise ValueError("PyTorch has no gradient for the values of an uncoalesced tensor. Pass a.coalesce().")
+
+
+def _compressed_values(a: Any) -> Any:
+    values = a.values()
+    if values.grad_fn is not None:
+        values.register_hook(_refuse_second_order)
+    return _unviewed(values)
+
+
+def _unviewed(values: Any) -> Any:
+    """`torch.compile` fails on a view of a sparse tensor."""
+    return values.detach() if values.grad_fn is None else values.clone()
+
+
+def _refuse_second_order(grad: object) -> None:
+    """For a backward pass through a sparse tensor, whose own derivative PyTorch would drop without a word."""
+    if sys.modules["torch"].is_grad_enabled():
+        raise NotImplementedError(
+            "create_graph=True is not supported through PyTorch's sparse tensors. Use matrix.with_data(values)."
+        )
+
+
+def _assembled(a: Any, parts: Any, data: Any) -> Any:
+    torch = sys.modules["torch"]
+    if parts.format == "coo":
+        indices = torch.stack((parts.first, parts.second))
+        return torch.sparse_coo_tensor(indices, data, a.shape, check_invariants=False, is_coalesced=a.is_coalesced())
+    first, second = parts.first.clone(), parts.second.clone()
+    return torch.sparse_compressed_tensor(first, second, data, a.shape, layout=a.layout, check_invariants=False)
+
+
+def _coordinates(parts: Any) -> tuple[Any, Any]:
+    """Each entry's row and column, in new tensors."""
+    first, second = parts.first.long(), parts.second.to(sys.modules["torch"].int64, copy=True)
+    if parts.format == "coo":
+        return first.clone(), second
+    expanded = sys.modules["torch"].repeat_interleave(first.diff(), output_size=len(second))
+    return (expanded, second) if parts.format == "csr" else (second, expanded)
+
+
+def _values_at(grad: Any, rows: Any, columns: Any) -> Any:
+    """A sparse gradient may have other entries than the result, or the same in another order."""
+    torch = sys.modules["torch"]
+    if grad.layout == torch.strided:
+        return grad[rows, columns]
+    _refuse_second_order(grad)
+    grad, width = grad.to_sparse_coo(), grad.shape[1]
+    grad = torch.sparse_coo_tensor(grad._indices(), grad._values(), grad.shape, check_invariants=False).coalesce()
+    present, wanted = grad.indices()[0] * width + grad.indices()[1], rows * width + columns
+    places = torch.searchsorted(present, wanted)
+    found = torch.cat((present, present.new_full((1,), -1)))[places] == wanted
+    return torch.cat((grad.values(), grad.values().new_zeros(1)))[places].where(found, 0)
+
+
+@cache
+def _with_gradient() -> Any:
+    import torch
+
+    class SparseResult(torch.autograd.Function):  # type: ignore[misc]
+        """`data` at the entries of `a`. The gradient of PyTorch's own constructor goes through a dense matrix."""
+
+        @staticmethod
+        def forward(ctx: Any, data: Any, a: Any) -> Any:
+            parts = SPARSE_TENSORS.parts(a, "mask", differentiable=False)
+            ctx.coordinates = _coordinates(parts)
+            return _assembled(a, parts, data.detach())
+
+        @staticmethod
+        def backward(ctx: Any, grad: Any) -> tuple[Any, None]:
+            return _values_at(grad, *ctx.coordinates), None
+
+    return SparseResult
+
+
+SPARSE_TENSORS = _SparseTensors()
+SPARSE_LIBRARIES.append(SPARSE_TENSORS)

@@ -1,0 +1,292 @@
+"""CSR, CSC and COO."""
+
+import copyreg
+from copy import deepcopy
+from typing import Any, Self
+
+import numpy as np
+
+from sparseops._adapters.dense import library_of
+from sparseops._adapters.registry import Parts
+from sparseops._adapters.scipy import to_scipy
+from sparseops._adapters.sparse import as_foreign
+from sparseops._api.devices import parse_device
+from sparseops._api.pickling import from_state, state_of
+from sparseops._api.products import matmul
+from sparseops._backends.layout import to_host
+from sparseops._core.arrays import ArrayLike, HostArray
+from sparseops._core.dtypes import FLOAT64, DType, native
+from sparseops._core.tracking import opaque
+from sparseops._sparse.matrix import Sparse, SparseLike, matrix_on, pattern_from
+from sparseops._sparse.pattern import Pattern
+from sparseops._sparse.tied import Tied
+from sparseops._sparse.values import Owned, array_of, moved, read, read_only, reordered, values_from
+
+__all__ = ["COO", "CSC", "CSR", "asparse"]
+
+
+class Matrix(Sparse):
+    """What the three formats have in common."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # Makes NumPy leave `array @ matrix` to us.
+
+    def _load(self, parts: Parts, *, copy: bool) -> None:
+        pattern = pattern_from(parts)
+        self._join(pattern, values_from(parts.data, pattern, copy=copy))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
+        return self._pattern.shape
+
+    @property
+    def nnz(self) -> int:
+        """The number of entries, duplicates and explicit zeros included."""
+        return self._pattern.nnz
+
+    @property
+    @opaque
+    def dtype(self) -> DType | None:
+        """The NumPy dtype of the values; None for a pattern."""
+        return None if self._values is None else native(read(self._operand(), self._pattern).dtype)
+
+    @property
+    def device(self) -> str:
+        """``"cpu"`` or ``"cuda:N"``."""
+        return self._pattern.device
+
+    @property
+    def data(self) -> Any:
+        """The values in entry order; None for a pattern. Unless they are shared, this is read-only or a copy."""
+        return None if self._values is None else self._values.for_caller()
+
+    @property
+    def T(self) -> "Matrix":
+        """The transpose, with the same entry order, values and caches. That of a CSR matrix is CSC."""
+        return matrix_on(self._pattern.T, self._values)
+
+    def with_data(self, data: ArrayLike | None) -> Self:
+        """Return a matrix with the same pattern and caches, whose values are `data`, shared and not copied."""
+        return self._with_values(values_from(data, self._pattern, copy=False))
+
+    @opaque
+    def tocsr(self) -> "CSR":
+        """Return the entries grouped by row. Within a row they keep their order, and duplicates stay apart."""
+        if isinstance(self, CSR):
+            return self
+        pattern, order = self._pattern.resolve().by_rows()
+        return matrix_on(pattern, reordered(self._values, pattern, order))
+
+    @opaque
+    def tocoo(self) -> "COO":
+        """Return the same entries, in the same order, as coordinates."""
+        if isinstance(self, COO):
+            return self
+        pattern = self._pattern.resolve().as_coordinates()
+        return matrix_on(pattern, reordered(self._values, pattern, None))
+
+    @opaque
+    def to(self, device: str) -> Self:
+        """Return the matrix on ``"cpu"``, ``"cuda"`` or ``"cuda:N"``; itself if it is already there."""
+        target = parse_device(device)
+        if target == self.device:
+            return self
+        pattern = self._pattern.resolve().moved(target)
+        return object.__new__(type(self))._join(pattern, moved(self._operand(), self._pattern, pattern))
+
+    @opaque
+    def to_scipy(self) -> Any:
+        """Return a copy as a SciPy sparse array of the same format and entry order.
+
+        A pattern's values are float64 ones. Half precision, which SciPy lacks, becomes float32.
+        """
+        pattern, values = self._pattern.resolve(), self._operand()
+        if (shared := array_of(values)) is not None and library_of(shared).needs_gradient(shared):
+            raise ValueError(
+                "the matrix's values require a gradient, which a SciPy or NumPy copy would lose. "
+                "Convert matrix.with_data(matrix.data.detach()), or do it under torch.no_grad()."
+            )
+        first, second = map(to_host, pattern.arrays)
+        data = None if values is None else to_host(read(values, pattern))
+        return to_scipy(self._format, first, second, data, pattern.shape)
+
+    @opaque
+    def toarray(self) -> HostArray:
+        """Return the matrix as a dense NumPy array, with duplicates summed; float64 for a pattern."""
+        return self.to_scipy().toarray().astype(FLOAT64 if self.dtype is None else self.dtype, copy=False)
+
+    def __matmul__(self, other: ArrayLike) -> Any:
+        return matmul(self, other)
+
+    def __rmatmul__(self, other: ArrayLike) -> Any:
+        return matmul(other, self)
+
+    def matvec(self, x: ArrayLike) -> Any:
+        """Return ``A @ x``. With `rmatvec`, `matmat`, `rmatmat` and calling, it serves SciPy's solvers."""
+        return matmul(self, x)
+
+    def rmatvec(self, x: Any) -> Any:
+        """Return the product of the conjugate transpose with `x`."""
+        if self.dtype is None or self.dtype.kind != "c":
+            return matmul(self.T, x)
+        return matmul(self.T, x.conj() if hasattr(x, "conj") else np.conj(x)).conj()
+
+    matmat = __call__ = matvec
+    rmatmat = rmatvec
+
+    def __repr__(self) -> str:
+        (rows, columns), values = self.shape, "pattern" if self.dtype is None else self.dtype
+        return f"<{type(self).__name__} {rows}x{columns}, {self.nnz} entries, {values}, {self.device}>"
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Only shared values can change."""
+        values = deepcopy(self._values, memo)
+        return self if values is self._values else self._with_values(values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copyreg.__newobj__, (type(self),), state_of(self)  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: object) -> None:
+        self._join(*from_state(self._format, state))
+
+
+class _Compressed(Matrix):
+    __slots__ = ()
+
+    def __init__(
+        self,
+        indptr: ArrayLike,
+        indices: ArrayLike,
+        data: ArrayLike | None = None,
+        *,
+        shape: tuple[int, int],
+        copy: bool = True,
+    ) -> None:
+        self._load(Parts(self._format, indptr, indices, data, shape), copy=copy)
+
+    @property
+    def indptr(self) -> Any:
+        """Where the entries of each row (CSR) or column (CSC) begin, and then their number."""
+        return read_only(self._pattern.resolve().arrays[0])
+
+    @property
+    def indices(self) -> Any:
+        """Each entry's column (CSR) or row (CSC)."""
+        return read_only(self._pattern.resolve().arrays[1])
+
+
+class CSR(_Compressed):
+    """A sparse matrix stored row by row.
+
+    Entries keep the order they came in. Unsorted indices, duplicates and explicit zeros are all valid.
+
+    Parameters
+    ----------
+    indptr, indices : integer arrays
+        Row ``i`` has the columns ``indices[indptr[i]:indptr[i + 1]]``. Both are copied and checked.
+    data : array, optional
+        A value for each entry. Without it the matrix is a pattern, which products read as ones.
+    shape : pair of int
+    copy : bool
+        By default the values are copied, which lets kernels repack them for speed. With False, or for a tensor
+        that requires a gradient, they are shared, and read afresh on each call.
+
+    Examples
+    --------
+    >>> so.CSR([0, 1, 3], [2, 0, 1], [5.0, 6.0, 7.0], shape=(2, 3)).toarray()
+    array([[0., 0., 5.],
+           [6., 7., 0.]])
+    """
+
+    __slots__ = ()
+    __module__ = "sparseops"  # Pickles name the class by its public path.
+    _format = "csr"
+
+
+class CSC(_Compressed):
+    """A sparse matrix stored column by column. The parameters are those of `CSR`, with rows and columns swapped.
+
+    Examples
+    --------
+    >>> so.CSC([0, 1, 3], [2, 0, 1], [5.0, 6.0, 7.0], shape=(3, 2)).T
+    <CSR 2x3, 3 entries, float64, cpu>
+    """
+
+    __slots__ = ()
+    __module__ = "sparseops"
+    _format = "csc"
+
+
+class COO(Matrix):
+    """A sparse matrix stored as the `row` and `col` of each entry, in any order. Other parameters are as for `CSR`.
+
+    Examples
+    --------
+    >>> so.COO([1, 0, 1], [0, 2, 0], [1.0, 2.0, 3.0], shape=(2, 3)).toarray()
+    array([[0., 0., 2.],
+           [4., 0., 0.]])
+    """
+
+    __slots__ = ()
+    __module__ = "sparseops"
+    _format = "coo"
+
+    def __init__(
+        self,
+        row: ArrayLike,
+        col: ArrayLike,
+        data: ArrayLike | None = None,
+        *,
+        shape: tuple[int, int],
+        copy: bool = True,
+    ) -> None:
+        self._load(Parts(self._format, row, col, data, shape), copy=copy)
+
+    @property
+    def row(self) -> Any:
+        """Each entry's row."""
+        return read_only(self._pattern.resolve().arrays[0])
+
+    @property
+    def col(self) -> Any:
+        """Each entry's column."""
+        return read_only(self._pattern.resolve().arrays[1])
+
+
+@opaque
+def asparse(a: SparseLike, *, copy: bool = True) -> Matrix:
+    """Prepare a matrix for repeated use: check it once, and keep what kernels learn about it.
+
+    Parameters
+    ----------
+    a : sparse matrix
+        In any SciPy format, a sparse PyTorch or CuPy matrix, or a `CSR`, `CSC` or `COO`.
+    copy : bool
+        Whether to copy the values, as for `CSR`. The pattern is always copied.
+
+    Returns
+    -------
+    CSR, CSC or COO
+        In the format and entry order of `a`. SciPy's other formats become COO.
+
+    Examples
+    --------
+    >>> import scipy.sparse
+    >>> so.asparse(scipy.sparse.eye_array(3, format="csr"))
+    <CSR 3x3, 3 entries, float64, cpu>
+    """
+    if isinstance(a, Matrix):
+        if not copy or a._values is None or isinstance(a._values, Owned) or a._values.is_trainable():
+            return a
+        return a._with_values(values_from(array_of(a._operand()), a._pattern, copy=True))
+    foreign = as_foreign(a, "a")
+    foreign.library.require_preparable(a)
+    parts = foreign.parts("a")
+    pattern, is_shared = pattern_from(parts, "a."), not copy or foreign.is_trainable()
+    values = values_from(parts.data, pattern, copy=not is_shared, name="a.data")
+    # A traced pattern is that of one run of the traced code.
+    return matrix_on(pattern, Tied(foreign, pattern.arrays) if is_shared and isinstance(pattern, Pattern) else values)

@@ -1,0 +1,244 @@
+"""The fast path. On small NumPy operands, the general path's checks outlast the kernel.
+
+A function here runs the plan that the general path would run, so it gives the same bits. Unless everything is plainly
+in order it returns None, having changed nothing, so errors come from the general path alone.
+"""
+
+import numpy as np
+
+from sparseops._backends.cpu.pattern import first_decrease
+from sparseops._backends.interface import ELEMENTWISE
+
+cimport cython
+cimport numpy as cnp
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from libc.stdint cimport int64_t
+
+from sparseops._backends.cpu.elementwise cimport SO_MAX_LOOPS, SO_OPERANDS, SO_OUT, Loops
+from sparseops._backends.cpu.products cimport Gather, bool as c_bool, checking_scatter, dots
+from sparseops._backends.cpu.runtime cimport address, empty, hold_interrupts
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    int PyArray_Pack(cnp.dtype dtype, void *item, object value) except -1
+
+
+cdef enum:
+    # Items that NumPy copies in less time than the general path takes to decide how.
+    SMALL_OPERAND = 2048
+    # A program that uses more layouts than this with one elementwise function starts over.
+    REMEMBERED_CALLS = 1024
+    KEY_WORDS = 1 + SO_OPERANDS * (1 + 2 * SO_MAX_LOOPS)
+
+cdef cnp.dtype INT32 = np.dtype(np.int32)
+cdef frozenset PLAIN_DTYPES = frozenset(map(np.dtype, ("float32", "float64", "complex64", "complex128", "int64")))
+
+
+cdef bint is_plain(object array, cnp.dtype dtype, int ndim) noexcept:
+    """Whether it is a contiguous NumPy array of that dtype and rank, which a kernel can read as it is."""
+    return (
+        type(array) is cnp.ndarray and cnp.PyArray_NDIM(array) == ndim and cnp.PyArray_ISCARRAY_RO(array)
+        and cnp.PyArray_EquivTypes(<cnp.dtype>cnp.PyArray_DESCR(array), dtype)
+    )
+
+
+cdef bint are_apart(cnp.ndarray first, cnp.ndarray second) noexcept:
+    """For contiguous arrays; the second may be None."""
+    cdef char *a = <char *>address(first)
+    cdef char *b = <char *>address(second)
+    return second is None or a + cnp.PyArray_NBYTES(first) <= b or b + cnp.PyArray_NBYTES(second) <= a
+
+
+cdef tuple product_shape(int64_t rows, cnp.ndarray x):
+    if x.ndim == 1:
+        return (rows,)
+    return (rows, x.shape[1])
+
+
+def matmul(dict plans, transposed, cnp.ndarray x, out):
+    """The latest product of a matrix again, with a vector or matrix of the same dtype."""
+    cdef Gather a = plans.get(transposed)
+    if a is None:
+        return None
+    # A single column stays as it is: its stride chooses the kernel, and so the order of the sums.
+    if x.ndim == 2 and x.shape[1] > 1 and cnp.PyArray_SIZE(x) <= SMALL_OPERAND:
+        x = cnp.PyArray_GETCONTIGUOUS(x)
+    if not (1 <= x.ndim <= 2 and is_plain(x, a.dtype, x.ndim) and x.shape[0] == a.view.columns):
+        return None
+    if not (a.values is None or is_plain(a.values, a.dtype, 1) and a.values.shape[0] == a.view.nnz):
+        return None
+    shape = product_shape(a.view.rows, x)
+    cdef bint keep_out = out is not None
+    if out is None:
+        out = empty(shape, a.dtype)
+    elif not (
+        is_plain(out, a.dtype, x.ndim) and cnp.PyArray_ISWRITEABLE(out) and out.shape == shape
+        and are_apart(out, x) and are_apart(out, a.values)
+    ):
+        return None
+    if cnp.PyArray_SIZE(out):
+        hold_interrupts(keep_out)
+        try:
+            a.run(x, out)
+        finally:
+            hold_interrupts(-keep_out)
+    return out
+
+
+cdef bint is_sound(cnp.ndarray indptr, int64_t size, cnp.ndarray indices, cnp.ndarray data) except -1:
+    """Everything but the range of the indices."""
+    cdef const int *starts = <const int *>address(indptr)
+    return (
+        indptr.shape[0] == size + 1 and starts[0] == 0 and starts[size] == indices.shape[0] == data.shape[0]
+        and first_decrease(indptr) < 0
+    )
+
+
+def unchecked_matmul(indptr, indices, data, shape, int compressed_axis, cnp.ndarray x):
+    """The product of a CSR or CSC matrix that is seen for the first time. The kernel checks its indices as it goes."""
+    cdef cnp.dtype dtype = <cnp.dtype>cnp.PyArray_DESCR(x)
+    if not (
+        dtype in PLAIN_DTYPES and 1 <= x.ndim <= 2 and is_plain(x, dtype, x.ndim) and cnp.PyArray_SIZE(x)
+        and is_plain(indptr, INT32, 1) and is_plain(indices, INT32, 1) and is_plain(data, dtype, 1)
+        and len(shape) == 2 and 0 < shape[0] < 2**31 and shape[1] == x.shape[0] < 2**31
+        and is_sound(indptr, shape[compressed_axis], indices, data)
+    ):
+        return None
+    cdef cnp.ndarray out = empty(product_shape(shape[0], x), dtype)
+    cdef c_bool fault = False
+    cdef Gather a
+    if compressed_axis:
+        checking_scatter(indices, indptr, True, data, x, out, &fault)
+    else:
+        a = Gather(indptr, indices, x.shape[0], data, dtype, False)
+        a.view.fault = &fault
+        a.run(x, out)
+    return None if fault else out
+
+
+def masked_matmul(dict plans, transposed, cnp.ndarray x, cnp.ndarray y):
+    """The values for a mask that has been used before, if x and y.T are contiguous and of one dtype."""
+    samples = plans.get(("samples", transposed))
+    if samples is None:
+        return None
+    rows, columns, places, shape = samples
+    cdef cnp.dtype dtype = <cnp.dtype>cnp.PyArray_DESCR(x)
+    y = cnp.PyArray_Transpose(y, NULL)
+    if not (
+        places is None and dtype in PLAIN_DTYPES and is_plain(x, dtype, 2)
+        and is_plain(y, dtype, 2) and x.shape[1] == y.shape[1] and shape == (x.shape[0], y.shape[0])
+    ):
+        return None
+    out = empty((len(rows),), dtype)
+    dots(x, rows, y, columns, out)
+    return out
+
+
+@cython.final
+cdef class Remembered:
+    cdef Loops loops
+    cdef tuple stored_shape, axes
+    cdef cnp.dtype dtype
+
+
+cdef dict remembered = {operation: {} for operation in ELEMENTWISE}
+
+
+cdef int64_t *describe(object argument, int64_t *words) noexcept:
+    """Append all that the checks and the plan depend on; NULL for what is not a plain array or scalar."""
+    cdef cnp.ndarray array
+    cdef int axis, rank
+    kind = type(argument)
+    if kind is not cnp.ndarray:
+        words[0] = -<int64_t><void *>kind
+        is_known = argument is None or kind is int or kind is float or kind is bool or kind is complex
+        return words + 1 if is_known else NULL
+    array = <cnp.ndarray>argument
+    rank = cnp.PyArray_NDIM(array)
+    words[0] = <int64_t>cnp.PyArray_TYPE(array) << 16 | rank << 1 | cnp.PyArray_ISNOTSWAPPED(array)
+    for axis in range(rank):
+        words[1 + 2 * axis] = cnp.PyArray_DIM(array, axis)
+        words[2 + 2 * axis] = cnp.PyArray_STRIDE(array, axis)
+    return words + 1 + 2 * rank
+
+
+cdef bytes key_of(x, y, axis, out):
+    cdef int64_t words[KEY_WORDS]
+    cdef int64_t *end = NULL
+    if type(axis) is int and -1 <= axis <= SO_MAX_LOOPS:
+        words[0] = axis
+        end = describe(x, words + 1)
+    end = describe(y, end) if end else NULL
+    end = describe(out, end) if end else NULL
+    return PyBytes_FromStringAndSize(<char *>words, (end - words) * sizeof(int64_t)) if end else None
+
+
+cdef object as_plain(argument):
+    """A NumPy scalar behaves as an array with no axes."""
+    if type(argument) is not cnp.ndarray and cnp.PyArray_CheckScalar(argument) and not cnp.PyArray_Check(argument):
+        return cnp.PyArray_FROM_O(argument)
+    return argument
+
+
+def remember(x, y, axis, out, call, tuple stored_shape, tuple axes):
+    """Note that these arguments passed every check, and that the back end then ran `call`."""
+    cdef dict calls = remembered[call.operation]
+    cdef Remembered entry
+    key = key_of(as_plain(x), as_plain(y), axis, out)
+    if key is not None:
+        entry = Remembered()
+        entry.loops, entry.stored_shape, entry.axes = call.plan, stored_shape, axes
+        entry.dtype = call.dtypes[SO_OUT].newbyteorder("=")
+        if len(calls) >= REMEMBERED_CALLS:
+            calls.clear()
+        calls[key] = entry
+
+
+cdef (char *, char *) extent(cnp.ndarray array) noexcept:
+    cdef char *low = <char *>cnp.PyArray_DATA(array)
+    cdef char *high = low + cnp.PyArray_ITEMSIZE(array)
+    cdef int64_t span
+    cdef int axis
+    for axis in range(cnp.PyArray_NDIM(array)):
+        span = (cnp.PyArray_DIM(array, axis) - 1) * cnp.PyArray_STRIDE(array, axis)
+        low += min(span, 0)
+        high += max(span, 0)
+    return low, high
+
+
+cdef bint may_clash(argument, cnp.ndarray out) noexcept:
+    if type(argument) is not cnp.ndarray or argument is out:
+        return False
+    cdef (char *, char *) first = extent(argument), second = extent(out)
+    return first[0] < second[1] and second[0] < first[1]
+
+
+cdef void *start_or_pack(argument, cnp.dtype dtype, void *room) except NULL:
+    if type(argument) is cnp.ndarray:
+        return cnp.PyArray_DATA(argument)
+    PyArray_Pack(dtype, room, argument)
+    return room
+
+
+def elementwise(str operation, x, y, axis, out):
+    """x op y, if a call with these layouts has been remembered."""
+    cdef cnp.npy_cdouble x_room, y_room
+    cdef void *left
+    cdef void *right
+    cdef cnp.ndarray result
+    x, y = as_plain(x), as_plain(y)
+    cdef Remembered entry = (<dict>remembered[operation]).get(key_of(x, y, axis, out))
+    if entry is None:
+        return None
+    if out is not None and (may_clash(x, out) or may_clash(y, out) or not cnp.PyArray_ISWRITEABLE(out)):
+        return None
+    try:
+        left, right = start_or_pack(x, entry.dtype, &x_room), start_or_pack(y, entry.dtype, &y_room)
+    except (OverflowError, TypeError):
+        return None
+    result = empty(entry.stored_shape, entry.dtype) if out is None else out
+    if entry.loops.run(left, right, cnp.PyArray_DATA(result), out is not None):
+        return None
+    return result if entry.axes is None else result.transpose(entry.axes)

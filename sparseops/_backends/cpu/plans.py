@@ -1,0 +1,84 @@
+"""The products: which kernel runs one, and what is kept for the next."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sparseops._backends.cpu.pattern import expand, first_decrease, take
+from sparseops._backends.cpu.products import Gather, dots, scatter
+from sparseops._backends.cpu.runtime import empty
+from sparseops._backends.interface import CheckedPattern, SparseOperand
+from sparseops._core.arrays import HostArray
+from sparseops._core.dtypes import DType
+
+# Fewer entries than this touch so few dense rows that their order hardly matters.
+_WORTH_SORTING = 1 << 15
+_RUN_SAMPLES = 256
+
+
+def matmul(a: SparseOperand[HostArray], x: HostArray, out: HostArray) -> None:
+    pattern = a.pattern
+    if pattern.plans is None:
+        if x.ndim == 1:  # Narrowing the indices costs more than one pass over them saves.
+            pattern.keep_index_width()
+        if x.ndim <= 2 and pattern.compressed_axis != 0:  # For a single product, this beats grouping the entries.
+            by_column = pattern.compressed_axis == 1
+            sources = pattern.groups(1).indptr if by_column else pattern.ids(1)
+            scatter(pattern.ids(0), sources, by_column, a.values_as(out.dtype), x, out)
+            return
+    _gather_for(a, out.dtype).run(x, out)
+
+
+def _gather_for(a: SparseOperand[HostArray], dtype: DType) -> Gather:
+    pattern, plans = a.pattern, a.plans
+    gather = plans.get((pattern.transposed, dtype)) if plans else None
+    if gather is None:
+        rows = pattern.groups(0)
+        values = a.values_as(dtype, rows.order)
+        gather = Gather(rows.indptr, rows.indices, pattern.shape[1], values, dtype, a.is_constant)
+        if plans is None or not (a.is_constant or values is a.values):
+            return gather
+        if a.is_constant:
+            plans[pattern.transposed, dtype] = gather
+    assert plans is not None
+    plans[pattern.transposed] = gather  # The fast path repeats the latest.
+    return gather
+
+
+class _Samples(NamedTuple):
+    """A mask's entries, in the order in which their dot products are taken."""
+
+    rows: HostArray
+    columns: HostArray
+    places: HostArray | None  # Where each entry is in this order; None if it is the entry order.
+    shape: tuple[int, int]
+
+
+def masked_matmul(mask: CheckedPattern[HostArray], x: HostArray, y: HostArray, out: HostArray) -> None:
+    plans, key = mask.plans, ("samples", mask.transposed)
+    samples = plans.get(key) if plans else None
+    if samples is None:
+        samples = _sorted(mask) if _is_shuffled(mask) else _Samples(mask.ids(0), mask.ids(1), None, mask.shape)
+        if plans is not None:
+            plans[key] = samples
+    values = out if samples.places is None else empty(out.shape, out.dtype)
+    dots(x, samples.rows, y, samples.columns, values)
+    if samples.places is not None:
+        take(values, samples.places, out)
+
+
+def _is_shuffled(mask: CheckedPattern[HostArray]) -> bool:
+    """Shuffled entries miss the cache on both sides. Sorted by one, they cost only a shuffle of the results."""
+    if mask.compressed_axis is not None or mask.plans is None or mask.nnz < _WORTH_SORTING:
+        return False
+    step, both = mask.nnz // _RUN_SAMPLES, (mask.ids(0), mask.ids(1))
+    in_runs = max(np.mean(ids[:-1:step] == ids[1::step]) for ids in both)
+    return mask.nnz > 2 * mask.shape[0] and in_runs < 0.25 and all(first_decrease(ids) >= 0 for ids in both)
+
+
+def _sorted(mask: CheckedPattern[HostArray]) -> _Samples:
+    groups = mask.groups(0)
+    rows, places = np.empty_like(groups.indices), np.empty_like(groups.indices)
+    expand(groups.indptr, rows)
+    places[groups.order] = np.arange(mask.nnz, dtype=places.dtype)
+    return _Samples(rows, groups.indices, places, mask.shape)

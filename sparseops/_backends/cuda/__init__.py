@@ -1,0 +1,1 @@
+"""The CUDA back end: launches of the kernels of src_cuda."""

@@ -1,0 +1,112 @@
+"""Packing a kernel's arguments, and launching it.
+
+A kernel takes one struct of 8-byte fields. Its launch lists them in the order of the declaration in src_cuda.
+"""
+
+import struct
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+from sparseops._core.broadcast import Shape
+from sparseops._core.dtypes import DType, name_of
+from sparseops._cuda.array import DeviceArray, Memory
+from sparseops._cuda.queue import enqueue
+
+
+class Prepacked(NamedTuple):
+    """Fields that many calls share."""
+
+    data: bytes
+    memories: list[Memory]
+
+
+# An array or None is a pointer, a float is a double, bytes are fields already packed, and a tuple is a struct.
+Field: TypeAlias = "int | float | bytes | DeviceArray | Prepacked | tuple[Field, ...] | None"
+# A kernel's name, the threads that it has work for, and the fields that come before those of all steps.
+Step: TypeAlias = tuple[str, int, bytes]
+
+WARP = 32
+VECTOR_BYTES = 16
+# As in src_cuda/common.
+STEP = 4
+MOST_LOOPS = 40
+
+_INTEGER, _DOUBLE = struct.Struct("q").pack, struct.Struct("d").pack
+
+
+def launch(module: str, kernel: str, threads: int, *fields: Field) -> None:
+    """Queue a kernel, on the device of the arrays among its fields."""
+    launch_steps(module, [(kernel, threads, b"")], *fields)
+
+
+def launch_steps(module: str, steps: Sequence[Step], *fields: Field) -> None:
+    """Queue several kernels that share their fields."""
+    memories: list[Memory] = []
+    arguments = _pack(fields, memories)
+    enqueue(memories, memories[0].gpu.start, module, steps, arguments)
+
+
+def prepack(*fields: Field) -> Prepacked:
+    memories: list[Memory] = []
+    return Prepacked(_pack(fields, memories), memories)
+
+
+def _pack(fields: Iterable[Any], memories: list[Memory]) -> bytes:
+    data = b""
+    for field in fields:
+        kind = type(field)
+        if kind is DeviceArray:
+            memories.append(field.memory)
+            data += _INTEGER(field.pointer)
+        elif kind is bytes:
+            data += field
+        elif kind is Prepacked:
+            memories += field.memories
+            data += field.data
+        elif kind is tuple:
+            data += _pack(field, memories)
+        else:
+            data += _DOUBLE(field) if kind is float else _INTEGER(field or 0)
+    return data
+
+
+def indices(array: DeviceArray | None) -> tuple[Field, Field]:
+    """An `Indices`."""
+    return array, array is not None and array.itemsize == 8
+
+
+@lru_cache(maxsize=256)
+def divisor(value: int) -> bytes:
+    """A `Divisor`."""
+    shift = log2_above(value)
+    return struct.pack("qQQ", value, (((1 << shift) - value) << 64) // value + 1, shift)
+
+
+@lru_cache(maxsize=256)
+def nest(sizes: Shape, first: Shape, second: Shape) -> bytes:
+    """A `Nest`, from loops that are listed from the outermost in, and two arrays' strides along them."""
+    loops = [divisor(size) + struct.pack("qq", *steps) for size, *steps in zip(sizes, first, second, strict=True)]
+    if len(loops) > MOST_LOOPS:
+        raise ValueError(f"an array on a GPU can have at most {MOST_LOOPS} axes longer than 1")
+    return _INTEGER(len(loops)) + b"".join(reversed(loops)).ljust(MOST_LOOPS * len(loops[0]), b"\0")
+
+
+def log2_above(value: int) -> int:
+    """The exponent of the smallest power of two that is at least `value`."""
+    return max(value - 1, 0).bit_length()
+
+
+def pack_size(*arrays: DeviceArray) -> int:
+    """How many items a kernel can move at once along the contiguous last axes of these arrays: 128 bits, or one."""
+    items = VECTOR_BYTES // arrays[0].itemsize
+    for array in arrays:
+        if array.shape[-1] % items or not array.is_aligned(VECTOR_BYTES, -1):
+            return 1
+    return items
+
+
+@cache
+def variant(kernel: str, dtype: DType, pack: int = 1) -> str:
+    """The name of the kernel for a dtype and a pack size."""
+    return f"{kernel}_{name_of(dtype)}{'_vector' if pack > 1 else ''}"

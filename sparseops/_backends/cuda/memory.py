@@ -1,0 +1,149 @@
+"""Device memory, and copies: between layouts and dtypes, and to and from the host."""
+
+from collections.abc import Callable
+from math import gcd, prod
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparseops._adapters.cuda.gpuarray import GPU_ARRAYS
+from sparseops._backends.cuda.launch import VECTOR_BYTES, WARP, divisor, indices, launch, nest
+from sparseops._core.arrays import HostArray
+from sparseops._core.broadcast import LoopNest, Shape, merge_loops
+from sparseops._core.dtypes import INT64, NUMBERS, name_of, native
+from sparseops._cuda.array import DeviceArray, address_of, empty, is_contiguous, may_overlap
+from sparseops._cuda.driver import current_ordinal, pycuda
+from sparseops._cuda.queue import enqueue
+from sparseops._cuda.runtime import BLOCK, gpu_at
+
+__all__ = [
+    "address_of",
+    "copy",
+    "empty",
+    "from_host",
+    "is_contiguous",
+    "is_writable",
+    "may_overlap",
+    "resolve_device",
+    "take",
+    "to_host",
+    "uninterrupted",
+]
+
+_T = TypeVar("_T")
+
+# A transposed copy goes through square tiles once both sides are this long. Below it, most of a tile would be idle.
+SHORTEST_TILED_SIDE = 8
+
+
+def resolve_device(ordinal: int | None) -> str:
+    pycuda()
+    return gpu_at(current_ordinal() if ordinal is None else ordinal).name
+
+
+def is_writable(array: DeviceArray) -> bool:
+    return array.memory.writable
+
+
+def uninterrupted(function: Callable[..., _T], *arguments: object) -> _T:
+    """A kernel that has been queued always runs to its end."""
+    return function(*arguments)
+
+
+def copy(source: DeviceArray, target: DeviceArray) -> None:
+    if target.size == 0:
+        return
+    source_dtype, target_dtype = native(source.dtype), native(target.dtype)
+    if source_dtype == target_dtype:
+        _copy_bytes(source, target)
+    elif not is_contiguous(source, source_dtype, source.ndim):
+        copy(_staged(source), target)
+    elif not is_contiguous(target, target_dtype, target.ndim):
+        converted = empty(target.shape, target_dtype, target)
+        copy(source, converted)
+        _copy_bytes(converted, target)
+    else:
+        loops = merge_loops(*_in_target_order(source, target))
+        dtypes = NUMBERS.index(name_of(source_dtype)), NUMBERS.index(name_of(target_dtype))
+        fields = source, target, target.size, dtypes, nest(loops.sizes, *loops.strides)
+        launch("copy", "copy_converted", target.size, fields)
+
+
+def _staged(array: DeviceArray) -> DeviceArray:
+    """An aligned, native and contiguous copy."""
+    staged = empty(array.shape, native(array.dtype), array)
+    _copy_bytes(array, staged)
+    return staged
+
+
+def _in_target_order(source: DeviceArray, target: DeviceArray) -> tuple[Shape, list[Shape]]:
+    """The shape and both arrays' strides, with the axes sorted so that neighbouring threads write side by side."""
+    axes = sorted(range(target.ndim), key=lambda axis: -abs(target.strides[axis]))
+    return target.transpose(axes).shape, [source.transpose(axes).strides, target.transpose(axes).strides]
+
+
+def _copy_bytes(source: DeviceArray, target: DeviceArray) -> None:
+    """Copy items as they are, or with their bytes swapped, in the largest units that alignment allows."""
+    sizes, (reads, writes) = _in_target_order(source, target)
+    if source.dtype != target.dtype:
+        parts = 2 if source.dtype.kind == "c" else 1
+        part = source.itemsize // parts
+        backwards = source.strided(source.shape, source.strides, part - 1)
+        _copy_units(backwards, target, merge_loops((*sizes, parts, part), [(*reads, part, -1), (*writes, part, 1)]), 1)
+        return
+    run = source.itemsize  # The bytes that are contiguous in both.
+    loops = merge_loops(sizes, [reads, writes])
+    sizes, (reads, writes) = loops
+    if reads[-1] == writes[-1] == run:
+        run, sizes, reads, writes = run * sizes[-1], sizes[:-1], reads[:-1], writes[:-1]
+    if prod(sizes) == 1:
+        enqueue([source.memory, target.memory], pycuda().memcpy_dtod_async, target.pointer, source.pointer, run)
+        return
+    unit = gcd(VECTOR_BYTES, run, source.pointer, target.pointer, *reads, *writes)
+    _copy_units(source, target, merge_loops((*sizes, run // unit), [(*reads, unit), (*writes, unit)]), unit)
+
+
+def _copy_units(source: DeviceArray, target: DeviceArray, loops: LoopNest, unit: int) -> None:
+    sizes, (reads, writes) = loops
+    if len(sizes) == 2 and reads[0] == writes[1] == unit and min(sizes) >= SHORTEST_TILED_SIDE:
+        columns, rows = sizes
+        across = -(-columns // WARP)
+        tiles, strides = across * -(-rows // WARP), (reads[1] // unit, writes[0] // unit)
+        fields = source, target, rows, columns, strides, unit, tiles, divisor(across)
+        launch("copy", "copy_transposed", tiles * BLOCK, fields)
+    else:
+        launch("copy", "copy_strided", prod(sizes), source, target, prod(sizes), unit, nest(sizes, reads, writes))
+
+
+def take(source: DeviceArray, order: DeviceArray, out: DeviceArray) -> None:
+    if out.size:
+        launch("copy", "take_items", out.size, source, indices(order), out, out.size, out.itemsize)
+
+
+def new_verdict(like: DeviceArray) -> DeviceArray:
+    """An int64 that is -1 until a kernel that checks something overwrites it."""
+    verdict = empty((), INT64, like)
+    enqueue([verdict.memory], pycuda().memset_d8_async, verdict.pointer, 0xFF, verdict.itemsize)
+    return verdict
+
+
+def _bytes_of(host: HostArray) -> NDArray[np.uint8]:
+    """bfloat16 cannot go through the buffer protocol as itself."""
+    return host.reshape(-1).view(np.uint8)
+
+
+def to_host(array: DeviceArray) -> HostArray:
+    host = np.empty(array.shape, native(array.dtype))
+    if host.size:
+        source = array if is_contiguous(array, host.dtype, 0) else _staged(array)
+        enqueue([source.memory], pycuda().memcpy_dtoh, _bytes_of(host), source.pointer)
+    return host
+
+
+def from_host(host: HostArray, device: str) -> DeviceArray:
+    target = GPU_ARRAYS.allocate(gpu_at(int(device.removeprefix("cuda:"))), host.shape, native(host.dtype))
+    if host.size:
+        source = _bytes_of(np.ascontiguousarray(host, target.dtype))
+        enqueue([target.memory], pycuda().memcpy_htod, target.pointer, source)
+    return target

@@ -1,0 +1,106 @@
+"""Launches of the kernels in src_cuda/products."""
+
+from sparseops._adapters.cuda.gpuarray import GPU_ARRAYS
+from sparseops._backends.cuda.launch import (
+    STEP,
+    VECTOR_BYTES,
+    WARP,
+    Field,
+    Prepacked,
+    divisor,
+    indices,
+    launch,
+    launch_steps,
+    log2_above,
+    nest,
+    pack_size,
+    prepack,
+    variant,
+)
+from sparseops._backends.cuda.pattern import rows_ended
+from sparseops._backends.cuda.rows import LOG2_WARP, planned, reduce_packs
+from sparseops._backends.interface import CheckedPattern, Features, RowGroups, SparseOperand
+from sparseops._core.broadcast import LoopNest
+from sparseops._core.dtypes import DType, accumulator
+from sparseops._cuda.array import DeviceArray
+from sparseops._cuda.runtime import BLOCK
+
+# The items in a block's tile, as in src_cuda/products/mv.cu.
+MV_TILE = 7 * BLOCK
+# The lanes of a dot product read this many adjacent bytes, a cache line. More lanes need more shuffles.
+DOT_BYTES = 128
+# A longer dot product gets more lanes, so that each makes about this many loads from a row.
+DOT_LOADS = 4
+
+_ONE_POSITION = LoopNest((1,), ((0,), (0,)))
+
+
+def _mv(groups: RowGroups[DeviceArray], values: DeviceArray | None, x: DeviceArray, out: DeviceArray) -> None:
+    tiles, matrix = planned(groups, _plan_tiles)
+    # This is small and never leaves the default stream, so the pool is quicker than the caller's library.
+    parts = GPU_ARRAYS.allocate(out.memory.gpu, (tiles, 2), accumulator(out.dtype))
+    steps = [(variant("mv", out.dtype), tiles * BLOCK, b"")]
+    if tiles > 1:
+        steps.append((variant("mv_join", out.dtype), (tiles - 1) * WARP, b""))
+    launch_steps("mv", steps, matrix, values, x, x.strides[0], out, parts)
+
+
+def _plan_tiles(groups: RowGroups[DeviceArray]) -> tuple[int, Prepacked]:
+    items = groups.indptr.size - 1 + groups.indices.size
+    tiles = -(-items // MV_TILE)
+    tile_rows = rows_ended(groups.indptr, tiles + 1, MV_TILE, ends_are_items=True)
+    return tiles, prepack(indices(groups.indptr), indices(groups.indices), tile_rows, tiles, items)
+
+
+def _values_by_row(a: SparseOperand[DeviceArray], dtype: DType) -> DeviceArray | None:
+    plans, key = a.plans if a.is_constant and a.plans is not None else {}, (a.pattern.transposed, dtype)
+    if key not in plans:
+        plans[key] = a.values_as(dtype, a.pattern.groups(0).order)
+    return plans[key]
+
+
+def matmul(a: SparseOperand[DeviceArray], x: DeviceArray, out: DeviceArray) -> None:
+    if x.ndim == 1 and a.pattern.plans is None:  # Narrowing the indices costs more than one pass over them saves.
+        a.pattern.keep_index_width()
+    groups, values = a.pattern.groups(0), _values_by_row(a, out.dtype)
+    if x.ndim == 1:
+        _mv(groups, values, x, out)
+        return
+    if x.ndim == 2:
+        x, out = x.reshape((1, *x.shape)), out.reshape((1, *out.shape))
+    batch, _, width = out.shape
+    if batch == width == 1:
+        _mv(groups, values, x.strided(x.shape[1:2], x.strides[1:2]), out)
+        return
+    pack = pack_size(x, out)
+    dense = x, x.strides[0] // x.itemsize, x.strides[1] // x.itemsize, batch, divisor(width // pack)
+    state_bytes = pack * accumulator(out.dtype).itemsize
+    fields = indices(groups.indices), values, *dense, out
+    reduce_packs("matmul", variant("matmul", out.dtype, pack), groups, batch * width // pack, state_bytes, *fields)
+
+
+def masked_matmul(mask: CheckedPattern[DeviceArray], x: DeviceArray, y: DeviceArray, out: DeviceArray) -> None:
+    dot(x, mask.ids(0), y, mask.ids(1), Features(_ONE_POSITION, x.shape[1]), out)
+
+
+def operand(array: DeviceArray | None, ids: DeviceArray | None, is_splat: bool = False) -> Field:
+    """An `Operand`."""
+    return *indices(ids), array, 0 if array is None else array.strides[0] // array.itemsize, is_splat
+
+
+def dot(
+    x: DeviceArray,
+    x_ids: DeviceArray | None,
+    y: DeviceArray,
+    y_ids: DeviceArray | None,
+    how: Features,
+    out: DeviceArray,
+) -> None:
+    """Sum each run of products of gathered rows."""
+    pack = pack_size(x, y) if how.depth * out.itemsize % VECTOR_BYTES == 0 else 1
+    packs = how.depth // pack
+    lanes = max(min(packs, DOT_BYTES // (pack * out.itemsize)), packs // DOT_LOADS)
+    log2_group = min(log2_above(lanes), LOG2_WARP)
+    positions = divisor(out.size // out.shape[0]), nest(how.nest.sizes, *how.nest.strides)
+    fields = operand(x, x_ids), operand(y, y_ids), out, out.size, how.depth, log2_group, positions
+    launch("masked_matmul", variant("dot", out.dtype, pack), -(-out.size // STEP) << log2_group, fields)

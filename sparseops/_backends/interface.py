@@ -1,0 +1,225 @@
+"""What a back end supplies, family by family, and the records that it is handed.
+
+Callers have checked everything. Unless a function says otherwise:
+
+- operands have the result's dtype, are aligned and in native byte order;
+- each item along an operand's first axis is C-contiguous, and that axis has any stride;
+- `out` is C-contiguous, not empty, and overlaps no operand; the kernel writes all of it;
+- all index arrays of a call have one dtype: int32, or int64 once a size reaches 2**31.
+
+A function whose result has a size that only counting can tell takes no `out`: it allocates and returns the result.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+
+from sparseops._core.arrays import Dense, HostArray
+from sparseops._core.broadcast import LoopNest, Shape
+from sparseops._core.dtypes import DType
+
+A = TypeVar("A", bound=Dense)  # The back end's own kind of array.
+_T = TypeVar("_T")
+
+# Kernels know these by position, as do src_c/elementwise/operations.h and the enums of src_c/graph and src_cuda/graph.
+ELEMENTWISE = (
+    "maximum",
+    "minimum",
+    "remainder",
+    "floor_divide",
+    "pow",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "bitwise_not",
+    "bitwise_left_shift",
+    "bitwise_right_shift",
+    "logical_right_shift",
+)
+MESSAGES = ("add", "sub", "mul", "div", "copy", "dot")
+REDUCTIONS = ("sum", "mean", "max", "min")
+
+# Where a back end keeps what it has prepared. Threads may race to fill an item, with finished and equal values.
+Plans: TypeAlias = dict[Hashable, Any]
+
+
+@dataclass(slots=True, eq=False)
+class RowGroups(Generic[A]):
+    """A pattern's entries grouped by one axis, which a kernel calls its rows. Entry order holds within a row."""
+
+    indptr: A  # (rows + 1,)
+    indices: A  # (nnz,): the index along the other axis
+    order: A | None  # (nnz,): the entry's number in the matrix; None if that is its position here
+    plan: Any = None  # The back end's own.
+
+
+class CheckedPattern(Protocol[A]):
+    """Where a matrix has entries. A form is built when it is first asked for, so a back end asks for what it needs."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    @property
+    def nnz(self) -> int: ...
+    @property
+    def compressed_axis(self) -> int | None:
+        """The axis that the entries are stored by; None for coordinates."""
+
+    @property
+    def transposed(self) -> bool:
+        """Tells apart the two orientations, which share their `plans`."""
+
+    @property
+    def plans(self) -> Plans | None:
+        """None if the pattern serves a single call, so that preparing it may not pay."""
+
+    def ids(self, axis: int) -> A:
+        """Each entry's index along an axis, in entry order."""
+
+    def groups(self, axis: int) -> RowGroups[A]:
+        """The entries grouped by their index along an axis."""
+
+    def keep_index_width(self) -> None:
+        """Have 64-bit indices handed over as they are. Call it before asking for any."""
+
+
+class SparseOperand(Protocol[A]):
+    """The sparse side of a product."""
+
+    @property
+    def pattern(self) -> CheckedPattern[A]: ...
+    @property
+    def values(self) -> A | None:
+        """As they are stored: in entry order, with any dtype and stride. None stands for ones."""
+
+    @property
+    def plans(self) -> Plans | None:
+        """Not None if later calls will have this pattern and this very array of values."""
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether the contents of that array never change either, so that a plan may hold a copy."""
+
+    def values_as(self, dtype: DType, order: A | None = None) -> A | None:
+        """The values contiguous and in that dtype: in entry order, or else in that of some `RowGroups`."""
+
+
+class Features(NamedTuple):
+    """How the features of one result row come from those of an lhs and an rhs row."""
+
+    nest: LoopNest  # Over the contiguous result row, with the two operands' strides in items.
+    depth: int  # The length of the contiguous run that `dot` sums at each position; otherwise 1.
+
+
+@dataclass(slots=True, eq=False)
+class Elementwise:
+    """An elementwise call, apart from where its memory is. Records are kept and reused."""
+
+    operation: str  # One of ELEMENTWISE.
+    dtypes: tuple[DType, DType, DType]  # Of x, y and out. That of out is computed in; the others promote to it.
+    nest: LoopNest  # The strides of x, y and out, in bytes from each one's first element; any may be negative.
+    plan: Any = None  # The back end's own.
+
+
+class MemoryKernels(Protocol[A]):
+    """Arrays here may be empty, and have any strides."""
+
+    def resolve_device(self, ordinal: int | None, /) -> str:
+        """The name of a device that can be used; None is the calling thread's current one."""
+
+    def empty(self, shape: Shape, dtype: DType, like: A, /) -> A:
+        """An uninitialised C-contiguous array on the device of `like`, and from its library."""
+
+    def copy(self, source: A, target: A, /) -> None:
+        """Copy between arrays of one shape, with any dtypes; round once."""
+
+    def take(self, source: A, order: A, out: A, /) -> None:
+        """out[i] = source[order[i]], for contiguous 1-D arrays of any dtype."""
+
+    def is_contiguous(self, array: A, dtype: DType, from_axis: int, /) -> bool:
+        """Whether it has that dtype, is aligned and native, and is C-contiguous from that axis on."""
+
+    def is_writable(self, array: A, /) -> bool: ...
+    def may_overlap(self, first: A, second: A, /) -> bool: ...
+    def address_of(self, array: A, /) -> int:
+        """That of the first element."""
+
+    def to_host(self, array: A, /) -> HostArray:
+        """The values as a NumPy array, which may share the memory."""
+
+    def from_host(self, host: HostArray, device: str, /) -> A:
+        """The inverse of `to_host`."""
+
+    def uninterrupted(self, function: Callable[..., _T], /, *arguments: object) -> _T:
+        """Call a function whose kernels must not stop halfway, because they write the caller's `out`."""
+
+
+class PatternKernels(Protocol[A]):
+    """Index arrays here are contiguous int32 or int64, and may be empty."""
+
+    def first_outside(self, indices: A, limit: int, /) -> int:
+        """The position of the first index not in [0, limit), or -1."""
+
+    def first_decrease(self, indptr: A, /) -> int:
+        """The first i with indptr[i + 1] < indptr[i], or -1."""
+
+    def expand(self, indptr: A, out: A, /) -> None:
+        """Write each entry's row."""
+
+    def group(self, keys: A, others: A, rows: int, is_kept: bool, /) -> RowGroups[A]:
+        """Sort the entries stably by `keys`, which are below `rows`. `is_kept` says that later calls will use it."""
+
+
+class ProductKernels(Protocol[A]):
+    def matmul(self, a: SparseOperand[A], x: A, out: A, /) -> None:
+        """out = a @ x, for x (n,), (n, k) or (batch, n, k). Only an axis of length k need be contiguous."""
+
+    def masked_matmul(self, mask: CheckedPattern[A], x: A, y: A, out: A, /) -> None:
+        """out[e] = x[the row of e] . y[the column of e], for x (m, k) and y (n, k); k may be 0."""
+
+
+class GraphKernels(Protocol[A]):
+    """A graph's axis 0 is its sources, and its axis 1 its destinations."""
+
+    def gsddmm(self, op: str, lhs: A, lhs_ids: A | None, rhs: A, rhs_ids: A | None, how: Features, out: A, /) -> None:
+        """out[e] = lhs[lhs_ids[e]] op rhs[rhs_ids[e]], all 2-D; ids of None stand for e itself.
+
+        `op` is add, sub, mul, div, dot or copy_lhs, for which rhs is lhs again.
+        """
+
+    def gspmm(
+        self, graph: CheckedPattern[A], op: str, reduce: str, lhs: A, rhs: A, how: Features, argmax: A | None, out: A, /
+    ) -> None:
+        """Reduce lhs[source] op rhs[edge] at each destination, all 2-D; one with no edge gets 0.
+
+        A copy gets its one operand twice. For max and min, `argmax` (like `out`, with the index dtype) receives the
+        first edge that attains the result, NaN included, or -1 where there is none.
+        """
+
+    def edge_softmax(self, graph: CheckedPattern[A], logits: A, out: A, /) -> None:
+        """Normalise C-contiguous logits (nnz, heads) over the edges of each destination."""
+
+    def attention(
+        self, graph: CheckedPattern[A], query: A, key: A, value: A, scale: float, bias: A | None, out: A, /
+    ) -> None:
+        """Operands are (nodes, heads, width), and that of `query` may be 0. `bias` is (nnz, heads) or (nnz, 1)."""
+
+
+class ElementwiseKernels(Protocol):
+    def elementwise(self, call: Elementwise, x: Any, y: Any, out: Any, keep_out: bool, /) -> bool:
+        """out = x op y, as src_c/elementwise/scalar.h defines it, with any alignment and byte order.
+
+        Only the arrays' addresses are needed. On any device, `x` or `y` may be a scalar: a NumPy array with no axes.
+        `out` is not empty, and is either the very same view as an operand or apart from it.
+        Returns True if an integer divisor is zero; `out` is then unchanged if `keep_out`, and otherwise anything.
+        """
+
+
+@dataclass(frozen=True, slots=True)
+class Backend(Generic[A]):
+    """Each family is a module of the back end's folder, named as in src_c and src_cuda."""
+
+    memory: MemoryKernels[A]
+    pattern: PatternKernels[A]
+    products: ProductKernels[A]
+    graph: GraphKernels[A]
+    elementwise: ElementwiseKernels

@@ -1,0 +1,61 @@
+"""The types of arrays: as callers pass them, and as the layers below view them."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, Self, TypeAlias
+
+import numpy.typing as npt
+
+from sparseops._core.broadcast import Shape
+from sparseops._core.dtypes import DType
+
+
+class SupportsDLPack(Protocol):
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+class SupportsCudaArrayInterface(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+
+
+ArrayLike: TypeAlias = npt.ArrayLike | SupportsDLPack | SupportsCudaArrayInterface
+HostArray: TypeAlias = npt.NDArray[Any]
+
+
+class Described(Protocol):
+    """An array without its memory: all that an operation's checks may read. A tracer's sizes are symbols."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> DType: ...
+
+
+class Dense(Described, Protocol):
+    """A view of an array's memory: a NumPy array, or on a GPU a `DeviceArray`. Strides are in bytes."""
+
+    @property
+    def strides(self) -> Shape: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def itemsize(self) -> int: ...
+    @property
+    def device(self) -> str: ...
+    @property
+    def T(self) -> Self: ...
+    def transpose(self, axes: Sequence[int], /) -> Self: ...
+    def reshape(self, shape: Shape, /) -> Self:
+        """Only for shapes that need no copy."""
+
+    def __getitem__(self, index: int, /) -> Self: ...
+
+
+def require_device(dense: Dense, name: str, device: str, other: str) -> None:
+    """Refuse an argument that is not where the argument called `other` is."""
+    if dense.device != device:
+        raise ValueError(
+            f"{name} is on {dense.device}, but {other} is on {device}. Move one with to_device() or matrix.to()."
+        )

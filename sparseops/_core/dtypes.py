@@ -1,0 +1,66 @@
+"""The dtypes that kernels know, and how they combine."""
+
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL = ("bool",)
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+COMPLEX = ("complex64", "complex128")
+# Kernels know a dtype by its position here, as in src_c/common/variants.h.
+NUMBERS = BOOL + INTEGERS + FLOATS + COMPLEX
+HALVES = ("float16", "bfloat16")
+PYTHON_SCALARS = (bool, int, float, complex)
+
+INT32, INT64, FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("int32", "int64", "float16", "float32", "float64"))
+
+
+def bfloat16() -> DType:
+    """NumPy has no bfloat16 of its own, so arrays of every library are viewed with that of ml_dtypes."""
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise TypeError("bfloat16 arrays need the ml_dtypes package: pip install ml-dtypes") from None
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+@cache
+def name_of(dtype: DType) -> str:
+    """`dtype.name`, which takes NumPy microseconds to work out."""
+    return dtype.name
+
+
+def native(dtype: DType) -> DType:
+    """The same dtype in the machine's byte order."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+@cache
+def promote(first: DType, second: DType) -> DType:
+    """NumPy's promotion, with bfloat16 ranked beside float16; together those two give float32."""
+    pair = native(first), native(second)
+    names = [name_of(dtype) for dtype in pair]
+    if "bfloat16" not in names:
+        return np.promote_types(*pair)
+    if "float16" in names:
+        return FLOAT32
+    brain, other = pair if names[0] == "bfloat16" else pair[::-1]
+    if other == brain:
+        return brain
+    result = np.promote_types(FLOAT16, other)
+    return brain if result == FLOAT16 else result
+
+
+def accumulator(dtype: DType) -> DType:
+    """The dtype in which a floating dtype is computed."""
+    return FLOAT32 if dtype.itemsize == 2 else dtype
+
+
+@cache
+def product_dtype(first: DType, second: DType) -> DType:
+    """Two integer or bool factors give int64; others promote."""
+    return INT64 if first.kind in "iub" and second.kind in "iub" else promote(first, second)

@@ -1,0 +1,5 @@
+from typing import Any
+
+class Mirrored:
+    @property
+    def mirror(self) -> Any: ...

@@ -1,0 +1,52 @@
+"""The hook of a library that must see calls: to differentiate them, trace them or cast their operands.
+
+A tracing compiler reads the Python code between a public function and this hook, so that code touches no array's
+memory. Whatever does is marked `opaque`.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, ParamSpec, Protocol, TypeVar
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+class Tracker(Protocol):
+    """The arguments that are typed `Any` are records of the layers above."""
+
+    def follow(
+        self, operation: Any, patterns: Sequence[Any], operands: Sequence[Any], options: Sequence[Any], out: Any
+    ) -> Any:
+        """Run an operation in a way that the library can follow. None, having done nothing, if it need not."""
+
+    def trace_pattern(self, parts: Any, prefix: str) -> Any:
+        """A pattern that stays in the library's arrays, if those of `parts` are being traced. Otherwise None."""
+
+    def trace_values(self, values: Any) -> Any:
+        """A copy of a matrix's own values, if the caller is being compiled. Otherwise None."""
+
+    def mirror(self, private: Any) -> Any:
+        """A pattern's entries or a matrix's own values as the library's arrays, for `Mirrored`."""
+
+    def has_compiler(self) -> bool:
+        """Whether a compiler has been loaded that may read any Python function as it is called."""
+
+    def hide(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
+        """The function, in a form that the compiler runs without reading it."""
+
+
+TRACKERS: list[Tracker] = []
+
+
+def opaque(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Keep tracing compilers out of a function. They would translate its NumPy code too, and move its arrays."""
+    hidden: list[Callable[_P, _R]] = []
+
+    @wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if not hidden:
+            hidden.extend([tracker.hide(function) for tracker in TRACKERS if tracker.has_compiler()])
+        return (hidden[0] if hidden else function)(*args, **kwargs)
+
+    return call

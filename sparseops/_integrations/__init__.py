@@ -1,0 +1,1 @@
+"""What users switch on, by passing tensors or by importing a module."""

@@ -1,0 +1,92 @@
+"""Patterns as operators take them: two tensors, and what says how to read those."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sparseops._adapters.registry import Parts
+from sparseops._adapters.torch import TORCH
+from sparseops._integrations.torch.prepared import pattern_in, tensors_for
+from sparseops._sparse.checks import checked_pattern
+from sparseops._sparse.pattern import AnyPattern, Pattern
+
+# An operator's arguments for one pattern. The sizes are those of the entries as they are stored.
+SCHEMA = ("Tensor {}_first", "Tensor {}_second", "SymInt[] {}_sizes", "bool {}_compressed", "bool {}_transposed")
+
+
+class TensorPattern:
+    """A pattern whose indices are in tensors that may be traced, and so cannot be read or trusted yet."""
+
+    plans = None
+
+    def __init__(self, first: Tensor, second: Tensor, sizes: Sequence[int], compressed: bool, transposed: bool) -> None:
+        self.first, self.second, self.sizes = first, second, sizes
+        self.compressed, self.transposed = compressed, transposed
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.sizes[self.transposed], self.sizes[not self.transposed]
+
+    @property
+    def nnz(self) -> int:
+        return self.second.shape[0]
+
+    @property
+    def device(self) -> str:
+        return str(self.second.device)
+
+    @property
+    def compressed_axis(self) -> int | None:
+        return int(self.transposed) if self.compressed else None
+
+    @property
+    def T(self) -> "TensorPattern":
+        return TensorPattern(self.first, self.second, self.sizes, self.compressed, not self.transposed)
+
+    def resolve(self) -> Pattern:
+        if TORCH.is_traced(self.first) or TORCH.is_traced(self.second):
+            raise NotImplementedError(
+                "the matrix's indices are tensors that PyTorch is tracing, so only calls on tensors can use it. "
+                "Make and convert the matrix outside the traced code."
+            )
+        return self.prepared()
+
+    def prepared(self) -> Pattern:
+        """`resolve`, for the body of an operator, where tensors are real."""
+        if not self.compressed:
+            pattern = pattern_in(self.first, self.second, "coo", (self.sizes[0], self.sizes[1]))
+            return pattern.T if self.transposed else pattern
+        return pattern_in(self.first, self.second, "csc" if self.transposed else "csr", self.shape)
+
+
+def arguments_of(pattern: AnyPattern) -> list[Any]:
+    """What an operator takes for a pattern."""
+    if isinstance(pattern, TensorPattern):
+        return [pattern.first, pattern.second, pattern.sizes, pattern.compressed, pattern.transposed]
+    entries = pattern.resolve().entries
+    return [*entries.mirror, entries.shape, entries.compressed, pattern.transposed]
+
+
+def traced_pattern(parts: Parts, prefix: str) -> TensorPattern:
+    """What a constructor makes of traced indices: the traced program copies and checks them on each run."""
+    first, second = (each if isinstance(each, Tensor) else torch.tensor(np.asarray(each)) for each in parts[1:3])
+    if len(parts.shape) != 2:
+        raise ValueError(f"shape must be two sizes, but it is {parts.shape}")
+    rows, columns = parts.shape
+    first, second = _checked(first, second, (rows, columns), parts.format, prefix)
+    is_csc = parts.format == "csc"
+    return TensorPattern(first, second, (columns, rows) if is_csc else (rows, columns), parts.format != "coo", is_csc)
+
+
+@torch.library.custom_op("sparseops::checked_pattern", mutates_args=())
+def _checked(first: Tensor, second: Tensor, shape: Sequence[int], format: str, prefix: str) -> tuple[Tensor, Tensor]:
+    """It trusts no version: compiled code reuses its buffers without counting the writes."""
+    return tensors_for(checked_pattern(Parts(format, first, second, None, tuple(shape)), prefix).entries)
+
+
+@_checked.register_fake
+def _(first: Tensor, second: Tensor, shape: Sequence[int], format: str, prefix: str) -> tuple[Tensor, Tensor]:
+    return first.new_empty(first.shape, dtype=torch.int64), second.new_empty(second.shape, dtype=torch.int64)

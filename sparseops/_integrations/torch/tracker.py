@@ -1,0 +1,84 @@
+"""The hook through which PyTorch follows calls. Nothing here imports it before the caller has."""
+
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from sparseops._adapters.numpy import NUMPY
+from sparseops._adapters.registry import Parts
+from sparseops._adapters.torch import TORCH, is_compiling, is_tensor
+from sparseops._adapters.torch_private import teach_compiler_matmul
+from sparseops._api.matrix import Matrix
+from sparseops._api.products import matmul
+from sparseops._core.tracking import TRACKERS
+from sparseops._ops.operation import Operation
+from sparseops._sparse.pattern import AnyPattern, Entries
+from sparseops._sparse.values import Owned
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+class _Tracker:
+    def follow(
+        self,
+        operation: Operation,
+        patterns: Sequence[AnyPattern],
+        operands: Sequence[Any],
+        options: Sequence[Any],
+        out: Any,
+    ) -> Any:
+        torch = sys.modules.get("torch")
+        if torch is None:
+            return None
+        tensors = [each for each in (*operands, out) if isinstance(each, torch.Tensor)]
+        if not tensors:
+            return None
+        import sparseops._integrations.torch.routes as routes
+
+        return routes.follow(operation, patterns, operands, options, out, tensors)
+
+    def trace_pattern(self, parts: Parts, prefix: str) -> AnyPattern | None:
+        if not any(is_tensor(each) and TORCH.is_traced(each) for each in (parts.first, parts.second)):
+            return None
+        import sparseops._integrations.torch.patterns as patterns
+
+        return patterns.traced_pattern(parts, prefix)
+
+    def trace_values(self, values: Owned) -> Any:
+        if not is_compiling():
+            return None
+        copy = values.mirror.clone()
+        return copy.numpy() if values.library is NUMPY else copy
+
+    def mirror(self, private: Entries | Owned) -> Any:
+        from sparseops._integrations.torch.prepared import mirror_of
+
+        return mirror_of(private)
+
+    def has_compiler(self) -> bool:
+        return "torch._dynamo.eval_frame" in sys.modules
+
+    def hide(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
+        return sys.modules["torch"].compiler.disable(function)
+
+
+def _torch_function(matrix: Matrix) -> Callable[..., Any]:
+    """`torch.compile` reaches ``@`` only through this. Hidden otherwise, lest PyTorch take a matrix for a tensor."""
+    if is_compiling() or teach_compiler_matmul():  # The first holds as this is traced, having just run for real.
+        return _matmul
+    raise AttributeError("__torch_function__")
+
+
+def _matmul(function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    tensor = sys.modules["torch"].Tensor
+    if function is tensor.__rmatmul__:
+        return matmul(args[1], args[0])
+    if function in (tensor.matmul, tensor.__matmul__, operator.matmul) and not kwargs:
+        return matmul(*args)
+    return NotImplemented
+
+
+Matrix.__torch_function__ = property(_torch_function)  # type: ignore[attr-defined]
+TRACKERS.append(_Tracker())

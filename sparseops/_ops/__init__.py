@@ -1,0 +1,1 @@
+"""One record for each operation, and the one way in which a record is run."""

@@ -1,0 +1,27 @@
+"""A graph as gradient rules use it."""
+
+from typing import NamedTuple
+
+from sparseops._ops.gradients.rule import Run, Tensor
+from sparseops._sparse.pattern import AnyPattern
+
+
+class Graph(NamedTuple):
+    """Its methods are the public functions."""
+
+    run: Run
+    pattern: AnyPattern
+
+    @property
+    def T(self) -> "Graph":
+        return Graph(self.run, self.pattern.T)
+
+    def gsddmm(self, op: str, lhs: Tensor | None, rhs: Tensor | None, lhs_target: str, rhs_target: str) -> Tensor:
+        return self.run("gsddmm", (self.pattern,), (lhs, rhs), (op, lhs_target, rhs_target))
+
+    def sum(self, op: str, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
+        """`gspmm` with that reduction."""
+        return self.run("gspmm", (self.pattern,), (lhs, rhs), (op, "sum"))
+
+    def edge_softmax(self, logits: Tensor) -> Tensor:
+        return self.run("edge_softmax", (self.pattern,), (logits,))

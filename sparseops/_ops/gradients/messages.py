@@ -1,0 +1,122 @@
+"""The gradients of `gsddmm` and `gspmm`, each of which computes the other's."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from sparseops._core.broadcast import Shape
+from sparseops._ops.gradients.extremes import extreme_gradients
+from sparseops._ops.gradients.graph import Graph
+from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, widened
+
+_EXTREMES = ("max", "min")
+
+
+class _Side(NamedTuple):
+    """Data on the sources, the destinations or the edges."""
+
+    data: Tensor
+    target: str
+
+
+def _saves(needed: Sequence[bool], op: str, reduce_op_or_target: str, *_: str) -> Sequence[bool]:
+    is_extreme, is_product = reduce_op_or_target in _EXTREMES, op in ("mul", "dot", "div")
+    return is_extreme or (is_product and needed[1]), is_extreme or (is_product and needed[0]) or op == "div"
+
+
+def _gsddmm(back: Backward, grad: Tensor) -> Gradients:
+    return _gradients(back, _Side(grad, "e"), back.options[1:])
+
+
+def _gspmm(back: Backward, grad: Tensor) -> Gradients:
+    reduce_op = back.options[1]
+    if reduce_op in _EXTREMES:
+        return extreme_gradients(back, grad)
+    if reduce_op == "mean":
+        degrees = back.run("row_starts", (back.patterns[0].T,), ()).diff()
+        wide = widened(grad)
+        grad = (wide / _with_rank(degrees.clamp(min=1), grad.ndim).to(wide.dtype)).to(grad.dtype)
+    return _gradients(back, _Side(grad.contiguous(), "v"), "ue")
+
+
+def _gradients(back: Backward, grad: _Side, targets: Sequence[str]) -> Gradients:
+    """The gradients of both operands, from that of each edge's message."""
+    graph, op, rank = Graph(back.run, back.patterns[0]), back.options[0], grad.data.ndim
+    gradients: list[Tensor | None] = [None, None]
+    for which in (0, 1):
+        if not back.needed[which]:
+            continue
+        shape, target = back.shapes[which], targets[which]
+        features = (1,) * (rank - len(shape)) + shape[1:]
+        if op in ("mul", "dot", "div"):
+            total = _through_product(graph, op, which, grad, _sides(back, targets, rank), features)
+        else:
+            total = _sum(graph, grad, target, features)
+        total = -total if which and op in ("sub", "div") else total
+        gradients[which] = total if len(shape) == rank else total.reshape(shape)
+    return gradients
+
+
+def _sides(back: Backward, targets: Sequence[str], rank: int) -> list[_Side]:
+    pairs = zip(back.operands, targets, strict=True)
+    return [_Side(None if each is None else _with_rank(each, rank), target) for each, target in pairs]
+
+
+def _through_product(graph: Graph, op: str, which: int, grad: _Side, sides: Sequence[_Side], features: Shape) -> Tensor:
+    """The gradient of one side, apart from the sign of a divisor's."""
+    (lhs, rhs), target = sides, sides[which].target
+    if op != "div":
+        return _sum_products(graph, "mul", grad, sides[1 - which], target, features)
+    if which == 0:
+        return _sum_products(graph, "div", grad, rhs, target, features)
+    if target == "e":
+        return _sum_products(graph, "mul", grad, lhs, target, features) / rhs.data / rhs.data
+    # Divided edge by edge, as a node with no edge may well hold a zero.
+    quotients = _combine(graph, "div", _combine(graph, "div", lhs, rhs), rhs)
+    return _sum_products(graph, "mul", grad, quotients, target, features)
+
+
+def _with_rank(data: Tensor, rank: int) -> Tensor:
+    return data if data.ndim == rank else data.reshape(data.shape[0], *(1,) * (rank - data.ndim), *data.shape[1:])
+
+
+def _combine(graph: Graph, op: str, lhs: _Side, rhs: _Side) -> _Side:
+    return _Side(graph.gsddmm(op, lhs.data, rhs.data, lhs.target, rhs.target), "e")
+
+
+def _toward(graph: Graph, target: str) -> Graph:
+    return graph if target == "v" else graph.T
+
+
+def _sum_features(data: Tensor, features: Shape) -> Tensor:
+    shape = data.shape
+    return data if shape[1:] == features else data.sum_to_size(shape[0], *features)
+
+
+def _sum(graph: Graph, side: _Side, target: str, features: Shape) -> Tensor:
+    """Sum what each edge sees of `side` into an operand on `target` with those features."""
+    data = _sum_features(side.data, features)
+    if target == "e":
+        return data if side.target == "e" else graph.gsddmm("copy_lhs", data, None, side.target, "e")
+    if side.target == "e":
+        return _toward(graph, target).sum("copy_rhs", None, data)
+    return _toward(graph, target).sum("copy_lhs", data, None)
+
+
+def _sum_products(graph: Graph, op: str, lhs: _Side, rhs: _Side, target: str, features: Shape) -> Tensor:
+    """`_sum` of lhs op rhs, without storing all features of each edge where a kernel can sum them as it goes."""
+    if op == "mul" and lhs.target == "e":
+        lhs, rhs = rhs, lhs
+    if {lhs.target, target} == {"u", "v"} and rhs.target == "e":
+        return _sum_features(_toward(graph, target).sum(op, lhs.data, rhs.data), features)
+    kept = len(features)
+    while kept and features[kept - 1] == 1 and lhs.data.shape[kept] == rhs.data.shape[kept]:
+        kept -= 1
+    if op == "mul" and prod(lhs.data.shape[kept + 1 :]) > 1:
+        dots = graph.gsddmm("dot", lhs.data.flatten(kept + 1), rhs.data.flatten(kept + 1), lhs.target, rhs.target)
+        return _sum(graph, _Side(dots.reshape(*dots.shape[:-1], *features[kept:]), "e"), target, features)
+    return _sum(graph, _combine(graph, op, lhs, rhs), target, features)
+
+
+GSDDMM = Gradient(_gsddmm, _saves)
+GSPMM = Gradient(_gspmm, _saves)

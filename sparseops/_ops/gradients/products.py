@@ -1,0 +1,36 @@
+"""The gradients of products: `matmul` and `masked_matmul` compute each other's."""
+
+from functools import partial
+
+from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, each_other
+
+
+def _product(name: str, back: Backward, grad: Tensor) -> Gradients:
+    (pattern,), (values, dense), grad = back.patterns, back.operands, grad.contiguous()
+    to_values = to_dense = None
+    if back.needed[0]:
+        rows, columns = _by_node(grad, name), _by_node(dense.conj(), name)
+        if name == "rmatmul":
+            rows, columns = columns, rows
+        to_values = back.run("masked_matmul", (pattern,), (rows, columns.T))
+    if back.needed[1]:
+        to_dense = back.run(name, (pattern.T,), (values, grad.conj())).conj().resolve_conj()
+    return to_values, to_dense
+
+
+def _by_node(dense: Tensor, name: str) -> Tensor:
+    """One row for each index of the matrix, with all the batches side by side."""
+    return dense.movedim(-2 if name == "matmul" and dense.ndim > 1 else -1, 0).unsqueeze(-1).flatten(1)
+
+
+def _masked_matmul(back: Backward, grad: Tensor) -> Gradients:
+    (mask,), (x, y) = back.patterns, back.operands
+    return (
+        back.run("matmul", (mask,), (grad, y.conj().T)) if back.needed[0] else None,
+        back.run("matmul", (mask.T,), (grad, x.conj())).T if back.needed[1] else None,
+    )
+
+
+MATMUL = Gradient(partial(_product, "matmul"), each_other)
+RMATMUL = Gradient(partial(_product, "rmatmul"), each_other)
+MASKED_MATMUL = Gradient(_masked_matmul, each_other)

@@ -1,0 +1,54 @@
+"""The form of a gradient rule. It is made of other operations, so it can be compiled, and differentiated again."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from sparseops._core.broadcast import Shape
+from sparseops._sparse.pattern import AnyPattern
+
+# A differentiable array of the library that runs a rule. Rules use its methods and operators, and name no library.
+Tensor: TypeAlias = Any
+Gradients: TypeAlias = Sequence[Tensor | None]
+
+
+class Run(Protocol):
+    def __call__(
+        self, name: str, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any] = (), /
+    ) -> Any:
+        """Call the operation of that name."""
+
+
+class Backward(NamedTuple):
+    """A call, as its backward pass remembers it. Sequences run over the operands, a matrix's values included."""
+
+    run: Run
+    patterns: Sequence[AnyPattern]
+    operands: Sequence[Any]  # A tensor that was not saved is None. Scalars and a matrix's own values are always here.
+    options: Sequence[Any]
+    shapes: Sequence[Shape]  # Of the operands that are tensors.
+    needed: Sequence[bool]
+    results: Sequence[Tensor]  # If they were saved.
+
+
+def _all_operands(needed: Sequence[bool], *options: Any) -> Sequence[bool]:
+    return [True] * len(needed)
+
+
+class Gradient(NamedTuple):
+    # From a `Backward` and the results' gradients to those of the operands, where they are needed. It must be linear
+    # in the former. A gradient may have any dtype: a real operand takes its real part.
+    rule: Callable[..., Gradients]
+    # From which gradients are needed, and the options, to which operands the rule will read.
+    saves: Callable[..., Sequence[bool]] = _all_operands
+    saves_results: bool = False
+    is_real_only: bool = False
+
+
+def each_other(needed: Sequence[bool], *options: Any) -> Sequence[bool]:
+    """What a product of two operands saves."""
+    return needed[1], needed[0]
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """In the dtype in which a gradient of several steps is computed."""
+    return tensor.float() if tensor.element_size() == 2 else tensor

@@ -1,0 +1,78 @@
+"""The record of an operation, from which its calls, its operators and their gradients are all made."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from sparseops._core.arrays import Described
+from sparseops._core.broadcast import Shape
+from sparseops._core.dtypes import NUMBERS, DType, name_of
+from sparseops._ops.gradients.rule import Gradient
+from sparseops._sparse.pattern import AnyPattern
+
+# In a result's shape, a size that only running the operation can tell. All those of one call are equal.
+COUNTED: Any = None
+
+
+class Result(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+
+class DescribedMatrix(Protocol):
+    """All that an operation's checks may read of a matrix."""
+
+    @property
+    def pattern(self) -> AnyPattern: ...
+    @property
+    def values(self) -> Described | None: ...
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Operation:
+    """Making one registers it.
+
+    A call has patterns, operands and options. The first `matrices` operands are the values of as many patterns.
+    `infer` and `run` are given those matrices, the other patterns, the other operands and the options, in that order.
+    """
+
+    name: str
+    # Checks the arguments, and gives a Result or `results` of them. It reads no memory, and must not hash or cache
+    # sizes, which a tracer replaces with symbols.
+    infer: Callable[..., Any]
+    # Takes a `Job` first, and returns a view or `results` of them. It is skipped if there is one result, and empty.
+    run: Callable[..., Any]
+    patterns: tuple[str, ...] = ()  # Names, as messages give them.
+    operands: tuple[str, ...] = ()  # Without the matrices' values.
+    # For each name, a type (bool, int, float or complex, perhaps `| None`) or a tuple of the allowed strings.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    matrices: int = 0
+    optional: tuple[str, ...] = ()  # The operands that may be None.
+    results: int = 1
+    dtypes: tuple[str, ...] = NUMBERS  # Of the first result.
+    gradient: Gradient | None = None
+    autocast: bool = False  # Whether mixed-precision training narrows the operands, as it does a dense product's.
+    takes_scalars: bool = False  # Whether Python scalars stay as they are, and NumPy's go with any device.
+
+    def __post_init__(self) -> None:
+        OPERATIONS[self.name] = self
+
+    def results_for(self, arguments: Sequence[object]) -> Sequence[Result]:
+        """`infer`, and the check of the dtype."""
+        inferred = self.infer(*arguments)
+        results: Sequence[Result] = (inferred,) if self.results == 1 else inferred
+        if name_of(results[0].dtype) not in self.dtypes:
+            *others, last = self.operands or self.patterns
+            names = f"{', '.join(others)} and {last}" if others else last
+            raise TypeError(f"{self.name} needs {names} to be {', '.join(self.dtypes)}, but got {results[0].dtype}")
+        return results
+
+
+OPERATIONS: dict[str, Operation] = {}
+
+
+def choice(value: object, name: str, allowed: tuple[str, ...]) -> str:
+    """The allowed string that it equals: kernels and operators take no subclass, such as NumPy's or an enum."""
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, but it is {value!r}")
+    return allowed[allowed.index(value)]

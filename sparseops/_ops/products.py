@@ -1,0 +1,93 @@
+"""Products of a sparse matrix with dense arrays."""
+
+from functools import partial
+from math import prod
+
+from sparseops._backends.layout import contiguous
+from sparseops._core.arrays import Dense, Described
+from sparseops._core.broadcast import Shape
+from sparseops._core.dtypes import DType, native, product_dtype
+from sparseops._ops.gradients import products as gradients
+from sparseops._ops.job import Job
+from sparseops._ops.operation import DescribedMatrix, Operation, Result
+from sparseops._sparse.operand import Operand
+from sparseops._sparse.pattern import AnyPattern, Pattern
+
+
+def _dtype(a: DescribedMatrix, dense: Described) -> DType:
+    return product_dtype(native(dense.dtype) if a.values is None else a.values.dtype, dense.dtype)
+
+
+def _infer_mv(x: DescribedMatrix, vec: Described) -> Result:
+    rows, columns = x.pattern.shape
+    if vec.shape != (columns,):
+        raise ValueError(f"vec must have shape {(columns,)}, as x has that many columns, but has {vec.shape}")
+    return Result((rows,), _dtype(x, vec))
+
+
+def _infer_matmul(x: DescribedMatrix, y: Described) -> Result:
+    (rows, columns), shape = x.pattern.shape, y.shape
+    if shape[-2:][:1] != (columns,):
+        raise ValueError(f"y must have {columns} rows, as x has that many columns, but is {shape}")
+    return Result((*shape[:-2], rows, shape[-1]) if len(shape) > 1 else (rows,), _dtype(x, y))
+
+
+def _infer_rmatmul(y: DescribedMatrix, x: Described) -> Result:
+    rows, columns = y.pattern.shape
+    if x.shape[-1:] != (rows,):
+        raise ValueError(f"x must have {rows} columns, as y has that many rows, but is {x.shape}")
+    return Result((*x.shape[:-1], columns), _dtype(y, x))
+
+
+def _infer_masked_matmul(mask: AnyPattern, x: Described, y: Described) -> Result:
+    if len(x.shape) != 2 or len(y.shape) != 2 or x.shape[1] != y.shape[0]:
+        raise ValueError(f"x and y must have shapes (m, k) and (k, n), but they have {x.shape} and {y.shape}")
+    if mask.shape != (shape := (x.shape[0], y.shape[1])):
+        raise ValueError(f"mask must have the shape of x @ y, {shape}, but it has shape {mask.shape}")
+    return Result((mask.nnz,), product_dtype(x.dtype, y.dtype))
+
+
+def _matmul(job: Job, a: Operand, x: Dense) -> Dense:
+    out = job.output()
+    if x.ndim <= 3:
+        job.backend.products.matmul(a, contiguous(x, job.dtype, max(x.ndim - 1, 1)), out)
+    else:
+        stack = contiguous(x, job.dtype).reshape(_stacked(x.shape))
+        job.backend.products.matmul(a, stack, out.reshape(_stacked(out.shape)))
+    return out
+
+
+def _stacked(shape: Shape) -> Shape:
+    return (prod(shape[:-2]), *shape[-2:])
+
+
+def _rmatmul(job: Job, a: Operand, x: Dense) -> Dense:
+    """Kernels keep the sparse side on the left: x @ a is the transpose of a.T @ x.T."""
+    if x.ndim == 1:
+        return _matmul(job, a.T, x)
+    others, length, rank = x.shape[:-1], job.shape[-1], x.ndim
+    columns = contiguous(x.transpose((rank - 1, *range(rank - 1))), job.dtype, 1).reshape((x.shape[-1], prod(others)))
+    out = job.backend.memory.empty((length, prod(others)), job.dtype, x)
+    job.backend.products.matmul(a.T, columns, out)
+    return out.reshape((length, *others)).transpose((*range(1, rank), 0))
+
+
+def _masked_matmul(job: Job, mask: Pattern, x: Dense, y: Dense) -> Dense:
+    out = job.empty()
+    job.backend.products.masked_matmul(mask, contiguous(x, job.dtype, 1), contiguous(y.T, job.dtype, 1), out)
+    return out
+
+
+_product = partial(Operation, matrices=1, autocast=True)
+MV = _product("mv", _infer_mv, _matmul, ("x",), ("vec",), gradient=gradients.MATMUL)
+MATMUL = _product("matmul", _infer_matmul, _matmul, ("x",), ("y",), gradient=gradients.MATMUL)
+RMATMUL = _product("rmatmul", _infer_rmatmul, _rmatmul, ("y",), ("x",), gradient=gradients.RMATMUL)
+MASKED_MATMUL = Operation(
+    "masked_matmul",
+    _infer_masked_matmul,
+    _masked_matmul,
+    patterns=("mask",),
+    operands=("x", "y"),
+    gradient=gradients.MASKED_MATMUL,
+    autocast=True,
+)

@@ -1,0 +1,1 @@
+"""What a sparse matrix is made of: a pattern and values."""

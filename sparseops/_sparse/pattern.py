@@ -1,0 +1,148 @@
+"""A checked sparsity pattern, and the forms of it that kernels read, each built on first use."""
+
+from typing import Protocol, Self
+
+from sparseops._backends.dispatch import backend_of
+from sparseops._backends.interface import Plans, RowGroups
+from sparseops._backends.layout import contiguous, copy_of, move
+from sparseops._core.arrays import Dense
+from sparseops._core.dtypes import INT32, INT64, promote
+from sparseops._core.mirrored import Mirrored
+
+
+class AnyPattern(Protocol):
+    """A `Pattern`, or a tracker's stand-in whose indices are still in its library's arrays."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    @property
+    def nnz(self) -> int: ...
+    @property
+    def device(self) -> str: ...
+    @property
+    def compressed_axis(self) -> int | None: ...
+    @property
+    def transposed(self) -> bool: ...
+    @property
+    def plans(self) -> Plans | None: ...
+    @property
+    def T(self) -> Self: ...
+    def resolve(self) -> "Pattern":
+        """The checked pattern, or an error if the indices cannot be read now."""
+
+
+class Entries(Mirrored):
+    """Entries in a fixed order: (indptr, indices) if `compressed` along axis 0, or else their two coordinates.
+
+    Unless they are `kept`, the arrays are the caller's, and serve a single call.
+
+    Threads may race to fill a cache. Each stores a finished, equal value, so no lock is needed, and none can be
+    left held by a fork.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_groups",
+        "_ids",
+        "arrays",
+        "compressed",
+        "device",
+        "index_dtype",
+        "nnz",
+        "plans",
+        "shape",
+    )
+
+    def __init__(self, arrays: tuple[Dense, Dense], shape: tuple[int, int], *, compressed: bool, kept: bool) -> None:
+        self.arrays, self.shape, self.compressed = arrays, shape, compressed
+        self.nnz, self.device = arrays[1].shape[0], arrays[1].device
+        self.index_dtype = INT32 if max(*shape, self.nnz) < 2**31 else INT64
+        self.plans: Plans | None = {} if kept else None
+        self._ids: list[Dense | None] = [None, None]
+        self._groups: list[RowGroups[Dense] | None] = [None, None]
+
+    def ids(self, axis: int) -> Dense:
+        ids = self._ids[axis]
+        if ids is None:
+            if self.compressed and axis == 0:
+                backend = backend_of(self.device)
+                ids = backend.memory.empty((self.nnz,), self.index_dtype, self.arrays[1])
+                backend.pattern.expand(self.groups(0).indptr, ids)
+            else:
+                ids = contiguous(self.arrays[axis], self.index_dtype)
+            self._ids[axis] = ids
+        return ids
+
+    def groups(self, axis: int) -> RowGroups[Dense]:
+        groups = self._groups[axis]
+        if groups is None:
+            if self.compressed and axis == 0:
+                groups = RowGroups(contiguous(self.arrays[0], self.index_dtype), self.ids(1), None)
+            else:
+                group = backend_of(self.device).pattern.group
+                groups = group(self.ids(axis), self.ids(1 - axis), self.shape[axis], self.plans is not None)
+            self._groups[axis] = groups
+        return groups
+
+
+class Pattern:
+    """Entries as a matrix or its transpose has them. It is the back ends' `CheckedPattern`."""
+
+    __slots__ = ("__weakref__", "compressed_axis", "device", "entries", "nnz", "plans", "shape", "transposed")
+
+    def __init__(self, entries: Entries, transposed: bool = False) -> None:
+        self.entries, self.transposed = entries, transposed
+        self.shape = (entries.shape[1], entries.shape[0]) if transposed else entries.shape
+        self.nnz, self.device, self.plans = entries.nnz, entries.device, entries.plans
+        self.compressed_axis = int(transposed) if entries.compressed else None
+
+    @property
+    def T(self) -> "Pattern":
+        return Pattern(self.entries, not self.transposed)
+
+    @property
+    def arrays(self) -> tuple[Dense, Dense]:
+        """(indptr, indices) or (row, col)."""
+        first, second = self.entries.arrays
+        return (second, first) if self.transposed and self.compressed_axis is None else (first, second)
+
+    def resolve(self) -> Self:
+        return self
+
+    def ids(self, axis: int) -> Dense:
+        return self.entries.ids(axis ^ self.transposed)
+
+    def groups(self, axis: int) -> RowGroups[Dense]:
+        return self.entries.groups(axis ^ self.transposed)
+
+    def keep_index_width(self) -> None:
+        if self.entries.arrays[1].dtype == INT64:
+            self.entries.index_dtype = INT64
+
+    def kept(self) -> "Pattern":
+        """The same pattern, in memory that outlasts the call."""
+        if self.plans is not None:
+            return self
+        first, second = self.entries.arrays
+        return self._stored_in(copy_of(first, first.dtype), copy_of(second, second.dtype))
+
+    def moved(self, device: str) -> "Pattern":
+        first, second = self.entries.arrays
+        return self._stored_in(move(first, device), move(second, device))
+
+    def _stored_in(self, first: Dense, second: Dense) -> "Pattern":
+        old = self.entries
+        return Pattern(Entries((first, second), old.shape, compressed=old.compressed, kept=True), self.transposed)
+
+    def by_rows(self) -> "tuple[Pattern, Dense | None]":
+        """The entries compressed along axis 0, and where each came from; None if they were in that order."""
+        groups = self.groups(0)
+        return self._converted(groups.indptr, groups.indices, compressed=True), groups.order
+
+    def as_coordinates(self) -> "Pattern":
+        return self._converted(self.ids(0), self.ids(1), compressed=False)
+
+    def _converted(self, first: Dense, second: Dense, *, compressed: bool) -> "Pattern":
+        dtype = promote(self.entries.arrays[1].dtype, self.entries.index_dtype)
+        arrays = contiguous(first, dtype), contiguous(second, dtype)
+        return Pattern(Entries(arrays, self.shape, compressed=compressed, kept=True))

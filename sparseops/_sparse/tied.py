@@ -1,0 +1,50 @@
+"""Values that stay in another library's sparse matrix."""
+
+from copy import deepcopy
+from typing import Any
+
+from sparseops._adapters.dense import as_dense, library_of
+from sparseops._adapters.registry import Parts
+from sparseops._adapters.sparse import Foreign
+from sparseops._core.arrays import Dense
+from sparseops._core.tracking import opaque
+from sparseops._sparse.values import read_only
+
+
+class Tied:
+    """That library sorts, compacts and replaces a matrix's arrays without notice, even in calls such as `sum`.
+
+    So each call fetches the values again, and compares the indices with those that they had when they were tied.
+    """
+
+    __slots__ = ("indices", "source")
+    plans = None
+
+    def __init__(self, source: Foreign, indices: tuple[Dense, Dense]) -> None:
+        self.source, self.indices = source, indices
+
+    @opaque
+    def operand(self) -> Any:
+        library, matrix = self.source
+        parts = self.source.parts("a")
+        if self._has_indices(parts) or self._has_indices(parts := Foreign(library, library.merged(matrix)).parts("a")):
+            return parts.data
+        raise ValueError(
+            f"the {type(matrix).__name__} whose values this matrix shares has other entries now, or has reordered "
+            "them. Call asparse() again, or share a plain array of values through matrix.with_data()."
+        )
+
+    def _has_indices(self, parts: Parts) -> bool:
+        pairs: list[tuple[Dense, Any]] = [(self.indices[0], parts.first), (self.indices[1], parts.second)]
+        return all(then.shape == now.shape and (library_of(now).wrap(then) == now).all() for then, now in pairs)
+
+    def for_caller(self) -> Any:
+        """A write to the values of a conversion would be lost."""
+        data = self.operand()
+        return data if self.source.library.keeps_parts(self.source.matrix) else read_only(as_dense(data, "data"))
+
+    def is_trainable(self) -> bool:
+        return self.source.is_trainable()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Tied":
+        return Tied(self.source._replace(matrix=deepcopy(self.source.matrix, memo)), self.indices)

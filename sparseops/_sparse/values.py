@@ -1,0 +1,194 @@
+"""A matrix's values: a private copy that kernels may repack, or the caller's, read afresh on each call."""
+
+from copy import deepcopy
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from sparseops._adapters.dense import as_dense, export, library_of
+from sparseops._adapters.numpy import NUMPY
+from sparseops._adapters.registry import Library
+from sparseops._backends.interface import Plans
+from sparseops._backends.layout import contiguous, copy_of, move, take
+from sparseops._core.arrays import Dense, Described, require_device
+from sparseops._core.dtypes import DType, name_of, native
+from sparseops._core.mirrored import Mirrored
+from sparseops._core.tracking import TRACKERS, opaque
+from sparseops._sparse.pattern import AnyPattern
+
+
+class Values(Protocol):
+    """One value for each entry of a pattern. A matrix and its transpose share them."""
+
+    @property
+    def plans(self) -> Plans | None:
+        """Not None if every call finds the values in the same memory."""
+
+    def operand(self) -> Any:
+        """What an operation is given: this object if it has plans, and otherwise the caller's array as it is now."""
+
+    def for_caller(self) -> Any:
+        """What `matrix.data` shows."""
+
+    def is_trainable(self) -> bool:
+        """Whether a copy would lose a derivative."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Shared arrays go through `memo`, so that a copied model's matrix follows the copied parameter."""
+
+
+class Owned(Mirrored):
+    """A private copy, which came from an array of `library`. Its plans are for the pattern that has `pattern_plans`."""
+
+    __slots__ = ("__weakref__", "_casts", "array", "dtype_name", "library", "pattern_plans", "plans")
+
+    def __init__(self, array: Dense, library: Library, pattern_plans: Plans | None) -> None:
+        self.array, self.library, self.pattern_plans = array, library, pattern_plans
+        self.dtype_name = name_of(array.dtype)
+        self.plans: Plans = {}
+        self._casts: dict[DType, Owned] = {}
+
+    def operand(self) -> Self:
+        return self
+
+    def for_caller(self) -> Any:
+        for tracker in TRACKERS:
+            if (traced := tracker.trace_values(self)) is not None:
+                return traced
+        return read_only(self.array, self.library)
+
+    def is_trainable(self) -> bool:
+        return False
+
+    def cast(self, dtype: DType) -> "Owned":
+        """The values in that dtype, converted once."""
+        if self.array.dtype != dtype and dtype not in self._casts:
+            self._casts[dtype] = Owned(copy_of(self.array, dtype), self.library, self.pattern_plans)
+        return self._casts.get(dtype, self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+
+class Shared:
+    """The caller's array. Only NumPy's stay in one place: another library may give an array new memory."""
+
+    __slots__ = ("array", "plans")
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        self.plans: Plans | None = {} if type(array) is np.ndarray else None
+
+    def operand(self) -> Any:
+        return self.array if self.plans is None else self
+
+    def for_caller(self) -> Any:
+        return self.array
+
+    def is_trainable(self) -> bool:
+        return library_of(self.array).is_trainable(self.array)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Shared":
+        return Shared(deepcopy(self.array, memo))
+
+
+class Reordered:
+    """Shared values in another order, taken by their library's own indexing, which keeps the gradient."""
+
+    __slots__ = ("order", "source")
+    plans = None
+
+    def __init__(self, source: Values, order: Any) -> None:
+        self.source, self.order = source, order
+
+    def operand(self) -> Any:
+        array = self.source.operand()
+        require_values(array, self.order.shape[0], "data")
+        return array[self.order]
+
+    for_caller = operand
+
+    def is_trainable(self) -> bool:
+        return self.source.is_trainable()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Reordered":
+        return Reordered(deepcopy(self.source, memo), self.order)
+
+
+def require_values(data: Described, nnz: int, name: str) -> None:
+    if data.shape != (nnz,):
+        raise ValueError(f"{name} must have shape ({nnz},), a value for each entry, but has {tuple(data.shape)}")
+
+
+def values_from(data: Any, pattern: AnyPattern, *, copy: bool, name: str = "data") -> Values | None:
+    """The values that a caller's array gives a pattern. One that requires a gradient is never copied."""
+    if data is None:
+        return None
+    library = library_of(data)
+    if library.is_traced(data):  # The rest is checked when an operator reads it.
+        require_values(data, pattern.nnz, name)
+        return Shared(data.clone() if copy and not library.is_trainable(data) else data)
+    return _checked_values(data, library, pattern, copy, name)
+
+
+@opaque
+def _checked_values(data: Any, library: Library, pattern: AnyPattern, copy: bool, name: str) -> Values:
+    dense = _view(data, pattern, name)
+    if copy and not library.is_trainable(data):
+        return Owned(copy_of(dense, native(dense.dtype)), library, pattern.plans)
+    return Shared(dense if library is NUMPY else data)
+
+
+def _view(data: object, pattern: AnyPattern, name: str) -> Dense:
+    dense = as_dense(data, name)
+    require_values(dense, pattern.nnz, name)
+    require_device(dense, name, pattern.device, "the matrix's pattern")
+    return dense
+
+
+def array_of(operand: Any) -> Any:
+    """The caller's array behind what `Values.operand` gave; None for values that the matrix owns."""
+    return None if isinstance(operand, Owned) else operand.array if isinstance(operand, Shared) else operand
+
+
+def read(operand: Any, pattern: AnyPattern) -> Dense:
+    """View what `Values.operand` gave. A shared array is checked again, since its owner may have resized it."""
+    return operand.array if isinstance(operand, Owned) else _view(array_of(operand), pattern, "data")
+
+
+def reordered(values: Values | None, pattern: AnyPattern, order: Dense | None) -> Values | None:
+    """The values of a new pattern, which has the old one's entries in that order."""
+    if values is None:
+        return None
+    if order is None and not isinstance(values, Owned):
+        return Shared(values.array) if isinstance(values, Shared) else values
+    operand = values.operand()
+    library = values.library if isinstance(values, Owned) else library_of(array_of(operand))
+    if order is not None and library.records_history and not isinstance(values, Owned):
+        if isinstance(values, Reordered):
+            return Reordered(values.source, values.order[library.wrap(order)])
+        return Reordered(values, library.wrap(order))
+    dense = read(operand, pattern)
+    return Owned(
+        dense if order is None else take(contiguous(dense, native(dense.dtype)), order), library, pattern.plans
+    )
+
+
+def moved(operand: Any, old: AnyPattern, new: AnyPattern) -> Values | None:
+    """What `Values.operand` gave, copied for the same pattern on another device. The copy keeps a gradient."""
+    if operand is None:
+        return None
+    shared = array_of(operand)
+    if shared is not None and library_of(shared).records_history:
+        return values_from(shared.to(new.device), new, copy=True)
+    return values_from(export(move(read(operand, old), new.device)), new, copy=True)
+
+
+@opaque
+def read_only(dense: Dense, library: Library | None = None) -> Any:
+    """Show a private array to the caller. Only NumPy can forbid writes, so other libraries get a copy."""
+    if isinstance(dense, np.ndarray) and library in (None, NUMPY):
+        # On a read-only buffer, so that the flag cannot be set again.
+        return np.frombuffer(dense.view(np.uint8).data.toreadonly(), dense.dtype)
+    copy = copy_of(dense, dense.dtype)
+    return library.wrap(copy) if library else export(copy)
