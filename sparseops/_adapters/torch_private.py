@@ -3,7 +3,7 @@
 import operator
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 # Releases differ in which of these holds the table of reflected operators.
 _TABLE_HOLDERS = ("torch._dynamo.variables.builtin", "torch._dynamo.variables.torch_function")
@@ -12,6 +12,13 @@ _TABLE_HOLDERS = ("torch._dynamo.variables.builtin", "torch._dynamo.variables.to
 def is_transforming() -> bool:
     """Whether a transform of `torch.func` is at work. It wraps even the tensors that it does not follow."""
     return sys.modules["torch"]._C._are_functorch_transforms_active()
+
+
+def is_in_forward_mode() -> bool:
+    """Whether tensors may have tangents. A compiler does not show those of its inputs."""
+    torch = sys.modules["torch"]
+    is_open = torch.autograd.forward_ad._current_level >= 0
+    return is_open and (torch.compiler.is_dynamo_compiling() or torch._C._is_fwd_grad_enabled())
 
 
 def teach_compiler_matmul() -> bool:
@@ -43,3 +50,8 @@ def outside_tracers() -> Iterator[None]:
         for guard in (core.DisableTorchFunction, core._DisableTorchDispatch, core._DisableFuncTorch):
             stack.enter_context(guard())
         yield
+
+
+def following_tangents() -> AbstractContextManager[None]:
+    """PyTorch turns forward mode off in a `jvp` rule, so an outer `jvp` would silently get zeros from it."""
+    return sys.modules["torch"].autograd.forward_ad._set_fwd_grad_enabled(True)

@@ -36,7 +36,7 @@ def samples(on):
         "attention": [(*g, new(5, 2, 3), new(4, 2, 3), new(4, 2, 2), new(7), None)],
         "pow": [(new(3, 2).T, new(2), 0, None)],
         "maximum": [(None, new(3), -1, 1.0)],
-        "checked_pattern": [(*g[:3], "coo", "")],
+        "checked_pattern": [(*g[:4], "coo", "")],
         "row_ids": [g],
         "row_starts": [g],
         "gspmm_argmax": [(*g, new(4, 2).detach(), new(7).detach(), "add", "min")],

@@ -13,7 +13,6 @@ import pytest
 import torch
 from pytorch import cases
 from pytorch.cases import assert_same_gradients, every_function, graph, leaf
-from torch.autograd import forward_ad
 
 import sparseops as so
 
@@ -57,45 +56,6 @@ def test_complex_elementwise_gradients_are_refused(function):
             function(x, y)
         with torch.no_grad():
             assert function(x, y).dtype == torch.complex128
-
-
-def test_forward_mode_is_refused():
-    g, p, x, y = graph(), leaf(7).detach(), leaf(4, 2).detach(), leaf(5, 2).detach()
-    calls = [
-        (lambda y: g @ y, y),
-        (lambda p: g.with_data(p) @ y.numpy(), p),
-        (lambda p: so.COO(cases.ROWS, cases.COLUMNS, p, shape=cases.SHAPE) @ y, p),
-        (lambda x: so.masked_matmul(x, y.T, g).data, x),
-        (lambda x: so.gsddmm(g, "add", x, y), x),
-        (lambda x: so.gspmm(g, "copy_lhs", "sum", x, None), x),
-        (lambda p: so.edge_softmax(g, p), p),
-        (lambda p: so.attention(g, y, x, x, bias=p), p),
-        (lambda x: so.pow(2, x), x),
-    ]
-    for call, tensor in calls:
-        with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-            call(forward_ad.make_dual(tensor, tensor))
-
-
-@pytest.mark.parametrize(
-    "transform",
-    [
-        torch.func.grad,
-        torch.func.jacfwd,
-        torch.func.hessian,
-        lambda f: lambda x: torch.func.jvp(torch.vmap(f), (x[None],), (x[None],)),
-    ],
-)
-def test_function_transforms_that_differentiate_are_refused(transform):
-    g = graph()
-    with pytest.raises(RuntimeError):
-        transform(lambda x: (g @ x).sum())(leaf(5).detach())
-
-
-def test_vmap_maps_values_and_operands():
-    g, p, x = graph(), leaf(2, 7).detach(), leaf(2, 5).detach()
-    got = torch.vmap(lambda p, x: g.with_data(p) @ x)(p, x)
-    torch.testing.assert_close(got, torch.stack([cases.dense(g, p[i]) @ x[i] for i in range(2)]))
 
 
 @pytest.mark.parametrize("convert", [so.COO.toarray, so.COO.to_scipy])

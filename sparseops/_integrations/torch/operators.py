@@ -15,11 +15,13 @@ from torch import Tensor
 
 from sparseops import _ops
 from sparseops._adapters.torch import TORCH, numpy_dtype, torch_dtype
+from sparseops._adapters.torch_private import is_in_forward_mode
 from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import PYTHON_SCALARS, DType
 from sparseops._integrations.torch.backward import gradients, to_save
-from sparseops._integrations.torch.patterns import SCHEMA, TensorPattern, arguments_of
+from sparseops._integrations.torch.patterns import SCHEMA, TensorPattern, arguments_of, pattern_of
 from sparseops._integrations.torch.prepared import values_in
+from sparseops._integrations.torch.transforms import map_items
 from sparseops._ops.call import execute
 from sparseops._ops.gradients.rule import Run
 from sparseops._ops.operation import COUNTED, OPERATIONS, Operation, choice
@@ -48,21 +50,26 @@ def describe(tensor: Tensor, name: str) -> Described:
 def call_operator(
     operation: Operation, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any]
 ) -> Any:
-    """Operands are tensors, None, a matrix's own values or Python scalars."""
+    return getattr(torch.ops.sparseops, operation.name).default(*flattened(operation, patterns, operands, options))
+
+
+def flattened(
+    operation: Operation, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any]
+) -> list[Any]:
+    """An operator's arguments. Operands are tensors, None, a matrix's own values or Python scalars."""
     arguments = [each for pattern in patterns for each in arguments_of(pattern)]
     scalar = None
     for operand in operands:
         if isinstance(operand, PYTHON_SCALARS):
             operand, scalar = None, operand
         arguments.append(operand.mirror if isinstance(operand, Owned) else operand)
-    arguments += [*options, scalar] if operation.takes_scalars else options
-    return getattr(torch.ops.sparseops, operation.name).default(*arguments)
+    return [*arguments, *options, scalar] if operation.takes_scalars else [*arguments, *options]
 
 
-def _split(operation: Operation, arguments: Sequence[Any]) -> tuple[list[TensorPattern], list[Any], Sequence[Any]]:
-    """An operator's arguments as patterns, operands and options."""
+def split(operation: Operation, arguments: Sequence[Any]) -> tuple[list[TensorPattern], list[Any], Sequence[Any]]:
+    """The inverse of `flattened`."""
     width, places = len(SCHEMA), _operand_places(operation)
-    patterns = [TensorPattern(*arguments[start : start + width]) for start in range(0, places.start, width)]
+    patterns = [pattern_of(arguments[start : start + width]) for start in range(0, places.start, width)]
     operands, options = list(arguments[places]), arguments[places.stop :]
     if operation.takes_scalars:
         return patterns, [options[-1] if each is None else each for each in operands], options[:-1]
@@ -75,7 +82,7 @@ def _operand_places(operation: Operation) -> slice:
 
 
 def _schema(operation: Operation) -> str:
-    arguments = [each.format(name) for name in operation.patterns for each in SCHEMA]
+    arguments = [each.replace(" ", f" {name}_") for name in operation.patterns for each in SCHEMA]
     arguments += [f"Tensor? {name}_values" for name in operation.patterns[: operation.matrices]]
     for name in operation.operands:
         arguments.append(f"Tensor{'?' * (name in operation.optional or operation.takes_scalars)} {name}")
@@ -96,7 +103,9 @@ def run_on_tensors(
 
 def _kernel(operation: Operation, *arguments: Any) -> Any:
     """The arguments may come from a file, so nothing is trusted."""
-    in_tensors, operands, options = _split(operation, arguments)
+    if is_in_forward_mode():
+        raise NotImplementedError("a traced or exported program cannot pass on tangents. Use the model itself.")
+    in_tensors, operands, options = split(operation, arguments)
     for (name, kind), value in zip(operation.options.items(), options, strict=True):
         if isinstance(kind, tuple):
             choice(value, name, kind)
@@ -108,7 +117,7 @@ def _kernel(operation: Operation, *arguments: Any) -> Any:
 
 
 def _fake_kernel(operation: Operation, *arguments: Any) -> Any:
-    patterns, operands, options = _split(operation, arguments)
+    patterns, operands, options = split(operation, arguments)
     like = next(each for each in arguments if isinstance(each, Tensor))
     names, matrices = ("data",) * operation.matrices + operation.operands, operation.matrices
     described: list[Any] = [
@@ -130,7 +139,7 @@ def _fake_kernel(operation: Operation, *arguments: Any) -> Any:
 
 
 def _setup_context(operation: Operation, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-    patterns, operands, options = _split(operation, inputs)
+    patterns, operands, options = split(operation, inputs)
     saved = to_save(ctx, operation, operands, options, output, ctx.needs_input_grad[_operand_places(operation)])
     ctx.layouts = [(each.sizes, each.compressed, each.transposed) for each in patterns]
     ctx.save_for_backward(*[tensor for each in patterns for tensor in (each.first, each.second)], *saved)
@@ -143,16 +152,8 @@ def _backward(operation: Operation, run: Run, ctx: Any, *grads: Tensor) -> tuple
     return tuple(found)
 
 
-def _map_items(operation: Operation, info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
-    """`torch.vmap` calls the operator for each item."""
-    operator, pairs = getattr(torch.ops.sparseops, operation.name).default, list(zip(arguments, axes, strict=True))
-    items = [
-        operator(*[each.select(axis, item) if isinstance(axis, int) else each for each, axis in pairs])
-        for item in range(info.batch_size)
-    ]
-    if operation.results == 1:
-        return torch.stack(items), 0
-    return tuple(map(torch.stack, zip(*items, strict=True))), (0,) * operation.results
+def _mapped(operation: Operation, info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
+    return map_items(getattr(torch.ops.sparseops, operation.name).default, info.batch_size, axes, arguments)
 
 
 def register(run: Run) -> None:
@@ -163,7 +164,7 @@ def register(run: Run) -> None:
         kernel = partial(_kernel, operation)
         operator = torch.library.custom_op(f"sparseops::{name}", kernel, mutates_args=(), schema=_schema(operation))
         operator.register_fake(partial(_fake_kernel, operation))
-        operator.register_vmap(partial(_map_items, operation))
+        operator.register_vmap(partial(_mapped, operation))
         if operation.gradient is not None:
             operator.register_autograd(
                 partial(_backward, operation, run), setup_context=partial(_setup_context, operation)

@@ -14,7 +14,7 @@ from sparseops._sparse.checks import checked_pattern
 from sparseops._sparse.pattern import AnyPattern, Pattern
 
 # An operator's arguments for one pattern. The sizes are those of the entries as they are stored.
-SCHEMA = ("Tensor {}_first", "Tensor {}_second", "SymInt[] {}_sizes", "bool {}_compressed", "bool {}_transposed")
+SCHEMA = ("Tensor first", "Tensor second", "SymInt rows", "SymInt columns", "bool compressed", "bool transposed")
 
 
 class TensorPattern:
@@ -46,6 +46,10 @@ class TensorPattern:
     def T(self) -> "TensorPattern":
         return TensorPattern(self.first, self.second, self.sizes, self.compressed, not self.transposed)
 
+    def on(self, first: Tensor, second: Tensor) -> "TensorPattern":
+        """The same pattern, in tensors that a transform has wrapped or unwrapped."""
+        return TensorPattern(first, second, self.sizes, self.compressed, self.transposed)
+
     def resolve(self) -> Pattern:
         if TORCH.is_traced(self.first) or TORCH.is_traced(self.second):
             raise NotImplementedError(
@@ -65,9 +69,15 @@ class TensorPattern:
 def arguments_of(pattern: AnyPattern) -> list[Any]:
     """What an operator takes for a pattern."""
     if isinstance(pattern, TensorPattern):
-        return [pattern.first, pattern.second, pattern.sizes, pattern.compressed, pattern.transposed]
+        return [pattern.first, pattern.second, *pattern.sizes, pattern.compressed, pattern.transposed]
     entries = pattern.resolve().entries
-    return [*entries.mirror, entries.shape, entries.compressed, pattern.transposed]
+    return [*entries.mirror, *entries.shape, entries.compressed, pattern.transposed]
+
+
+def pattern_of(arguments: Sequence[Any]) -> TensorPattern:
+    """The inverse of `arguments_of`."""
+    first, second, rows, columns, compressed, transposed = arguments
+    return TensorPattern(first, second, (rows, columns), compressed, transposed)
 
 
 def traced_pattern(parts: Parts, prefix: str) -> TensorPattern:
@@ -76,17 +86,17 @@ def traced_pattern(parts: Parts, prefix: str) -> TensorPattern:
     if len(parts.shape) != 2:
         raise ValueError(f"shape must be two sizes, but it is {parts.shape}")
     rows, columns = parts.shape
-    first, second = _checked(first, second, (rows, columns), parts.format, prefix)
+    first, second = _checked(first, second, rows, columns, parts.format, prefix)
     is_csc = parts.format == "csc"
     return TensorPattern(first, second, (columns, rows) if is_csc else (rows, columns), parts.format != "coo", is_csc)
 
 
 @torch.library.custom_op("sparseops::checked_pattern", mutates_args=())
-def _checked(first: Tensor, second: Tensor, shape: Sequence[int], format: str, prefix: str) -> tuple[Tensor, Tensor]:
+def _checked(first: Tensor, second: Tensor, rows: int, columns: int, format: str, prefix: str) -> tuple[Tensor, Tensor]:
     """It trusts no version: compiled code reuses its buffers without counting the writes."""
-    return tensors_for(checked_pattern(Parts(format, first, second, None, tuple(shape)), prefix).entries)
+    return tensors_for(checked_pattern(Parts(format, first, second, None, (rows, columns)), prefix).entries)
 
 
 @_checked.register_fake
-def _(first: Tensor, second: Tensor, shape: Sequence[int], format: str, prefix: str) -> tuple[Tensor, Tensor]:
+def _(first: Tensor, second: Tensor, rows: int, columns: int, format: str, prefix: str) -> tuple[Tensor, Tensor]:
     return first.new_empty(first.shape, dtype=torch.int64), second.new_empty(second.shape, dtype=torch.int64)

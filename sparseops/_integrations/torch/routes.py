@@ -3,9 +3,10 @@
 - Nothing follows it: straight down, like any other call.
 - Autograd alone follows it: an `autograd.Function`, which costs far less than an operator.
 - It is traced, or a tensor has no memory: the operator.
+- `torch.func` or forward mode follows it: a dearer `autograd.Function`, which then takes one of the other ways.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,14 @@ import torch
 from torch import Tensor
 
 from sparseops._adapters.dense import as_dense
-from sparseops._adapters.torch import TORCH, has_no_memory, has_tangent, is_recording, numpy_dtype, require_strided
-from sparseops._adapters.torch_private import is_transforming
+from sparseops._adapters.torch import TORCH, has_no_memory, is_recording, numpy_dtype, require_strided
+from sparseops._adapters.torch_private import is_in_forward_mode, is_transforming
 from sparseops._backends.layout import copy_of
 from sparseops._core.dtypes import PYTHON_SCALARS, native
 from sparseops._integrations.torch.backward import gradients, to_save
-from sparseops._integrations.torch.operators import call_operator, describe, register, run_on_tensors
+from sparseops._integrations.torch.operators import call_operator, describe, flattened, register, run_on_tensors, split
 from sparseops._integrations.torch.patterns import TensorPattern
+from sparseops._integrations.torch.transforms import transformed
 from sparseops._ops.operation import OPERATIONS, Operation, Result
 from sparseops._ops.output import require_room
 from sparseops._sparse.pattern import AnyPattern
@@ -37,47 +39,62 @@ def follow(
     tensors: Sequence[Tensor],
 ) -> Any:
     """`Tracker.follow`, for a call that has those tensors among its operands and `out`."""
-    is_traced, is_differentiated = _is_traced(tensors), _needs_gradient(tensors)
-    if is_differentiated and out is not None:
+    way = _way(tensors)
+    if out is not None and not is_transforming() and any(map(TORCH.needs_gradient, tensors)):
         raise ValueError(
             "out= cannot be differentiated, but an argument requires a gradient. "
             "Leave out= away, or call this under torch.no_grad()."
         )
     narrow = _autocast_dtype(tensors[0]) if operation.autocast and out is None else None
-    if not (is_traced or is_differentiated) and (
+    if way is run_on_tensors and (
         narrow is None or not any(isinstance(each, Tensor) for each in operands[operation.matrices :])
     ):
         return None
     names = ("data",) * operation.matrices + operation.operands
     operands = [_as_operand(operation, each, name, tensors[0]) for each, name in zip(operands, names, strict=True)]
     if narrow is not None:
-        operands = [_narrowed(each, narrow, is_traced) for each in operands]
-    result = _route(operation, patterns, operands, options, is_traced, is_differentiated)
+        operands = [_narrowed(each, narrow, way is call_operator) for each in operands]
+    result = way(operation, patterns, operands, options)
     return result if out is None else _deliver(result, out)
 
 
 def run(name: str, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any] = ()) -> Any:
     """A call that a gradient rule makes."""
-    tensors = [each for each in operands if isinstance(each, Tensor)]
-    is_traced = TensorPattern in map(type, patterns) or _is_traced(tensors)
-    return _route(OPERATIONS[name], patterns, operands, options, is_traced, _needs_gradient(tensors))
+    way = _way([each for each in operands if isinstance(each, Tensor)])
+    if way is not _transformed and TensorPattern in map(type, patterns):
+        way = call_operator
+    return way(OPERATIONS[name], patterns, operands, options)
 
 
-def _route(
-    operation: Operation,
-    patterns: Sequence[AnyPattern],
-    operands: Sequence[Any],
-    options: Sequence[Any],
-    is_traced: bool,
-    is_differentiated: bool,
+def _way(tensors: Sequence[Tensor]) -> Callable[..., Any]:
+    if is_transforming() or is_in_forward_mode():
+        return _transformed
+    way = call_operator if is_recording() else run_on_tensors
+    for tensor in tensors:
+        if way is not call_operator and has_no_memory(tensor):
+            way = call_operator
+        elif way is run_on_tensors and tensor.requires_grad and torch.is_grad_enabled():
+            way = _differentiated
+    return way
+
+
+def _transformed(
+    operation: Operation, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any]
 ) -> Any:
-    if is_differentiated and any(isinstance(each, Tensor) and has_tangent(each) for each in operands):
-        raise NotImplementedError("an operand has a forward-mode tangent, but only backward gradients are supported")
-    if is_traced:
-        return call_operator(operation, patterns, operands, options)
-    if is_differentiated:
-        return _Differentiated.apply((operation, [each.resolve().kept() for each in patterns], options), *operands)
-    return run_on_tensors(operation, patterns, operands, options)
+    if torch.compiler.is_dynamo_compiling():
+        return transformed_flat(operation.name, *flattened(operation, patterns, operands, options))
+    return transformed(run, operation, patterns, operands, options)
+
+
+def transformed_flat(name: str, *arguments: Any) -> Any:
+    """`transformed` with an operator's arguments, so that `torch.compile` can put it in a graph without reading it."""
+    return transformed(run, OPERATIONS[name], *split(OPERATIONS[name], arguments))
+
+
+def _differentiated(
+    operation: Operation, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any]
+) -> Any:
+    return _Differentiated.apply((operation, [each.resolve().kept() for each in patterns], options), *operands)
 
 
 class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
@@ -91,14 +108,6 @@ class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         return None, *gradients(ctx, run, ctx.patterns, ctx.saved_tensors, grads)
-
-
-def _is_traced(tensors: Sequence[Tensor]) -> bool:
-    return is_recording() or is_transforming() or any(map(has_no_memory, tensors))
-
-
-def _needs_gradient(tensors: Sequence[Tensor]) -> bool:
-    return any(map(TORCH.needs_gradient, tensors))
 
 
 def _as_operand(operation: Operation, operand: Any, name: str, like: Tensor) -> Any:

@@ -37,6 +37,8 @@ class _Tracker:
             return None
         import sparseops._integrations.torch.routes as routes
 
+        if torch.compiler.is_dynamo_compiling():
+            import sparseops._integrations.torch.compiler  # noqa: F401
         return routes.follow(operation, patterns, operands, options, out, tensors)
 
     def trace_pattern(self, parts: Parts, prefix: str) -> AnyPattern | None:

@@ -21,7 +21,7 @@ def _saves_no_logits(needed: Sequence[bool]) -> Sequence[bool]:
 
 def _to_logits(graph: Graph, weights: Tensor, grad: Tensor) -> Tensor:
     means = graph.sum("copy_rhs", None, weights * grad)
-    return graph.gsddmm("sub", grad, means, "e", "v").mul_(weights)
+    return graph.gsddmm("sub", grad, means, "e", "v") * weights
 
 
 def _attention(back: Backward, grad: Tensor) -> Gradients:

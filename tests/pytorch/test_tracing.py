@@ -1,0 +1,175 @@
+"""Patterns as tensors: matrices made in traced code, exported programs, and the cache of prepared forms."""
+
+import gc
+import subprocess
+import sys
+import weakref
+
+import pytest
+import torch
+from pytorch import cases
+from pytorch.cases import assert_same_gradients, every_function, graph, leaf
+from torch.export import Dim, export
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+
+import sparseops as so
+from sparseops._integrations.torch.prepared import pattern_in
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def random_inputs(nodes, edges):
+    return torch.randint(nodes, (2, edges)), leaf(edges), leaf(nodes, 3)
+
+
+def layer(edges, p, x):
+    a = so.COO(edges[0], edges[1], p, shape=(x.shape[0], x.shape[0]))
+    return a @ x + so.gspmm(a, "copy_lhs", "mean", x, None)
+
+
+def plain_layer(edges, p, x):
+    ones = torch.zeros(len(x), len(x), dtype=x.dtype).index_put(tuple(edges), torch.ones_like(p), accumulate=True)
+    weights = torch.zeros_like(ones).index_put(tuple(edges), p, accumulate=True)
+    return weights @ x + ones.T @ x / ones.sum(0).clamp(min=1)[:, None]
+
+
+class Layer(torch.nn.Module):
+    def forward(self, edges, p, x):
+        return layer(edges, p, x)
+
+
+def test_a_matrix_made_in_compiled_code_follows_edges_of_any_size():
+    run = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_same_gradients(run, plain_layer, random_inputs(6, 20))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for nodes, edges in [(6, 20), (11, 31)]:
+            assert_same_gradients(run, plain_layer, random_inputs(nodes, edges))
+        edges, p, x = random_inputs(6, 20)
+        edges[1, 3] = 6
+        with pytest.raises(ValueError, match=r"col\[3\] is 6"):
+            run(edges, p, x)
+
+
+@pytest.mark.parametrize("kind", [so.CSR, so.CSC])
+def test_compressed_matrices_can_be_made_in_compiled_code(kind):
+    a = graph(form=kind.__name__.lower())
+
+    def product(indptr, indices, p, x):
+        return x @ kind(indptr, indices, p, shape=a.shape)
+
+    inputs = torch.tensor(a.indptr), torch.tensor(a.indices), leaf(7), leaf(2, 4)
+    assert_same_gradients(torch.compile(product, fullgraph=True, backend="aot_eager"), product, inputs)
+
+
+@pytest.mark.parametrize("trace", [lambda f, inputs: make_fx(f)(*inputs), torch.jit.trace])
+def test_a_trace_follows_its_edges(trace):
+    traced, inputs = trace(layer, random_inputs(6, 20)), random_inputs(6, 20)
+    assert_close(traced(*inputs), plain_layer(*inputs))
+
+
+@pytest.mark.parametrize("use", [so.COO.tocsr, so.COO.to_scipy, lambda a: a.row, lambda a: a @ [1.0] * 6])
+def test_a_trace_refuses_what_would_freeze_its_edges(use):
+    with pytest.raises(NotImplementedError, match="outside the traced code"):
+        torch.jit.trace(lambda edges: use(so.COO(edges[0], edges[1], shape=(6, 6))), torch.randint(6, (2, 9)))
+
+
+def test_a_trace_follows_a_sparse_tensor():
+    first, second, x = torch.eye(3).to_sparse_csr(), torch.eye(3).flip(0).to_sparse_csr(), torch.arange(3.0)
+
+    def product(indptr, indices, values, x):
+        return so.mv(torch.sparse_csr_tensor(indptr, indices, values, (3, 3), check_invariants=True), x)
+
+    def parts(a):
+        return a.crow_indices(), a.col_indices(), a.values(), x
+
+    assert torch.jit.trace(product, parts(first))(*parts(second)).tolist() == [2, 1, 0]
+
+
+class Held(torch.nn.Module):
+    """One pattern in a buffer, and one in a matrix that owns its values."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("edges", torch.tensor([cases.ROWS, cases.COLUMNS]))
+        self.p, self.fixed = torch.nn.Parameter(leaf(7)), so.asparse(graph().with_data(leaf(7).detach()))
+
+    def forward(self, x, y):
+        g = so.COO(self.edges[0], self.edges[1], shape=cases.SHAPE)
+        return every_function(g, self.p, x + self.fixed @ y, y)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_has_gradients(strict):
+    model, inputs = Held(), (leaf(4, 3), leaf(5, 3))
+    assert_same_gradients(export(model, inputs, strict=strict).module(), model, (leaf(4, 3), leaf(5, 3)))
+
+
+def test_exported_programs_run_in_a_new_process(tmp_path):
+    nodes, edges = Dim("nodes"), Dim("edges")
+    programs = [
+        (Layer(), random_inputs(6, 20), ({1: edges}, {0: edges}, {0: nodes}), random_inputs(9, 14)),
+        (Held(), (leaf(4, 3), leaf(5, 3)), None, (leaf(4, 3), leaf(5, 3))),
+    ]
+    for number, (model, example, sizes, inputs) in enumerate(programs):
+        torch.export.save(export(model, example, dynamic_shapes=sizes), tmp_path / f"{number}.pt2")
+        torch.save((inputs, model(*inputs).detach()), tmp_path / f"{number}.pt")
+    script = """
+import torch, sparseops._integrations.torch.routes
+for number in range(2):
+    inputs, expected = torch.load(f"{number}.pt")
+    torch.testing.assert_close(torch.export.load(f"{number}.pt2").module()(*inputs), expected)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_an_exported_program_refuses_tangents():
+    inputs = random_inputs(6, 20)
+    program, (edges, p, x) = export(Layer(), inputs).module(), (each.detach() for each in inputs)
+    with pytest.raises((NotImplementedError, RuntimeError)):
+        torch.func.jvp(lambda x: program(edges, p, x), (x,), (x,))
+
+
+class TestPreparedForms:
+    def prepare(self, row, col, shape=(3, 3)):
+        return pattern_in(row, col, "coo", shape).entries
+
+    def test_unchanged_tensors_and_their_aliases_are_prepared_once(self):
+        row, col = torch.tensor([0, 2]), torch.tensor([1, 1])
+        assert self.prepare(row, col) is self.prepare(row, col) is self.prepare(row.detach(), col[:])
+
+    @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+    @pytest.mark.parametrize(
+        "edit",
+        [
+            lambda row: row.fill_(2),
+            lambda row: row[:1].fill_(2),
+            lambda row: setattr(row, "data", torch.tensor([2, 2])),
+            lambda row: so.maximum(row, 2, out=row),
+        ],
+    )
+    def test_an_edit_is_seen(self, mode, edit):
+        with mode():
+            row, col = torch.tensor([0, 2]), torch.tensor([1, 1])
+            self.prepare(row, col)
+            edit(row)
+            assert self.prepare(row, col).arrays[0].tolist() == [2, 2]
+
+    def test_another_shape_is_checked_again(self):
+        row, col = torch.tensor([0, 2]), torch.tensor([1, 1])
+        self.prepare(row, col)
+        with pytest.raises(ValueError, match="has 2 rows"):
+            self.prepare(row, col, (2, 3))
+
+    def test_a_prepared_form_goes_with_its_tensors(self):
+        row, col = torch.tensor([0, 2]), torch.tensor([1, 1])
+        entries = weakref.ref(self.prepare(row, col))
+        assert entries() is not None
+        del row
+        gc.collect()
+        assert entries() is None
