@@ -128,7 +128,8 @@ def _push(
 
     def pull(grads: dict[int, Tensor]) -> list[Tensor]:
         found = gradients(notes, call.run, patterns, saved, [grads.get(i, zero) for i, zero in enumerate(zeros)])
-        return [each.to(tangent.dtype) for each, tangent in zip(found, tangents, strict=True) if tangent is not None]
+        pairs: list[Any] = list(zip(found, tangents, strict=True))
+        return [each.to(tangent.dtype) for each, tangent in pairs if tangent is not None]
 
     _, push = torch.func.vjp(pull, {position: zeros[position] for position in varying})
     (pushed,) = push([each for each in tangents if each is not None])
