@@ -6,6 +6,7 @@ nav:
   - index.md
   - install.md
   - products.md
+  - sparse-products.md
   - graphs.md
   - elementwise.md
   - scipy.md

@@ -21,6 +21,7 @@ LINKED = {
     "elementwise": ["elementwise"],
     "products": ["products"],
     "graph": ["graph", "products"],
+    "spgemm": ["spgemm"],
 }
 # Apple's Clang takes the OpenMP runtime from a separate libomp, found through $CFLAGS and $LDFLAGS.
 OPENMP_COMPILE = ["-Xpreprocessor", "-fopenmp"] if sys.platform == "darwin" else ["-fopenmp"]

@@ -7,12 +7,14 @@ from sparseops._api import graph as _graph
 from sparseops._api import matrix as _matrix
 from sparseops._api import products as _products
 from sparseops._api import runtime as _runtime
+from sparseops._api import spgemm as _spgemm
 from sparseops._api.devices import *  # noqa: F403
 from sparseops._api.elementwise import *  # noqa: F403
 from sparseops._api.graph import *  # noqa: F403
 from sparseops._api.matrix import *  # noqa: F403
 from sparseops._api.products import *  # noqa: F403
 from sparseops._api.runtime import *  # noqa: F403
+from sparseops._api.spgemm import *  # noqa: F403
 from sparseops._version import __version__
 
 __all__ = ["__version__"]
@@ -22,3 +24,4 @@ __all__ += _graph.__all__
 __all__ += _matrix.__all__
 __all__ += _products.__all__
 __all__ += _runtime.__all__
+__all__ += _spgemm.__all__

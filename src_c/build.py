@@ -47,6 +47,8 @@ FAMILIES = {
     "pattern": Family(SPARSE_BUILDS, ("int64",)),
     "products": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), ("-ffp-contract=fast",)),
     "graph": Family(SPARSE_BUILDS, FLOATS, ("-ffp-contract=fast",)),
+    # Unfused, so that terms which cancel give an exact zero, as in SciPy.
+    "spgemm": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), UNFUSED),
 }
 
 

@@ -3,7 +3,7 @@
 import inspect
 import re
 import tomllib
-import typing
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -14,7 +14,10 @@ from sparseops._core.dtypes import NUMBERS
 from sparseops._ops.elementwise import ELEMENTWISE
 
 ROOT = Path(__file__).parents[1]
-FAMILIES = {name: typing.get_origin(kind) or kind for name, kind in typing.get_type_hints(interface.Backend).items()}
+FAMILIES = {
+    family.name: getattr(interface, re.search(r"\w+Kernels", str(family.type))[0])
+    for family in fields(interface.Backend)
+}
 
 
 @pytest.mark.parametrize("family", FAMILIES)

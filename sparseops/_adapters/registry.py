@@ -60,6 +60,7 @@ class SparseLibrary(ABC):
     """A kind of sparse matrix."""
 
     carries_gradients = False
+    needs_sorted_rows = False
 
     @abstractmethod
     def recognises(self, a: object) -> bool:
@@ -72,6 +73,13 @@ class SparseLibrary(ABC):
     @abstractmethod
     def like(self, a: Any, parts: Parts, data: Any) -> Any:
         """A matrix of the kind and format of `a`, with copies of its indices, and `data` of the same library."""
+
+    @abstractmethod
+    def from_rows(self, a: Any, rows: Parts, *, is_sorted: bool) -> Any:
+        """A CSR matrix of the kind of `a`, which takes over valid arrays. No row has a column twice.
+
+        The arrays are NumPy's, except that `rows.data` may be this library's.
+        """
 
     def keeps_parts(self, a: Any) -> bool:
         """Whether `parts` gives the matrix's own memory, and not that of a conversion."""

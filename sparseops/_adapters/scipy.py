@@ -33,8 +33,7 @@ class _SciPy(SparseLibrary):
         return a.format in ("csr", "csc", "coo")
 
     def like(self, a: Any, parts: Any, data: Any) -> Any:
-        if name_of(data.dtype) in HALVES:
-            raise TypeError(f"the mask's library cannot hold {data.dtype} values. Pass sparseops.asparse(mask).")
+        _refuse_halves(data, "mask")
         first, second = parts.first.copy(), parts.second.copy()
         if a.format in ("csr", "csc"):
             return type(a)((data, second, first), shape=a.shape)
@@ -43,6 +42,21 @@ class _SciPy(SparseLibrary):
             return type(a)((blocks, a.indices.copy(), a.indptr.copy()), shape=a.shape)
         coo = type(a if a.format == "coo" else type(a)((1, 1)).tocoo())((data, (first, second)), shape=a.shape)
         return coo.asformat(a.format)
+
+    def from_rows(self, a: Any, rows: Any, *, is_sorted: bool) -> Any:
+        module = sys.modules[self._module]
+        _refuse_halves(rows.data, "matrix")
+        # The constructor would copy arrays that are views.
+        matrix = (module.csr_matrix if module.isspmatrix(a) else module.csr_array)(rows.shape)
+        matrix.indptr, matrix.indices, matrix.data = rows.first, rows.second, rows.data
+        if is_sorted:
+            matrix.has_canonical_format = True
+        return matrix
+
+
+def _refuse_halves(data: Any, name: str) -> None:
+    if name_of(data.dtype) in HALVES:
+        raise TypeError(f"the {name}'s library cannot hold {data.dtype} values. Pass sparseops.asparse({name}).")
 
 
 def _check_convertible(a: Any, name: str) -> None:

@@ -1,9 +1,11 @@
 """Any other library's sparse matrix in."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from sparseops._adapters.dense import library_of
 from sparseops._adapters.registry import SPARSE_LIBRARIES, Parts, SparseLibrary
 
 
@@ -22,6 +24,14 @@ class Foreign(NamedTuple):
 
     def is_trainable(self) -> bool:
         return self.library.carries_gradients and self.matrix.requires_grad
+
+    def require_gradient_support(self, operands: Iterable[object], names: str, own_name: str) -> None:
+        """Refuse to make a result of this kind from operands whose gradient it would lose."""
+        if not self.library.carries_gradients and any(library_of(each).needs_gradient(each) for each in operands):
+            raise TypeError(
+                f"{names} requires a gradient, which a {type(self.matrix).__name__} like {own_name} cannot carry. "
+                f"Pass sparseops.asparse({own_name})."
+            )
 
     def parts(self, name: str, *, differentiable: bool = True) -> Parts:
         if len(self.matrix.shape) != 2:

@@ -9,7 +9,7 @@ from sparseops._adapters.torch import TORCH, is_tensor
 
 
 class _SparseTensors(SparseLibrary):
-    carries_gradients = True
+    carries_gradients = needs_sorted_rows = True
 
     def recognises(self, a: object) -> bool:
         return is_tensor(a) and a.layout != sys.modules["torch"].strided
@@ -33,6 +33,14 @@ class _SparseTensors(SparseLibrary):
 
     def like(self, a: Any, parts: Parts, data: Any) -> Any:
         return _with_gradient().apply(data, a.detach()) if data.requires_grad else _assembled(a, parts, data)
+
+    def from_rows(self, a: Any, rows: Parts, *, is_sorted: bool) -> Any:
+        data = rows.data if is_tensor(rows.data) else TORCH.wrap(rows.data)
+        indptr, indices = TORCH.wrap(rows.first).long(), TORCH.wrap(rows.second).long()
+        result = sys.modules["torch"].sparse_csr_tensor(
+            indptr, indices, data.detach(), rows.shape, check_invariants=False
+        )
+        return _with_gradient().apply(data, result) if data.requires_grad else result
 
     def merged(self, a: Any) -> Any:
         return a.coalesce() if a.is_sparse else a

@@ -116,10 +116,10 @@ class Matrix(Sparse):
         """Return the matrix as a dense NumPy array, with duplicates summed; float64 for a pattern."""
         return self.to_scipy().toarray().astype(FLOAT64 if self.dtype is None else self.dtype, copy=False)
 
-    def __matmul__(self, other: ArrayLike) -> Any:
+    def __matmul__(self, other: SparseLike | ArrayLike) -> Any:
         return matmul(self, other)
 
-    def __rmatmul__(self, other: ArrayLike) -> Any:
+    def __rmatmul__(self, other: SparseLike | ArrayLike) -> Any:
         return matmul(other, self)
 
     def matvec(self, x: ArrayLike) -> Any:

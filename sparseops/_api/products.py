@@ -1,4 +1,4 @@
-"""Products of a sparse matrix with dense arrays."""
+"""Products of a sparse matrix with dense arrays, or with another sparse matrix."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import numpy as np
 from sparseops._adapters.dense import library_of
 from sparseops._adapters.scipy import compressed_axis
 from sparseops._adapters.sparse import as_foreign
+from sparseops._api.spgemm import Factors, sparse_product
 from sparseops._backends.cpu import fast
 from sparseops._core.arrays import ArrayLike, HostArray
 from sparseops._core.tracking import opaque
@@ -46,19 +47,21 @@ def mv(x: SparseLike, vec: ArrayLike, *, out: ArrayLike | None = None) -> Any:
 
 
 def matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, *, out: ArrayLike | None = None) -> Any:
-    """Multiply a sparse matrix by a dense array, or a dense array by a sparse matrix.
+    """Multiply a sparse matrix by a dense array, a dense array by a sparse matrix, or two sparse matrices.
 
     Parameters
     ----------
-    x, y : one sparse matrix and one array
-        The array is 1-D, 2-D or a stack of matrices, as in `numpy.matmul`.
+    x, y : sparse matrices or arrays, at least one of them sparse
+        An array is 1-D, 2-D or a stack of matrices, as in `numpy.matmul`.
     out : array, optional
-        Receives the result. It must have the result's shape and dtype, and may overlap an operand.
+        Receives the result. It must have the result's shape and dtype, and may overlap an operand. It is dense
+        even if both operands are sparse.
 
     Returns
     -------
-    array
-        Of the kind of the dense operand. Two integer or bool operands give int64.
+    array or CSR matrix
+        An array of the kind of the dense operand. Two sparse operands give a matrix with sorted rows: one of ours if
+        either is, and otherwise of the library of `x`. Two integer or bool operands give int64.
 
     Examples
     --------
@@ -68,14 +71,16 @@ def matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, *, out: ArrayLi
            [13., 13.]])
     >>> so.matmul([1.0, 2.0], a)
     array([12., 14.,  5.])
+    >>> so.matmul(a, a.T)
+    <CSR 2x2, 2 entries, float64, cpu>
     """
     if type(y) is np.ndarray and (result := _fast_product(x, y, out)) is not None:
         return result
-    sparse_first = is_sparse(x)
-    if sparse_first == is_sparse(y):
-        kinds = f"a {type(x).__name__} and a {type(y).__name__}"
-        raise TypeError(f"one of x and y must be sparse and the other dense, but they are {kinds}")
-    return _product(MATMUL, x, y, out) if sparse_first else _product(RMATMUL, y, x, out)
+    if is_sparse(x):
+        return sparse_product(x, y, out) if is_sparse(y) else _product(MATMUL, x, y, out)
+    if not is_sparse(y):
+        raise TypeError(f"one of x and y must be sparse, but they are {_kinds(x, y)}")
+    return _product(RMATMUL, y, x, out)
 
 
 def _product(operation: Operation, sparse: object, dense: object, out: object) -> Any:
@@ -92,14 +97,13 @@ def _fast_product(a: Any, x: HostArray, out: object) -> HostArray | None:
     return None
 
 
-def masked_matmul(x: ArrayLike, y: ArrayLike, mask: SparseLike) -> Any:
+def masked_matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, mask: SparseLike) -> Any:
     """Compute ``x @ y`` at the entries of a sparse matrix only, without forming the product.
 
     Parameters
     ----------
-    x : array, (m, k)
-    y : array, (k, n)
-        Read in place if it is the transpose of a C-contiguous array. Nothing is conjugated.
+    x, y : two arrays or two sparse matrices, (m, k) and (k, n)
+        An array `y` is read in place if it is the transpose of a C-contiguous one. Nothing is conjugated.
     mask : sparse matrix, (m, n)
         Its values are ignored.
 
@@ -119,17 +123,27 @@ def masked_matmul(x: ArrayLike, y: ArrayLike, mask: SparseLike) -> Any:
     pattern, values = mask._pattern, None
     if type(x) is np.ndarray and type(y) is np.ndarray and pattern.plans:
         values = fast.masked_matmul(pattern.plans, pattern.transposed, x, y)
+    elif _are_both_sparse(x, y):
+        values = Factors(x, y, ("x", "y")).at(pattern)
     return mask._with_values(Shared(call(MASKED_MATMUL, (pattern,), (x, y)) if values is None else values))
+
+
+def _are_both_sparse(x: object, y: object) -> bool:
+    if is_sparse(x) != is_sparse(y):
+        raise TypeError(f"x and y must be both dense or both sparse, but they are {_kinds(x, y)}")
+    return is_sparse(x)
+
+
+def _kinds(x: object, y: object) -> str:
+    return f"a {type(x).__name__} and a {type(y).__name__}"
 
 
 @opaque
 def _masked_by_foreign(x: object, y: object, mask: object) -> Any:
     foreign = as_foreign(mask, "mask")
-    if not foreign.library.carries_gradients and any(library_of(each).needs_gradient(each) for each in (x, y)):
-        raise TypeError(
-            f"x or y requires a gradient, which a {type(mask).__name__} like mask cannot carry. "
-            "Pass sparseops.asparse(mask)."
-        )
+    factors = Factors(x, y, ("x", "y")) if _are_both_sparse(x, y) else None
+    foreign.require_gradient_support(factors.arrays() if factors else (x, y), "x or y", "mask")
     parts = foreign.parts("mask", differentiable=False)
-    values = call(MASKED_MATMUL, (borrow(parts, "mask")._pattern,), (x, y), library=library_of(parts.first))
+    pattern, library = borrow(parts, "mask")._pattern, library_of(parts.first)
+    values = factors.at(pattern, library) if factors else call(MASKED_MATMUL, (pattern,), (x, y), library=library)
     return foreign.library.like(mask, parts, values)

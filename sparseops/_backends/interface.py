@@ -53,6 +53,14 @@ class RowGroups(Generic[A]):
     plan: Any = None  # The back end's own.
 
 
+class CompressedRows(NamedTuple, Generic[A]):
+    """A sparse result, in new arrays. Its indices have 64 bits only if its sizes need them."""
+
+    indptr: A
+    indices: A
+    values: A
+
+
 class CheckedPattern(Protocol[A]):
     """Where a matrix has entries. A form is built when it is first asked for, so a back end asks for what it needs."""
 
@@ -177,6 +185,29 @@ class ProductKernels(Protocol[A]):
         """out[e] = x[the row of e] . y[the column of e], for x (m, k) and y (n, k); k may be 0."""
 
 
+class SpgemmKernels(Protocol[A]):
+    """Sparse times sparse. The matrices of a call may differ in their index dtypes."""
+
+    def multiply(self, a: SparseOperand[A], b: SparseOperand[A], dtype: DType, /) -> CompressedRows[A]:
+        """a @ b, with sorted rows, and one entry wherever any pair of entries meets."""
+
+    def multiply_dense(self, a: SparseOperand[A], b: SparseOperand[A], out: A, /) -> None: ...
+    def multiply_masked(self, a: SparseOperand[A], b: SparseOperand[A], mask: CheckedPattern[A], out: A, /) -> None:
+        """out[e] = (a @ b)[the row of e, the column of e]."""
+
+    def select(
+        self,
+        a: SparseOperand[A],
+        b: SparseOperand[A],
+        dtype: DType,
+        k: int,
+        threshold: float | None,
+        by_column: bool,
+        /,
+    ) -> CompressedRows[A]:
+        """The k largest entries above the threshold in each row of a @ b: largest first, or else `by_column`."""
+
+
 class GraphKernels(Protocol[A]):
     """A graph's axis 0 is its sources, and its axis 1 its destinations."""
 
@@ -223,3 +254,4 @@ class Backend(Generic[A]):
     products: ProductKernels[A]
     graph: GraphKernels[A]
     elementwise: ElementwiseKernels
+    spgemm: SpgemmKernels[A] | None = None

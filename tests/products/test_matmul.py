@@ -272,7 +272,6 @@ def test_a_call_allocates_little_beside_its_result(rng):
         (lambda a: so.matmul(a, np.ones((2, 3))), ValueError, "y must have 3 rows"),
         (lambda a: so.matmul(np.ones((2, 3)), a), ValueError, "x must have 2 columns"),
         (lambda a: so.matmul(a, 2.0), ValueError, "y must have 3 rows"),
-        (lambda a: so.matmul(a, a.T), TypeError, "one of x and y must be sparse"),
         (lambda a: so.matmul(np.ones(2), np.ones(2)), TypeError, "one of x and y must be sparse"),
         (lambda a: so.mv(a, np.ones(3), out=np.ones(3)), ValueError, "out must have the result's shape"),
         (lambda a: so.mv(a, np.ones(3), out=np.ones(2, "f4")), TypeError, "out must have the result's dtype"),

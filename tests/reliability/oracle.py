@@ -76,12 +76,21 @@ def mv(x, vec):
 
 
 def matmul(x, y):
-    return asparse(x) @ dense(y) if is_sparse(x) else dense(x) @ asparse(y)
+    assert is_sparse(x) or is_sparse(y)
+    return (asparse(x) if is_sparse(x) else dense(x)) @ (asparse(y) if is_sparse(y) else dense(y))
+
+
+def matmul_topk(a, b, k, threshold):
+    """Values are positive, so the product has an entry wherever it is not 0."""
+    product = asparse(a) @ asparse(b)
+    assert operator.index(k) >= 0
+    ranks = np.argsort(np.argsort(-product, axis=1, kind="stable"), axis=1)
+    return product * (ranks < min(k, product.shape[1])) * (threshold is None or product.astype(object) > threshold)
 
 
 def masked_matmul(x, y, mask):
     row, col, _, shape = entries_of(mask)
-    product = dense(x) @ dense(y)
+    product = asparse(x) @ asparse(y) if is_sparse(x) else dense(x) @ dense(y)
     assert product.shape == shape
     return filled(row, col, product[row, col], shape)
 

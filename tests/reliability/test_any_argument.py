@@ -50,9 +50,17 @@ def mv(draw, a):
 
 def matmul(draw, a):
     batch, width = draw(features), (draw(sizes),) * draw(st.booleans())
+    if width and not batch and draw(st.booleans()):
+        return {"x": a, "y": draw(matrices((a.shape[1], *width)))}
     if draw(st.booleans()):
         return {"x": draw(arrays((*batch, a.shape[0]), NUMBERS)), "y": a}
     return {"x": a, "y": draw(arrays((*batch * len(width), a.shape[1], *width), NUMBERS))}
+
+
+def matmul_topk(draw, a):
+    b = draw(matrices((a.shape[1], draw(sizes))))
+    a, b = (so.asparse(each).with_data(draw(arrays(each.nnz, ["float32", "uint8"]))) for each in (a, b))
+    return {"a": a, "b": b, "k": draw(sizes), "threshold": draw(st.sampled_from([None, 4, 6.5]))}
 
 
 def masked_matmul(draw, a):
@@ -132,7 +140,7 @@ def exercise(draw, function, reference, good, *, takes_out=False, spoil=lambda n
     result = function(**good)
     check(good, result)
     if takes_out and draw(st.booleans()):
-        good = good | {"out": draw(st.sampled_from(WRITABLE_LAYOUTS))(np.zeros_like(result))}
+        good = good | {"out": draw(st.sampled_from(WRITABLE_LAYOUTS))(np.zeros(result.shape, result.dtype))}
         check(good, function(**good))
     names = st.sampled_from(list(good))
     for name in draw(st.lists(names, min_size=SPOILT_CALLS, max_size=SPOILT_CALLS)):
@@ -143,7 +151,7 @@ def exercise(draw, function, reference, good, *, takes_out=False, spoil=lambda n
         attempt(good | {name: copy.deepcopy(odd) if name == "out" and hasattr(odd, "__dlpack__") else odd})
 
 
-SPARSE = [mv, matmul, masked_matmul, gsddmm, gspmm, edge_softmax, attention, asparse]
+SPARSE = [mv, matmul, matmul_topk, masked_matmul, gsddmm, gspmm, edge_softmax, attention, asparse]
 
 
 @pytest.mark.parametrize("call", SPARSE)

@@ -3,6 +3,7 @@
 import signal
 import time
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -41,6 +42,19 @@ def test_ctrl_c_ends_a_long_call(threads):
     assert time.monotonic() - start < PATIENCE
     work = Workload()
     work.check_all(work.matrix())
+
+
+@pytest.mark.parametrize(("rows", "spread"), [(1, 0), (1, 10**9), (1000, 1)])
+@pytest.mark.parametrize("product", [so.matmul, partial(so.matmul_topk, k=2)], ids=["whole", "top-k"])
+def test_ctrl_c_ends_a_long_product_of_sparse_matrices(product, rows, spread):
+    entries = np.arange(1_000_000)
+    a = so.COO(entries % rows, 0 * entries, shape=(rows, 1))
+    b = so.COO(0 * entries, entries % 1000 * spread, shape=(1, 1000 * spread + 1))
+    start = time.monotonic()
+    with alarm(signal.default_int_handler, 0.05), pytest.raises(KeyboardInterrupt):
+        product(a, b)
+    assert time.monotonic() - start < PATIENCE
+    assert (so.CSR([0, 2], [0, 0], shape=(1, 1)) @ b).data.sum() == 2 * b.nnz
 
 
 def test_a_handler_that_returns_runs_during_the_call_and_leaves_it_whole():

@@ -39,6 +39,26 @@ UNDER_A_CAP = """
 """
 
 
+@pytest.mark.parametrize(
+    ("operand", "entries"),
+    [
+        ("so.COO(np.arange(400_000), np.zeros(400_000, int), shape=(400_000, 1))", 400_000**2),
+        ("so.COO(np.arange(800_000) // 2, np.zeros(800_000, int), shape=(400_000, 1))", 400_000**2),
+        ("so.COO(np.arange(8000), np.zeros(8000, int), shape=(8000, 1))", 8000**2),
+    ],
+)
+def test_a_sparse_product_that_cannot_fit_is_refused_with_its_size(python, operand, entries):
+    script = f"""
+    a, start = {operand}, time.process_time()
+    try:
+        a @ a.T
+    except MemoryError as error:
+        print(error)
+    assert time.process_time() - start < 10
+    """
+    assert f" {entries} entries" in python(UNDER_A_CAP.format(sizes=(), calls=()) + script)
+
+
 def test_huge_shapes_are_refused_quickly(python):
     calls = [
         "so.CSR([0], [], shape=(n, n))",
@@ -49,6 +69,8 @@ def test_huge_shapes_are_refused_quickly(python):
         "corner(n, n).toarray()",
         "so.asparse(corner(n, n).to_scipy()).tocsr()",
         "corner(n, 1) @ [1.0]",
+        "corner(n, 1) @ corner(1, n)",
+        "so.matmul_topk(corner(n, 1), corner(1, n), n)",
         "so.mv(corner(n, 1).to_scipy(), [1.0])",
         "[[1.0], [2.0]] @ corner(1, n)",
         "corner(n, n) @ np.broadcast_to(True, n)",

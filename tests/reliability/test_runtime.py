@@ -10,7 +10,7 @@ import pytest
 import threadpoolctl
 
 import sparseops as so
-from sparseops._backends.cpu.quota import cpu_quota
+from sparseops._backends.cpu.quota import cpu_quota, memory_limit
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 THREAD_COUNT = "import sparseops as so; print(so.get_num_threads())"
@@ -97,10 +97,28 @@ def test_default_follows_the_cpu_quota(python):
 )
 def test_quota_is_read_from_control_groups(tmp_path, monkeypatch, groups, files, cores):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert cpu_quota(root_with(tmp_path, groups, files)) == cores
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/a/b", {"a/memory.max": "5000", "a/b/memory.max": "max"}),
+        (
+            "4:cpu:/\n3:memory:/job",
+            {"memory/job/memory.limit_in_bytes": "5000", "memory/memory.limit_in_bytes": "9000"},
+        ),
+    ],
+)
+def test_memory_limit_is_read_from_control_groups(tmp_path, groups, files):
+    assert memory_limit(root_with(tmp_path, groups, files)) == 5000
+
+
+def root_with(folder, groups, files):
     for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert cpu_quota(str(tmp_path)) == cores
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text + "\n")
+    return str(folder)
 
 
 def test_threadpoolctl_limits_the_default_and_a_chosen_count(python):

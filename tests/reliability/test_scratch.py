@@ -91,3 +91,21 @@ def test_the_pool_of_dropped_results_can_be_turned_off(python, setting, kept):
     print(status("VmSize") - before > 32 << 20)
     """
     assert python(MEASURING + script, SPARSEOPS_CPU_POOL=setting) == str(kept)
+
+
+RANDOM = "sp.random_array({}, density={}, format='csr', dtype='f4', random_state=rng)"
+SPARSE_PRODUCTS = {
+    "ours": f"a = b = so.asparse({RANDOM.format((40_000, 40_000), 3e-4)})",
+    "SciPy's": f"a = b = {RANDOM.format((40_000, 40_000), 3e-4)}",
+    "very wide": f"a, b = {RANDOM.format((4000, 4000), 0.01)}, {RANDOM.format((4000, 2 * 10**9), 2e-8)}",
+}
+
+
+@pytest.mark.parametrize("case", SPARSE_PRODUCTS)
+def test_a_sparse_product_peaks_below_one_and_a_half_times_its_result(python, case):
+    script = SCRATCH.format(setup=SPARSE_PRODUCTS[case], call="so.matmul(a, b)").replace(
+        "result.nbytes", "8 * result.nnz"
+    )
+    result, scratch = map(int, python(MEASURING + script, **UNCACHED).split())
+    assert result > 30 << 20
+    assert scratch <= result // 2

@@ -1,6 +1,8 @@
-"""The CPU quota of the container that the process runs in, which OpenMP does not look at."""
+"""The limits on the process and on the container that it runs in, which OpenMP and malloc do not look at."""
 
 import os
+import resource
+from collections.abc import Iterator
 from glob import escape, glob
 
 
@@ -11,27 +13,38 @@ def cpu_quota(root: str = "/") -> int | None:
     """
     if os.environ.get("OMP_NUM_THREADS"):
         return None
-    cores = []
+    settings = _settings(root, "cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cpu.max")
+    return min((-(-numbers[0] // numbers[1]) for numbers in settings if len(numbers) == 2), default=None)
+
+
+def memory_limit(root: str = "/") -> int:
+    """The most bytes that the process could ever hold."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    limits += [
+        limit for numbers in _settings(root, "memory", ("memory.limit_in_bytes",), "memory.max") for limit in numbers
+    ]
+    return min(limit for limit in limits if limit != resource.RLIM_INFINITY)
+
+
+def _settings(root: str, controller: str, version_1_files: tuple[str, ...], version_2_file: str) -> Iterator[list[int]]:
+    """The numbers in a controller's files, for this process's control group and for each of its ancestors."""
     for line in _read(root, "proc/self/cgroup").splitlines():
         _, _, rest = line.partition(":")
         controllers, _, group = rest.partition(":")
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
-        # Version 2 names no controller, and has both numbers in one file.
-        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        files = version_1_files if controllers else (version_2_file,)  # Version 2 names no controller.
         path = group.rstrip("/").split("/")
-        for mount in _mounts(os.path.join(root, "sys/fs/cgroup"), bool(controllers)):
+        for mount in _mounts(os.path.join(root, "sys/fs/cgroup"), controller if controllers else None):
             for depth in range(len(path)):
                 folder = os.path.join(mount, *path[: depth + 1])
-                numbers = [int(word) for name in files for word in _read(folder, name).split() if word.isdigit()]
-                if len(numbers) == 2:
-                    cores.append(-(-numbers[0] // numbers[1]))
-    return min(cores, default=None)
+                yield [int(word) for name in files for word in _read(folder, name).split() if word.isdigit()]
 
 
-def _mounts(top: str, is_version_1: bool) -> list[str]:
+def _mounts(top: str, controller: str | None) -> list[str]:
     """A mount of version 1 is named for its controllers, but in any order, and not always for all of them."""
-    return glob(os.path.join(escape(top), "*cpu*")) if is_version_1 else [top, os.path.join(top, "unified")]
+    return glob(os.path.join(escape(top), f"*{controller}*")) if controller else [top, os.path.join(top, "unified")]
 
 
 def _read(folder: str, name: str) -> str:

@@ -1,0 +1,135 @@
+/* Counts the distinct columns of each row of a product. */
+#pragma once
+
+#include "result.h"
+#include "stamps.h"
+#include "table.h"
+
+enum {
+    /* Up to this many columns for each term of a row, reading all stamps once beats reading one for each
+       term. */
+    TALLIED_COLUMNS = INDEX_LANES / 2,
+    /* A sample refuses a product alone if half of it puts the size at this many times the limit. */
+    SURE_EXCESS = 4,
+};
+
+typedef struct {
+    const so_product *p;
+    bool is_stamped;
+    int64_t row_limit, limit;
+    index_t *indptr;
+    int64_t *total;  /* Of the rows so far. */
+    double *samples; /* [tasks] */
+} count_job;
+
+/* These three begin with the row's first tile. */
+STAGE int64_t count_by_stamps(const so_product *p, workspace *w, int64_t limit) {
+    uint16_t *stamps = stamps_for_row(w, p->b.columns);
+    const uint16_t stamp = w->stamp;
+    int64_t distinct = 0;
+    if (!stamps)
+        return 0;
+    do {
+        UNROLL_TERMS for (int64_t i = 0, count = w->tile.count; i < count; i++) {
+            const int64_t column = w->tile.columns[i];
+            distinct += stamps[column] < stamp;
+            stamps[column] = stamp;
+        }
+    } while (distinct < limit && next_columns(p, &w->tile));
+    return distinct;
+}
+
+STAGE int64_t count_by_scan(const so_product *p, workspace *w) {
+    uint16_t *stamps = stamps_for_row(w, p->b.columns);
+    const uint16_t stamp = w->stamp;
+    int64_t distinct = 0;
+    if (!stamps)
+        return 0;
+    do {
+        UNROLL_TERMS for (int64_t i = 0, count = w->tile.count; i < count; i++) stamps[w->tile.columns[i]] =
+            stamp;
+    } while (next_columns(p, &w->tile));
+    for (int64_t at = 0; at < p->b.columns; at += WORD_BITS)
+        distinct += __builtin_popcountll(matching_bits(stamps + at, stamp));
+    return distinct;
+}
+
+KERNEL int64_t count_in_table(const so_product *p, workspace *w, int64_t limit) {
+    table h = {0};
+    while (insert_tile(w, &h) && h.count < limit && next_columns(p, &w->tile))
+        continue;
+    return h.count;
+}
+
+STAGE int64_t count_row(const count_job *job, workspace *w) {
+    const so_product *p = job->p;
+    const int64_t limit = job->row_limit, columns = p->b.columns;
+    if (!job->is_stamped)
+        return smaller(count_in_table(p, w, limit), limit);
+    const int64_t terms = row_is_done(&w->tile) ? w->tile.count : 2 * TILE_TERMS;
+    return limit == columns && columns <= terms * TALLIED_COLUMNS
+               ? count_by_scan(p, w)
+               : smaller(count_by_stamps(p, w, limit), limit);
+}
+
+static void count_task(const void *job_, workspace *w, int64_t task) {
+    const count_job *job = job_;
+    const so_product *p = job->p;
+    const int64_t room = job->limit - __atomic_load_n(job->total, __ATOMIC_RELAXED),
+                  end = p->cut->first_row[task + 1];
+    int64_t entries = 0;
+    index_t shift;
+    for (int64_t row = p->cut->first_row[task]; row < end && entries <= room && !is_stopped(&w->tile);
+         row++) {
+        start_row(p, &w->tile, row);
+        next_columns(p, &w->tile);
+        int64_t count = 0;
+        if (w->tile.count) {
+            known_row *like = look_up_row(&w->known, p, &w->tile, row, &shift);
+            count = like->count = like->count ? like->count : count_row(job, w);
+        }
+        job->indptr[row + 1] = (index_t)count, entries += count;
+    }
+    p->cut->first_entry[task + 1] = entries;
+    __atomic_fetch_add(job->total, entries, __ATOMIC_RELAXED);
+}
+
+/* The entries for each term in a task's last row. A row is last with a chance in proportion to its work. */
+static void sample_task(const void *job_, workspace *w, int64_t task) {
+    const count_job *job = job_;
+    tile *t = &w->tile;
+    const int64_t before = t->total;
+    start_row(job->p, t, job->p->cut->first_row[task + 1] - 1);
+    const int64_t count =
+        !is_stopped(&w->tile) && next_columns(job->p, t) && t->count ? count_row(job, w) : 0;
+    while (count && next_columns(job->p, t))
+        continue;
+    job->samples[task] = count ? (double)count / (double)(t->total - before) : 0;
+}
+
+static bool count_entries(const so_team *team, const so_product *p, int64_t row_limit, int64_t limit,
+                          void *indptr) {
+    so_cut *cut = p->cut;
+    const int64_t columns = p->b.columns;
+    const bool is_stamped = prefers_width(team, p, sizeof(uint16_t));
+    int64_t total = 0, excessive = 0;
+    double samples[MAX_TASKS], estimate = 0;
+    const count_job job = {p, is_stamped, smaller(row_limit, columns), limit, indptr, &total, samples};
+    if (fmin(cut->terms, (double)p->a.rows * (double)job.row_limit) > (double)limit) {
+        if (!run_tasks(team, sample_task, &job, cut->tasks, 0))
+            return false;
+        for (int64_t task = 0; task < cut->tasks; task++) {
+            estimate += cut->terms * samples[task] / (double)cut->tasks;
+            excessive += cut->terms * samples[task] > SURE_EXCESS * (double)limit;
+        }
+    }
+    /* With few tasks, some row is a large part of the work, and the samples do not stand for equal shares. */
+    const bool is_sure = cut->tasks > MAX_TASKS * 7 / 8 && 2 * excessive > cut->tasks;
+    if (!is_sure && !run_tasks(team, count_task, &job, cut->tasks, 0))
+        return false;
+    if (is_sure || total > limit)
+        cut->first_entry[cut->tasks] = larger((int64_t)fmin(round(estimate), 0x1p62), total);
+    else
+        place_tasks(cut);
+    return true;
+}

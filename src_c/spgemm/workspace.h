@@ -1,0 +1,112 @@
+/* A thread's scratch memory, which it keeps from row to row, and the loop that hands tasks their rows. */
+#pragma once
+
+#include "common/scratch.h"
+#include "repeats.h"
+
+enum {
+    /* Beyond a thread's own allowance, all together may spend the result's size over this. */
+    RESULT_SHARE = 4,
+    /* Clearing this many bytes costs about as much as hashing a term. */
+    CLEARED_BYTES_PER_TERM = 128,
+    /* What a hash table takes for each of its entries, at least. */
+    HASHED_ENTRY_BYTES = 6 * sizeof(index_t),
+};
+
+typedef struct {
+    void *data;
+    int64_t bytes;
+} buffer;
+
+typedef struct {
+    known_rows known;
+    tile tile;
+    buffer sums;   /* One for each column. All zeros between rows, unless a kernel says otherwise. */
+    buffer stamps; /* One for each column: the stamp of the last row that had it. */
+    uint16_t stamp;
+    /* These hold nothing between rows. */
+    buffer list, cells, row_sums, heap;
+} workspace;
+
+KERNEL void *grow(workspace *w, buffer *b, int64_t bytes) {
+    bytes = larger(bytes, b->bytes + b->bytes / 2);
+    char *data = allocate(bytes, 1);
+    if (!data) {
+        stop_job(&w->tile);
+        return NULL;
+    }
+    if (b->data)
+        memcpy(data, b->data, (size_t)b->bytes);
+    memset(data + b->bytes, 0, (size_t)(bytes - b->bytes));
+    free(b->data);
+    *b = (buffer){data, bytes};
+    return data;
+}
+
+/* Room for `count` items. What the buffer held stays, and new room is zeros. NULL stops the whole job. */
+STAGE void *reserve(workspace *w, buffer *b, int64_t count, int64_t size) {
+    return UNLIKELY(count * size >= b->bytes) ? grow(w, b, count * size + 1) : b->data;
+}
+
+static inline double bytes_of(const so_rows *m) {
+    return (double)m->nnz * (sizeof(index_t) + PARTS * sizeof(stored_t)) + (double)m->rows * sizeof(index_t);
+}
+
+/* Whether each thread can afford `column_bytes` for each of `columns`: in memory beside a result of that
+ * size, and in the time to clear it. */
+static inline bool affords_width(const so_team *team, const so_cut *cut, int64_t columns, double column_bytes,
+                                 double result_bytes) {
+    const double bytes = (double)columns * column_bytes, all_bytes = bytes * slot_count(team, cut->tasks);
+    return (bytes <= THREAD_SCRATCH_BYTES || all_bytes * RESULT_SHARE <= result_bytes) &&
+           all_bytes <= cut->terms * CLEARED_BYTES_PER_TERM;
+}
+
+/* Whether a hash table for a row of that many entries would be as large. */
+STAGE bool outgrows_width(double entries, int64_t columns, double column_bytes) {
+    return entries * HASHED_ENTRY_BYTES >= (double)columns * column_bytes;
+}
+
+/* The choice for a kernel that does not know its rows' sizes. The right operand stands in for the result. */
+static inline bool prefers_width(const so_team *team, const so_product *p, double column_bytes) {
+    const double row_terms = p->cut->terms / (double)larger(p->a.rows, 1);
+    return affords_width(team, p->cut, p->b.columns, column_bytes, bytes_of(&p->b)) ||
+           outgrows_width(fmin(row_terms, (double)p->b.nnz), p->b.columns, column_bytes);
+}
+
+typedef void rows_task(const void *job, workspace *, int64_t task);
+
+typedef struct {
+    rows_task *task;
+    const void *job;
+    workspace *spaces;
+} crew;
+
+static void crew_task(const void *crew_, int64_t task, int slot) {
+    const crew *c = crew_;
+    c->task(c->job, c->spaces + slot, task);
+}
+
+/* Runs every task with a workspace. If `sums` is not 0, there is room for that many before any task starts.
+ * False if memory ran out, or after an interrupt. */
+static bool run_tasks(const so_team *team, rows_task *task, const void *job, int64_t tasks, int64_t sums) {
+    const int slots = slot_count(team, tasks);
+    const crew c = {task, job, allocate(slots, sizeof(workspace))};
+    if (!c.spaces)
+        return false;
+    _Alignas(CACHE_LINE) bool stopped = false;
+    for (workspace *w = c.spaces; w < c.spaces + slots; w++) {
+        memset(&w->tile.count, 0, sizeof *w - offsetof(workspace, tile.count));
+        forget_rows(&w->known);
+        w->tile.team = team, w->tile.stopped = &stopped;
+        if (sums)
+            reserve(w, &w->sums, sums, sizeof(number));
+    }
+    const bool done = !stopped && team->run_in_slots(crew_task, &c, tasks, slots) && !stopped;
+    for (workspace *w = c.spaces; w < c.spaces + slots; w++) {
+        const buffer buffers[] = {w->sums, w->stamps, w->list, w->cells, w->row_sums, w->heap};
+        for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++)
+            free(buffers[i].data);
+    }
+    free(c.spaces);
+    return done;
+}
