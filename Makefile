@@ -15,7 +15,7 @@ KERNEL_TESTS := tests/products tests/graph tests/elementwise
 LESSER_ISAS := from sparseops._backends.cpu.runtime import ISA, ISA_NAMES as names; print(*names[:names.index(ISA)])
 HAS_NVCC := $(BIN)/python -c 'import runpy; exit(not runpy.run_path("src_cuda/build.py")["find_nvcc"]())'
 
-.PHONY: bench test test-cpu test-stand-in test-gpu lint docs sanitize wheel build nvcc clean
+.PHONY: bench test test-cpu test-scipy test-stand-in test-gpu lint docs sanitize wheel build nvcc clean
 
 bench: build
 	$(BIN)/sparseops bench $(ARGS)
@@ -29,6 +29,14 @@ test-cpu: build $(VENV)/group-test
 	for isa in $$($(BIN)/python -c '$(LESSER_ISAS)'); do \
 	    SPARSEOPS_ISA=$$isa $(BIN)/pytest $(CPU_TESTS) $(KERNEL_TESTS) $(ARGS) || exit; \
 	done
+
+# SciPy's own tests of products and iterative solvers, with all that we can do sent to our kernels.
+SCIPY_TESTS := $(addprefix scipy.sparse.,tests.test_base tests.test_coo tests.test_arithmetic1d linalg._isolve \
+    linalg.tests.test_interface linalg.tests.test_expm_multiply linalg.tests.test_matfuncs)
+test-scipy: build $(VENV)/group-test
+	SPARSEOPS_ACCELERATE_THRESHOLD=0 PYTHONPATH=tests PYTEST_ADDOPTS= $(BIN)/sparseops run -m pytest --quiet \
+	    -c /dev/null -p no:cacheprovider -p accelerate.reached --pyargs $(SCIPY_TESTS) -m "not slow" \
+	    -k "linalg or mul or dot or matvec or matmat or pow" $(ARGS)
 
 test-stand-in: build $(VENV)/group-test
 	tests/cuda_host/run --every-kernel $(BIN)/pytest -m "cuda or stand_in" $(ARGS)

@@ -5,6 +5,7 @@ theme: readthedocs
 nav:
   - index.md
   - install.md
+  - accelerate.md
   - products.md
   - sparse-products.md
   - graphs.md

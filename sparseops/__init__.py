@@ -15,9 +15,10 @@ from sparseops._api.matrix import *  # noqa: F403
 from sparseops._api.products import *  # noqa: F403
 from sparseops._api.runtime import *  # noqa: F403
 from sparseops._api.spgemm import *  # noqa: F403
+from sparseops._integrations.accelerate.switch import accelerate
 from sparseops._version import __version__
 
-__all__ = ["__version__"]
+__all__ = ["__version__", "accelerate"]
 __all__ += _devices.__all__
 __all__ += _elementwise.__all__
 __all__ += _graph.__all__

@@ -26,11 +26,19 @@ def examples(page, language):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python")], ids=lambda page: page.name)
-def test_examples_run(page, tmp_path):
+def test_examples_run(page, tmp_path, monkeypatch):
     """The blocks of a page share their names. They go in a file, since torch.compile reads source."""
     script = tmp_path / "examples.py"
     script.write_text("\n".join(examples(page, "python")), encoding="utf-8")
-    runpy.run_path(str(script))
+    if "sklearn" in read(script):
+        pytest.importorskip("sklearn")
+    handles, accelerate = [], so.accelerate
+    monkeypatch.setattr(so, "accelerate", lambda **options: handles.append(accelerate(**options)) or handles[-1])
+    try:
+        runpy.run_path(str(script))
+    finally:
+        for handle in handles:  # An example may leave it on, and other tests rely on SciPy's own products.
+            handle.undo()
 
 
 def test_the_reference_has_every_public_module():

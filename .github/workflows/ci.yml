@@ -33,7 +33,7 @@ jobs:
       - run: make build
         env:
           CFLAGS: -Werror
-      - run: make docs test
+      - run: make docs test test-scipy
       - run: make sanitize
 
   sdist:

@@ -9,6 +9,9 @@ from sparseops._version import __version__
 
 __all__ = ["cuda_available", "get_num_threads", "info", "set_num_threads"]
 
+# Products of SciPy's matrices that `accelerate` has seen.
+ACCELERATED = {"taken": 0, "left": 0}
+
 
 def set_num_threads(n: int) -> None:
     """Set how many threads the CPU kernels use. Results do not depend on it.
@@ -47,7 +50,8 @@ def info() -> dict[str, Any]:
     """Describe the installation: its ``version``, ``isa`` (instruction set), ``threads`` and ``cuda`` support.
 
     The last is a dict: whether CUDA is ``available``, the ``reason`` if not, the usable ``devices``, and the
-    ``architectures`` that were built.
+    ``architectures`` that were built. Under ``accelerate`` are the numbers of SciPy's products that `accelerate` has
+    ``taken`` and ``left`` since the process began.
 
     Examples
     --------
@@ -56,4 +60,10 @@ def info() -> dict[str, Any]:
     """
     from sparseops._cuda.runtime import describe
 
-    return {"version": __version__, "isa": runtime.ISA, "threads": get_num_threads(), "cuda": describe()}
+    return {
+        "version": __version__,
+        "isa": runtime.ISA,
+        "threads": get_num_threads(),
+        "cuda": describe(),
+        "accelerate": dict(ACCELERATED),
+    }

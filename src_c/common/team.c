@@ -35,12 +35,12 @@ static int team_size(void) {
 }
 
 /* Our own workers may be spinning, or working for PyTorch. */
-static double rivals_cpu_time(void) {
+double so_rivals_cpu_time(void) {
     const double workers = pool.worker.known ? pool.contention.workers * read_clock(pool.worker.id) : 0;
     return read_clock(CLOCK_PROCESS_CPUTIME_ID) - read_clock(CLOCK_THREAD_CPUTIME_ID) - workers;
 }
 
-static const contention_clocks clocks = {now, rivals_cpu_time};
+static const contention_clocks clocks = {now, so_rivals_cpu_time};
 
 /* A wheel carries its own OpenMP runtime. One that PyTorch has loaded for the whole process would have been
  * linked in its place, had it come first; using it after all leaves one pool where two would fight. */

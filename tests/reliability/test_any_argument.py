@@ -1,6 +1,7 @@
 """Whatever it is given, a public function returns the right answer or raises a documented exception."""
 
 import copy
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -228,7 +229,14 @@ def test_set_num_threads():
             assert so.get_num_threads() == value
 
 
+def test_accelerate():
+    for value in ODD_OBJECTS:
+        if not isinstance(value, int) or not 8 < value <= 1024:  # BLAS would start that many threads.
+            with suppress(*DOCUMENTED):
+                so.accelerate(blas_threads=value).undo()
+
+
 def test_every_public_function_with_arguments_is_covered():
-    others = {"CSR", "CSC", "COO", "to_device", "set_num_threads"}
+    others = {"CSR", "CSC", "COO", "to_device", "set_num_threads", "accelerate"}
     without_arguments = {"__version__", "info", "get_num_threads", "cuda_available"}
     assert {call.__name__ for call in SPARSE} | set(ELEMENTWISE) | others | without_arguments == set(so.__all__)

@@ -4,7 +4,13 @@ from sparseops._core.broadcast import Shape
 
 def matmul(plans: Plans, transposed: bool, x: HostArray, out: object) -> HostArray | None: ...
 def unchecked_matmul(
-    indptr: object, indices: object, data: object, shape: object, compressed_axis: int, x: HostArray
+    indptr: object,
+    indices: object,
+    data: object,
+    shape: object,
+    compressed_axis: int,
+    x: HostArray,
+    out: HostArray = ...,
 ) -> HostArray | None: ...
 def masked_matmul(plans: Plans, transposed: bool, x: HostArray, y: HostArray) -> HostArray | None: ...
 def elementwise(operation: str, x: object, y: object, axis: object, out: object) -> HostArray | None: ...

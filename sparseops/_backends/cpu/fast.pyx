@@ -96,8 +96,11 @@ cdef bint is_sound(cnp.ndarray indptr, int64_t size, cnp.ndarray indices, cnp.nd
     )
 
 
-def unchecked_matmul(indptr, indices, data, shape, int compressed_axis, cnp.ndarray x):
-    """The product of a CSR or CSC matrix that is seen for the first time. The kernel checks its indices as it goes."""
+def unchecked_matmul(indptr, indices, data, shape, int compressed_axis, cnp.ndarray x, cnp.ndarray out=None):
+    """The product of a CSR or CSC matrix that is seen for the first time. The kernel checks its indices as it goes.
+
+    An `out` must be a new array of the result's shape and dtype, since a bad index leaves it spoilt.
+    """
     cdef cnp.dtype dtype = <cnp.dtype>cnp.PyArray_DESCR(x)
     if not (
         dtype in PLAIN_DTYPES and 1 <= x.ndim <= 2 and is_plain(x, dtype, x.ndim) and cnp.PyArray_SIZE(x)
@@ -106,7 +109,8 @@ def unchecked_matmul(indptr, indices, data, shape, int compressed_axis, cnp.ndar
         and is_sound(indptr, shape[compressed_axis], indices, data)
     ):
         return None
-    cdef cnp.ndarray out = empty(product_shape(shape[0], x), dtype)
+    if out is None:
+        out = empty(product_shape(shape[0], x), dtype)
     cdef c_bool fault = False
     cdef Gather a
     if compressed_axis:

@@ -25,6 +25,7 @@ cdef extern from "common/runtime.h" nogil:
     void so_set_limit(int count)
     int so_get_limit()
     int so_openmp_threads()
+    double so_rivals_cpu_time()
     void so_hold_interrupts(int change)
 
 
@@ -84,6 +85,10 @@ def get_limit():
 
 def openmp_threads():
     return so_openmp_threads()
+
+
+def rivals_cpu_time():
+    return so_rivals_cpu_time()
 
 
 cdef void hold_interrupts(int change) noexcept nogil:

@@ -1,0 +1,1 @@
+"""Running the products of SciPy's own matrices on our kernels."""

@@ -1,0 +1,200 @@
+"""Whatever SciPy's operators give or raise, they give or raise with the acceleration on."""
+
+import itertools
+import operator
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from accelerate.counting import counted
+
+import sparseops as so
+
+TAKEN_KINDS = [getattr(sp, f"{form}_{kind}") for form in ("csr", "csc", "coo") for kind in ("array", "matrix")]
+KINDS = TAKEN_KINDS + [
+    getattr(sp, f"{form}_{kind}") for form in ("bsr", "dia", "lil", "dok") for kind in ("array", "matrix")
+]
+DTYPES = list(map(np.dtype, "?bBhHiIlLqfdgFDG"))
+TAKEN_DTYPES = ["float32", "float64", "complex64", "complex128", "int64"]
+OPERATORS = {"@": operator.matmul, "*": operator.mul, "dot": lambda x, y: x.dot(y), "@=": operator.imatmul}
+LAYOUTS = [
+    lambda x: x,
+    lambda x: np.asfortranarray(x),
+    lambda x: np.flip(np.flip(x).copy()),
+    lambda x: np.stack([x, x], axis=-1)[..., 0],
+    lambda x: x.astype(x.dtype.newbyteorder()),
+    lambda x: np.broadcast_to(x, x.shape),
+    lambda x: np.frombuffer(b"-" + x.tobytes(), x.dtype, offset=1).reshape(x.shape),
+]
+OTHER_DENSE = [np.ndarray.tolist, np.asmatrix, np.ma.masked_array, lambda x: x.astype(object), lambda x: x.astype(str)]
+
+
+def pick(rng, options):
+    return options[rng.integers(len(options))]
+
+
+def numbers(rng, shape, dtype, beside=float):
+    """They are small and whole, so that every order of summing gives the same, unless the sums are integers."""
+    dtype = np.dtype(dtype)
+    if dtype.kind in "iu" and np.promote_types(dtype, beside).kind in "iu" and rng.random() < 0.5:
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype.name).view(dtype)
+    values = rng.integers(-2, 3, shape) + (1j * rng.integers(-2, 3, shape) if dtype.kind == "c" else 0)
+    values = np.array(abs(values) if dtype.kind == "u" else values).astype(dtype)
+    if dtype.kind in "fc" and values.size and rng.random() < 0.2:
+        values.flat[rng.integers(values.size)] = pick(rng, [np.inf, -np.inf, np.nan])
+    return values
+
+
+def matrix(rng, kind, shape, dtype, beside=float):
+    """With duplicates, unsorted rows, stored zeros and either width of index, where the format allows."""
+    nnz, index = rng.integers(2 * shape[0] * shape[1] // 3 + 1), pick(rng, [np.int32, np.int64])
+    places, values = (
+        [rng.integers(max(size, 1), size=nnz, dtype=index) for size in shape],
+        numbers(rng, nnz, dtype, beside),
+    )
+    if kind.__name__[:3] not in ("csr", "csc"):
+        return kind(sp.coo_array((values, places), shape))
+    axis = kind.__name__.startswith("csc")
+    indptr = np.append(0, np.bincount(places[axis], minlength=shape[axis]).cumsum()).astype(index)
+    return kind((values, places[1 - axis], indptr), shape)
+
+
+def outcome(function, *operands):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result = function(*operands)
+        except Exception as error:
+            result = error
+    return result, [(each.category, str(each.message)) for each in caught]
+
+
+def assert_same(ours, theirs):
+    assert type(ours) is type(theirs)
+    if isinstance(theirs, Exception):
+        assert ours.args == theirs.args
+    elif sp.issparse(theirs):
+        assert (ours.shape, ours.dtype, ours.nnz) == (theirs.shape, theirs.dtype, theirs.nnz)
+        if theirs.format in ("csr", "csc"):
+            ours, theirs = ours.sorted_indices(), theirs.sorted_indices()
+            for name in ("indptr", "indices", "data"):
+                np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name), strict=True)
+    elif isinstance(theirs, np.ndarray) and theirs.dtype == object:
+        assert ours.shape == theirs.shape
+    else:
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+        if isinstance(theirs, np.ndarray):
+            assert ours.flags.writeable >= theirs.flags.writeable
+            assert ours.flags.owndata >= theirs.flags.owndata
+
+
+def compare(function, *operands):
+    """Returns whether the product was taken."""
+    theirs, their_warnings = outcome(function, *operands)
+    with so.accelerate(blas_threads=None), counted() as counts:
+        ours, our_warnings = outcome(function, *operands)
+    assert_same(ours, theirs)
+    assert our_warnings == their_warnings
+    return counts["taken"] > 0
+
+
+@pytest.fixture(autouse=True)
+def _quiet_set_up():
+    with warnings.catch_warnings(action="ignore"):
+        yield
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", OPERATORS)
+def test_any_operand_on_either_side(kind, name):
+    rng, taken = np.random.default_rng(list(f"{kind.__name__} {name}".encode())), 0
+    for _ in range(250 if kind in TAKEN_KINDS else 10):
+        m, n, k = (pick(rng, [0, 1, 2, 3, 5, 9, 17, 17, 40]) for _ in range(3))
+        dtype, others = (pick(rng, pick(rng, [DTYPES, TAKEN_DTYPES])) for _ in range(2))
+        a, on_left = matrix(rng, kind, (m, n), dtype, others), rng.random() < 0.6
+        inner = (n if on_left else m) + (rng.random() < 0.1)
+        shape = (inner, k) if on_left else (k, inner)
+        if rng.random() < 0.3:
+            other = matrix(rng, pick(rng, pick(rng, [KINDS, TAKEN_KINDS])), shape, others, dtype)
+        else:
+            shape = pick(rng, [shape] * 4 + [(inner,)] * 3 + [(), (2, *shape)])
+            other = numbers(rng, shape, others, dtype)
+            other = pick(rng, OTHER_DENSE if rng.random() < 0.1 and len(shape) < 3 else LAYOUTS)(other)
+        if on_left or name != "dot" or sp.issparse(other):  # NumPy's dot would make an array of matrices.
+            taken += compare(OPERATORS[name], *((a, other) if on_left else (other, a)))
+    if kind in TAKEN_KINDS and (name in ("@", "dot") or (name == "*" and issubclass(kind, sp.spmatrix))):
+        assert taken > 10
+
+
+def test_every_pair_of_dtypes(rng):
+    for first, second in itertools.product(DTYPES, [*DTYPES, np.dtype("e")]):
+        a = matrix(rng, pick(rng, TAKEN_KINDS), (7, 6), first, second)
+        taken = compare(operator.matmul, a, numbers(rng, 6, second, first))
+        assert taken == (np.promote_types(first, second) in TAKEN_DTYPES)
+        compare(operator.matmul, numbers(rng, (3, 7), second, first), a)
+        if second != "e":
+            compare(operator.matmul, a, matrix(rng, pick(rng, TAKEN_KINDS), (6, 5), second, first))
+
+
+@pytest.mark.parametrize("kind", TAKEN_KINDS)
+@pytest.mark.parametrize("dtype", TAKEN_DTYPES)
+@pytest.mark.usefixtures("two_threads")
+def test_large_dense_results_own_their_memory(kind, dtype, rng):
+    a = matrix(rng, kind, (500, 200), dtype)
+    a.eliminate_zeros()
+    for x, y in ((a, numbers(rng, (200, 20), dtype)), (numbers(rng, (50, 500), dtype), a)):
+        assert compare(operator.matmul, x, y)
+        with so.accelerate():
+            result = x @ y
+        assert result.flags.owndata
+        assert result.flags.c_contiguous if x is a else result.flags.f_contiguous
+
+
+def test_one_dimensional_sparse_arrays(rng):
+    v, a = sp.coo_array(numbers(rng, 6, float)), matrix(rng, sp.csr_array, (6, 6), float)
+    for operands in ((v, a), (a, v), (v, v), (v, np.ones(6)), (np.ones(6), v), (v, np.ones((6, 2)))):
+        assert not compare(operator.matmul, *operands)
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_matrix])
+def test_spare_room_after_the_last_entry(kind, rng):
+    a = kind(rng.integers(1, 4, (5, 5)) * 1.0)
+    a.indptr[-1] -= 2
+    for other in (np.ones(5), np.ones((5, 3)), a):
+        compare(operator.matmul, a, other)
+
+
+def test_a_subclass_keeps_its_own_rules():
+    class Doubling(sp.csr_array):
+        def _matmul_vector(self, other):
+            return 2 * super()._matmul_vector(other)
+
+    with so.accelerate():
+        assert (Doubling(np.eye(2)) @ np.ones(2)).tolist() == [2, 2]
+
+
+EDITS = {
+    "a value": lambda a: a.data.put(3, 7),
+    "scaling": lambda a: a.__imul__(2),
+    "an index": lambda a: (a.col if a.format == "coo" else a.indices).put(0, 3),
+    "new values": lambda a: setattr(a, "data", a.data[::-1] * 1j),
+    "zeros": lambda a: (a.data.put(range(0, a.nnz, 2), 0), a.eliminate_zeros()),
+    "duplicates": lambda a: a.sum_duplicates(),
+    "diagonal": lambda a: a.setdiag(5),
+    "size": lambda a: a.resize(20, 30),
+}
+
+
+@pytest.mark.parametrize("kind", TAKEN_KINDS)
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_in_place_shows_in_the_next_product(kind, edit, rng):
+    a, x = kind(rng.integers(3, size=(30, 30)) * 1.0), np.arange(30.0)
+    with so.accelerate():
+        for _ in range(3):
+            a @ x, a.T @ x, a @ a.T
+        EDITS[edit](a)
+        dense = a.toarray()
+        np.testing.assert_array_equal(a @ x, dense @ x)
+        np.testing.assert_array_equal(x[: len(dense)] @ a, x[: len(dense)] @ dense)
+        np.testing.assert_array_equal((a @ a.T).toarray(), dense @ dense.T)

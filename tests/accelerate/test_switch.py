@@ -1,0 +1,122 @@
+"""Turning the acceleration on and off."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from accelerate.counting import counted
+
+import sparseops as so
+
+A, X = sp.csr_array(np.arange(12.0).reshape(3, 4)), np.ones(4)
+
+
+def methods():
+    kinds = [kind for kind in vars(sp).values() if isinstance(kind, type)]
+    return {
+        (base, name): each
+        for kind in kinds
+        for base in kind.__mro__
+        for name, each in vars(base).items()
+        if callable(each)
+    }
+
+
+def is_on():
+    with counted() as counts:
+        assert (A @ X).tolist() == [6, 22, 38]
+    return counts["taken"] == 1
+
+
+def test_only_operators_are_replaced_and_they_are_restored_exactly():
+    before = methods()
+    with so.accelerate():
+        changed = {name for (kind, name), method in methods().items() if before.get((kind, name)) is not method}
+        assert sp.csr_array.__matmul__.__name__ == "__matmul__"
+        saved = pickle.dumps(A)
+    assert changed == {"__matmul__", "__rmatmul__", "__mul__", "__rmul__"}
+    assert methods() == before
+    assert saved == pickle.dumps(A)
+
+
+def test_another_librarys_replacement_is_used_and_put_back(monkeypatch):
+    monkeypatch.setattr(sp.csr_array, "__matmul__", theirs := lambda a, x: "theirs")
+    with so.accelerate():
+        assert A @ [1, 1, 1, 1] == "theirs"
+    assert vars(sp.csr_array)["__matmul__"] is theirs
+
+
+def test_blocks_nest_and_end_on_an_exception():
+    with so.accelerate():
+        with pytest.raises(ValueError, match="mismatch"), so.accelerate():
+            A @ np.ones(5)
+        assert is_on()
+    assert not is_on()
+
+
+def test_handles_are_undone_in_any_order_and_any_number_of_times():
+    first, second = so.accelerate(), so.accelerate()
+    first.undo()
+    first.undo()
+    assert is_on()
+    second.undo()
+    assert not is_on()
+
+
+def test_threads_switch_it_while_others_multiply():
+    before = methods()
+
+    def work(_):
+        for _ in range(100):
+            with so.accelerate():
+                assert (A @ X).tolist() == [6, 22, 38]
+            assert (X[:3] @ A).tolist() == [12, 15, 18, 21]
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+        with so.accelerate():
+            assert pool.submit(is_on).result()
+    assert methods() == before
+
+
+def test_info_counts_products_and_small_ones_are_left(monkeypatch):
+    monkeypatch.delenv("SPARSEOPS_ACCELERATE_THRESHOLD")
+    large, before = sp.eye_array(200_000, format="csr"), so.info()["accelerate"]
+    with so.accelerate():
+        large @ np.ones(200_000), A @ np.ones((4, 100_000)), sp.csr_matrix(A) * 2
+        A @ X, A.dot(X), A @ A.T
+    A @ X
+    assert so.info()["accelerate"] == {"taken": before["taken"] + 2, "left": before["left"] + 3}
+
+
+@pytest.mark.parametrize(
+    ("value", "error"), [(0, ValueError), (2**40, ValueError), ("all", ValueError), (1.0, TypeError), (True, TypeError)]
+)
+def test_a_bad_count_is_refused_and_changes_nothing(value, error):
+    with pytest.raises(error, match="blas_threads must be"):
+        so.accelerate(blas_threads=value)
+    assert not is_on()
+
+
+def test_a_bad_threshold_is_refused(monkeypatch):
+    monkeypatch.setenv("SPARSEOPS_ACCELERATE_THRESHOLD", "1e5")
+    with pytest.raises(ValueError, match=r"SPARSEOPS_ACCELERATE_THRESHOLD .* '1e5'"):
+        so.accelerate()
+
+
+def test_it_needs_only_numpy_and_scipy(python):
+    script = """
+        import sys
+        import sparseops as so
+
+        print("scipy" in sys.modules)
+        sys.modules["threadpoolctl"] = None
+        with so.accelerate(), so.accelerate(blas_threads=1):
+            import numpy as np, scipy.sparse
+
+            scipy.sparse.eye_array(3, format="csr") @ np.ones(3)
+        print(so.info()["accelerate"]["taken"])
+    """
+    assert python(script).split() == ["False", "1"]
