@@ -6,7 +6,7 @@ from typing import Any
 from sparseops._adapters.dense import as_dense
 from sparseops._adapters.registry import Parts
 from sparseops._backends.dispatch import backend_of
-from sparseops._backends.layout import contiguous, copy_of, to_host
+from sparseops._backends.layout import contiguous, copy_of
 from sparseops._core.arrays import Dense, require_device
 from sparseops._core.dtypes import INT32, INT64, DType
 from sparseops._sparse.pattern import Entries, Pattern
@@ -69,7 +69,8 @@ def _index_dtype(*arrays: Dense) -> DType:
 
 
 def _item(indices: Dense, position: int) -> int:
-    return int(to_host(indices[position]))
+    """The back end is that of the array, since a scalar of NumPy 2.0 has no device."""
+    return int(backend_of(indices.device).memory.to_host(indices[position]))
 
 
 def _check_indptr(indptr: Dense, name: str, size: int, axis: str, nnz: int, indices_name: str) -> None:
