@@ -1,6 +1,7 @@
 """What an adapter supplies, and the lists of those that have registered."""
 
 from abc import ABC, abstractmethod
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 from sparseops._core.arrays import ArrayLike, Dense
@@ -84,6 +85,9 @@ class SparseLibrary(ABC):
     def keeps_parts(self, a: Any) -> bool:
         """Whether `parts` gives the matrix's own memory, and not that of a conversion."""
         return True
+
+    def deepcopy(self, a: Any, memo: dict[int, Any]) -> Any:
+        return deepcopy(a, memo)
 
     def merged(self, a: Any) -> Any:
         """The matrix without the duplicates that its library adds when it updates values."""

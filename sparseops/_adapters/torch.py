@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from sparseops._adapters.registry import LIBRARIES, Library
-from sparseops._adapters.torch_private import is_transforming
+from sparseops._adapters.torch_private import has_modes, is_transforming
 from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import NUMBERS, DType, bfloat16, name_of
 
@@ -33,7 +33,7 @@ def is_recording() -> bool:
     if is_compiling() or sys.modules["torch"].jit.is_tracing():
         return True
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    return proxies is not None and proxies.get_proxy_mode() is not None
+    return proxies is not None and has_modes() and proxies.get_proxy_mode() is not None
 
 
 def has_no_memory(tensor: Any) -> bool:

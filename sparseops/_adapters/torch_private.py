@@ -14,6 +14,12 @@ def is_transforming() -> bool:
     return sys.modules["torch"]._C._are_functorch_transforms_active()
 
 
+def has_modes() -> bool:
+    """Whether any mode intercepts operators. It is far quicker than asking for a certain one."""
+    torch = sys.modules["torch"]
+    return torch._C._len_torch_dispatch_stack() > 0 or torch.overrides.has_torch_function((None,))
+
+
 def is_in_forward_mode() -> bool:
     """Whether tensors may have tangents. A compiler does not show those of its inputs."""
     torch = sys.modules["torch"]

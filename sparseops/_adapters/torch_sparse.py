@@ -42,6 +42,14 @@ class _SparseTensors(SparseLibrary):
         )
         return _with_gradient().apply(data, result) if data.requires_grad else result
 
+    def deepcopy(self, a: Any, memo: dict[int, Any]) -> Any:
+        """PyTorch's own fails on a sparse parameter, and on the compressed layouts."""
+        if id(a) not in memo:
+            twin, parameter = a.detach().clone(), sys.modules["torch"].nn.Parameter
+            is_parameter = isinstance(a, parameter)
+            memo[id(a)] = parameter(twin, a.requires_grad) if is_parameter else twin.requires_grad_(a.requires_grad)
+        return memo[id(a)]
+
     def merged(self, a: Any) -> Any:
         return a.coalesce() if a.is_sparse else a
 

@@ -15,6 +15,7 @@ from sparseops._ops.call import call
 from sparseops._ops.operation import Operation
 from sparseops._ops.products import MASKED_MATMUL, MATMUL, MV, RMATMUL
 from sparseops._sparse.matrix import Sparse, SparseLike, as_matrix, borrow, is_sparse
+from sparseops._sparse.tied import Tied
 from sparseops._sparse.values import Shared
 
 __all__ = ["masked_matmul", "matmul", "mv"]
@@ -90,7 +91,14 @@ def _product(operation: Operation, sparse: object, dense: object, out: object) -
 
 def _fast_product(a: Any, x: HostArray, out: object) -> HostArray | None:
     if isinstance(a, Sparse):
-        return fast.matmul(a._plans, a._pattern.transposed, x, out) if a._plans else None
+        if a._plans:
+            return fast.matmul(a._plans, a._pattern.transposed, x, out)
+        rows = a._values.rows_for(a._pattern) if out is None and isinstance(a._values, Tied) else None
+        return (
+            None
+            if rows is None
+            else fast.unchecked_matmul(rows.indptr, rows.indices, rows.data, a._pattern.shape, 0, x)
+        )
     kind: type = type(a)
     if out is None and (axis := compressed_axis(kind)) is not None:
         return fast.unchecked_matmul(a.indptr, a.indices, a.data, a.shape, axis, x)

@@ -209,9 +209,12 @@ class SpgemmKernels(Protocol[A]):
 
 
 class GraphKernels(Protocol[A]):
-    """A graph's axis 0 is its sources, and its axis 1 its destinations."""
+    """A graph's axis 0 is its sources, and its axis 1 its destinations.
 
-    def gsddmm(self, op: str, lhs: A, lhs_ids: A | None, rhs: A, rhs_ids: A | None, how: Features, out: A, /) -> None:
+    `gsddmm` and `gspmm` may return a record of the call, for the back end's fast path.
+    """
+
+    def gsddmm(self, op: str, lhs: A, lhs_ids: A | None, rhs: A, rhs_ids: A | None, how: Features, out: A, /) -> object:
         """out[e] = lhs[lhs_ids[e]] op rhs[rhs_ids[e]], all 2-D; ids of None stand for e itself.
 
         `op` is add, sub, mul, div, dot or copy_lhs, for which rhs is lhs again.
@@ -219,7 +222,7 @@ class GraphKernels(Protocol[A]):
 
     def gspmm(
         self, graph: CheckedPattern[A], op: str, reduce: str, lhs: A, rhs: A, how: Features, argmax: A | None, out: A, /
-    ) -> None:
+    ) -> object:
         """Reduce lhs[source] op rhs[edge] at each destination, all 2-D; one with no edge gets 0.
 
         A copy gets its one operand twice. For max and min, `argmax` (like `out`, with the index dtype) receives the

@@ -45,8 +45,12 @@ def opaque(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if not hidden:
-            hidden.extend([tracker.hide(function) for tracker in TRACKERS if tracker.has_compiler()])
-        return (hidden[0] if hidden else function)(*args, **kwargs)
+        if hidden:
+            return hidden[0](*args, **kwargs)
+        for tracker in TRACKERS:
+            if tracker.has_compiler():
+                hidden.append(tracker.hide(function))
+                return hidden[0](*args, **kwargs)
+        return function(*args, **kwargs)
 
     return call

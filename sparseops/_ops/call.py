@@ -8,7 +8,7 @@ import numpy as np
 from sparseops._adapters.dense import as_dense, library_of, result_library
 from sparseops._adapters.registry import Library
 from sparseops._backends.dispatch import backend_of
-from sparseops._core.arrays import Dense, require_device
+from sparseops._core.arrays import require_device
 from sparseops._core.dtypes import PYTHON_SCALARS
 from sparseops._core.tracking import TRACKERS, opaque
 from sparseops._ops.job import Job
@@ -18,6 +18,7 @@ from sparseops._sparse.operand import sparse_operand
 from sparseops._sparse.pattern import AnyPattern
 
 _NOWHERE = np.empty(0)  # A call with nothing but scalars runs on the CPU.
+_SCALARS = (np.generic, *PYTHON_SCALARS)
 
 
 def call(
@@ -44,43 +45,67 @@ def execute(
     library: Library | None,
 ) -> Any:
     """`call`, unseen by trackers."""
-    matrices = operation.matrices
-    arguments: list[Any] = [pattern.resolve() for pattern in patterns]
-    like, home = (arguments[0].entries.arrays[1], operation.patterns[0]) if patterns else (_NOWHERE, "")
-    for position in range(1, len(patterns)):
-        require_device(arguments[position].entries.arrays[1], operation.patterns[position], like.device, home)
-    for position in range(matrices):
-        arguments[position] = sparse_operand(arguments[position], operands[position])
-    first: Dense | None = None
-    for name, operand in zip(operation.operands, operands[matrices:], strict=True):
-        if (operand is None and name in operation.optional) or (
-            operation.takes_scalars and type(operand) in PYTHON_SCALARS
-        ):
-            arguments.append(operand)
-            continue
-        arguments.append(dense := as_dense(operand, name))
-        if operation.takes_scalars and isinstance(operand, (np.generic, *PYTHON_SCALARS)):
-            continue
-        if home:
-            require_device(dense, name, like.device, home)
-        if first is None:
-            first = like = dense
-            home = home or name
-    arguments += options
-
-    results = operation.results_for(arguments)
-    target = None if out is None else as_output(out, results[0], like.device)
-    job = Job(backend_of(like.device), like, results, target, arguments)
+    views = _views(operation, operands)
+    if operation.repeat and out is None and (result := operation.repeat(patterns[0], views, options)) is not None:
+        return (library or result_library(operands[operation.matrices :])).wrap(result)
+    job = _checked(operation, patterns, operands, views, options, out)
     if out is not None:
         job.backend.memory.uninterrupted(_run_into, operation, job, out)
         return out
-    wrap = (library or result_library(operands[matrices:])).wrap
+    wrap = (library or result_library(operands[operation.matrices :])).wrap
     if operation.results > 1:
-        return tuple(map(wrap, operation.run(job, *arguments)))
-    return wrap(job.empty() if 0 in job.shape else operation.run(job, *arguments))
+        return tuple(map(wrap, operation.run(job, *job.arguments)))
+    return wrap(job.empty() if 0 in job.shape else operation.run(job, *job.arguments))
 
 
 _execute = opaque(execute)
+
+
+def _views(operation: Operation, operands: Sequence[Any]) -> list[Any]:
+    """The operands, with the dense ones viewed."""
+    views, position = list(operands), operation.matrices
+    for name in operation.operands:
+        operand = views[position]
+        is_absent = operand is None and name in operation.optional
+        if not (is_absent or (operation.takes_scalars and type(operand) in PYTHON_SCALARS)):
+            views[position] = as_dense(operand, name)
+        position += 1
+    return views
+
+
+def _checked(
+    operation: Operation,
+    patterns: Sequence[AnyPattern],
+    operands: Sequence[Any],
+    views: Sequence[Any],
+    options: Sequence[Any],
+    out: object,
+) -> Job:
+    arguments: list[Any] = []
+    matrices, device, home, like = operation.matrices, "cpu", "", None
+    for position, pattern in enumerate(patterns):
+        checked = pattern.resolve()
+        if home:
+            require_device(checked.entries.arrays[1], operation.patterns[position], device, home)
+        else:
+            device, home = checked.device, operation.patterns[0]
+        arguments.append(sparse_operand(checked, views[position]) if position < matrices else checked)
+    for position, name in enumerate(operation.operands, matrices):
+        arguments.append(view := views[position])
+        if view is None or (operation.takes_scalars and isinstance(operands[position], _SCALARS)):
+            continue
+        if not home:
+            device, home = view.device, name
+        elif view.device != device:
+            require_device(view, name, device, home)
+        if like is None:
+            like = view
+    if like is None:
+        like = patterns[0].resolve().entries.arrays[1] if patterns else _NOWHERE
+    arguments += options
+    results = operation.results_for(arguments)
+    target = None if out is None else as_output(out, results[0], device)
+    return Job(backend_of(device), like, results, target, arguments)
 
 
 def _run_into(operation: Operation, job: Job, out: object) -> None:

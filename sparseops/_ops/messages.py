@@ -3,6 +3,7 @@
 from functools import partial
 from typing import TypeVar
 
+from sparseops._backends.cpu import fast
 from sparseops._backends.interface import REDUCTIONS, Features
 from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import Dense, Described
@@ -48,16 +49,18 @@ def _prepared(op: str, lhs: Dense, rhs: Dense, dtype: DType) -> tuple[Dense, Den
 
 
 def _gsddmm(job: Job, g: Pattern, lhs: Dense, rhs: Dense, op: str, lhs_target: str, rhs_target: str) -> Dense:
-    out = job.empty()
+    out, (left, right, how) = job.empty(), _prepared(op, lhs, rhs, job.dtype)
     lhs_ids, rhs_ids = (None if each == "e" else g.ids(each == "v") for each in _sides(op, lhs_target, rhs_target))
-    lhs, rhs, how = _prepared(op, lhs, rhs, job.dtype)
-    job.backend.graph.gsddmm("copy_lhs" if op == "copy_rhs" else op, lhs, lhs_ids, rhs, rhs_ids, how, as_rows(out))
+    kernel_op = "copy_lhs" if op == "copy_rhs" else op
+    made = job.backend.graph.gsddmm(kernel_op, left, lhs_ids, right, rhs_ids, how, as_rows(out))
+    fast.remember_messages(g, (lhs, rhs), (op, lhs_target, rhs_target), made, out)
     return out
 
 
 def _gspmm(job: Job, g: Pattern, lhs: Dense, rhs: Dense, op: str, reduce_op: str) -> Dense:
     out = job.empty()
-    job.backend.graph.gspmm(g, op, reduce_op, *_prepared(op, lhs, rhs, job.dtype), None, as_rows(out))
+    made = job.backend.graph.gspmm(g, op, reduce_op, *_prepared(op, lhs, rhs, job.dtype), None, as_rows(out))
+    fast.remember_messages(g, (lhs, rhs), (op, reduce_op), made, out)
     return out
 
 
@@ -84,8 +87,16 @@ GSDDMM = _messages(
     _gsddmm,
     options={"op": (*OPS, "dot"), "lhs_target": TARGETS, "rhs_target": TARGETS},
     gradient=gradients.GSDDMM,
+    repeat=fast.messages,
 )
-GSPMM = _messages("gspmm", _infer_gspmm, _gspmm, options={"op": OPS, "reduce_op": REDUCTIONS}, gradient=gradients.GSPMM)
+GSPMM = _messages(
+    "gspmm",
+    _infer_gspmm,
+    _gspmm,
+    options={"op": OPS, "reduce_op": REDUCTIONS},
+    gradient=gradients.GSPMM,
+    repeat=fast.messages,
+)
 # `gspmm`, and for each element the first edge that attains it, or -1.
 GSPMM_ARGMAX = _messages(
     "gspmm_argmax", _infer_argmax, _argmax, options={"op": OPS, "reduce_op": ("max", "min")}, results=2

@@ -1,10 +1,15 @@
 """Products of a sparse matrix with dense arrays."""
 
+from collections.abc import Sequence
 from functools import partial
 from math import prod
+from typing import Any
 
+import numpy as np
+
+from sparseops._backends.cpu import fast
 from sparseops._backends.layout import contiguous
-from sparseops._core.arrays import Dense, Described
+from sparseops._core.arrays import Dense, Described, HostArray
 from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import DType, native, product_dtype
 from sparseops._ops.gradients import products as gradients
@@ -78,9 +83,15 @@ def _masked_matmul(job: Job, mask: Pattern, x: Dense, y: Dense) -> Dense:
     return out
 
 
+def _repeat(pattern: AnyPattern, views: Sequence[Any], options: Sequence[Any]) -> HostArray | None:
+    values, x = views
+    plans = pattern.plans if values is None else getattr(values, "plans", None)
+    return fast.matmul(plans, pattern.transposed, x, None) if plans and type(x) is np.ndarray else None
+
+
 _product = partial(Operation, matrices=1, autocast=True)
 MV = _product("mv", _infer_mv, _matmul, ("x",), ("vec",), gradient=gradients.MATMUL)
-MATMUL = _product("matmul", _infer_matmul, _matmul, ("x",), ("y",), gradient=gradients.MATMUL)
+MATMUL = _product("matmul", _infer_matmul, _matmul, ("x",), ("y",), gradient=gradients.MATMUL, repeat=_repeat)
 RMATMUL = _product("rmatmul", _infer_rmatmul, _rmatmul, ("y",), ("x",), gradient=gradients.RMATMUL)
 MASKED_MATMUL = Operation(
     "masked_matmul",

@@ -1,13 +1,14 @@
 """Values that stay in another library's sparse matrix."""
 
-from copy import deepcopy
 from typing import Any
 
 from sparseops._adapters.dense import as_dense, library_of
 from sparseops._adapters.registry import Parts
+from sparseops._adapters.scipy import compressed_axis
 from sparseops._adapters.sparse import Foreign
 from sparseops._core.arrays import Dense
 from sparseops._core.tracking import opaque
+from sparseops._sparse.pattern import AnyPattern
 from sparseops._sparse.values import read_only
 
 
@@ -38,6 +39,13 @@ class Tied:
         pairs: list[tuple[Dense, Any]] = [(self.indices[0], parts.first), (self.indices[1], parts.second)]
         return all(then.shape == now.shape and (library_of(now).wrap(then) == now).all() for then, now in pairs)
 
+    def rows_for(self, pattern: AnyPattern) -> Any:
+        """The source, if it is SciPy's and holds that pattern row by row. Its product needs no comparison."""
+        matrix: Any = self.source.matrix
+        if pattern.compressed_axis != 0 or compressed_axis(matrix.__class__) is None:
+            return None
+        return matrix if pattern.resolve().entries.arrays[0] is self.indices[0] else None
+
     def for_caller(self) -> Any:
         """A write to the values of a conversion would be lost."""
         data = self.operand()
@@ -47,4 +55,5 @@ class Tied:
         return self.source.is_trainable()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Tied":
-        return Tied(self.source._replace(matrix=deepcopy(self.source.matrix, memo)), self.indices)
+        library, matrix = self.source
+        return Tied(Foreign(library, library.deepcopy(matrix, memo)), self.indices)

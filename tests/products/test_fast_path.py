@@ -1,12 +1,16 @@
 """The short cut for plain NumPy operands gives the bits of the general path."""
 
+import copy
+
 import numpy as np
 import pytest
 import samples
 
 import sparseops as so
-from sparseops._api import elementwise, products
+from sparseops._api import elementwise, graph, products
 from sparseops._backends.cpu import fast
+from sparseops._ops import products as product_records
+from sparseops._ops.messages import GSDDMM, GSPMM
 
 DTYPES = ["float32", "float64", "complex64", "int64"]
 
@@ -26,11 +30,20 @@ class Switch:
         return attempt
 
 
+def copy_with_repeat(record, repeat):
+    twin = copy.copy(record)
+    object.__setattr__(twin, "repeat", repeat)
+    return twin
+
+
 @pytest.fixture
 def compare(monkeypatch):
     switch = Switch()
     monkeypatch.setattr(products, "fast", switch)
     monkeypatch.setattr(elementwise, "fast", switch)
+    monkeypatch.setattr(product_records, "fast", switch)
+    for record in (GSDDMM, GSPMM):
+        monkeypatch.setattr(graph, record.name.upper(), copy_with_repeat(record, switch.messages))
 
     def check(call):
         switch.is_on, switch.answered = False, 0
@@ -55,7 +68,8 @@ def test_products(rng, compare, dtype, width):
     data, x = numbers(rng, edges.nnz, dtype), numbers(rng, (50, *width), dtype)
     csr, out = edges.matrix("coo", data).tocsr(), np.empty_like(x)
     scipy = edges.matrix("coo", data, np.int32).tocsr().to_scipy()
-    for a in (csr, csr.T, csr.tocoo(), csr.with_data(data), csr.with_data(None), scipy, scipy.T):
+    tied = so.asparse(scipy, copy=False)
+    for a in (csr, csr.T, csr.tocoo(), csr.with_data(data), csr.with_data(None), scipy, scipy.T, tied):
         compare(lambda a=a: so.matmul(a, x))
     compare(lambda: so.matmul(csr, x, out=out))
     compare(lambda: so.matmul(csr, np.asfortranarray(x)))
@@ -77,3 +91,24 @@ def test_elementwise(rng, compare, name, dtype):
         compare(lambda left=left, right=right, axis=axis: function(left, right, axis=axis))
     out = np.empty_like(x)
     compare(lambda: function(x, x[0], out=out))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("op", ["add", "mul", "div", "copy_lhs", "copy_rhs"])
+def test_messages(rng, compare, op, dtype):
+    g = samples.with_hubs(rng, 50, 50, 900).matrix("coo")
+    for features, edge_features in [((), ()), ((3, 5), (3, 1)), ((40,), (40,))]:
+        x, w = numbers(rng, (100, *features), dtype)[::2], numbers(rng, (900, *edge_features), dtype)
+        for a, reduce_op in [(g, "sum"), (g.T, "sum"), (g, "max"), (g.tocsr(), "mean")]:
+            compare(lambda a=a, reduce_op=reduce_op, x=x, w=w: so.gspmm(a, op, reduce_op, x, w))
+        for targets in ("ue", "ve"):
+            compare(lambda targets=targets, x=x, w=w: so.gsddmm(g, op, x, w, *targets))
+        compare(lambda x=x: so.gsddmm(g, "dot", x, x))
+
+
+def test_remembered_messages_read_the_operands_that_they_are_given(rng):
+    edges = samples.uniform(rng, 9, 9, 30)
+    g, misaligned = edges.matrix("coo"), np.zeros(9 * 8 + 1, np.uint8)[1:].view("f8")
+    for x in (np.empty(9), np.empty(9), misaligned, np.empty(9, ">f8"), np.empty(18)[::2], np.empty(9, "f4")):
+        x[:] = samples.whole(rng, 9, "f8")
+        assert np.array_equal(so.gspmm(g, "copy_lhs", "sum", x, None), np.bincount(edges.col, x[edges.row], 9))

@@ -24,6 +24,20 @@ VERSION_1 = base64.b64decode(
     "lGgbiUMMAAAAAAIAAAAAAAAAlHSUYmgnaA5oEUsAhZRoE4eUUpQoSwFLA4WUaBiMA2MxNpSJiIeUUpQoSwNoHE5OTkr/////Sv////9LAHSUYolD"
     "MAAAAAAAAAAAAAAAAAAA8D8AAAAAAAAAQAAAAAAAAAAAAAAAAAAACEAAAAAAAAAAAJR0lGJ1YmUu"
 )
+# In version 2: an array, a matrix that shares it, a SciPy matrix, and a matrix that is tied to that.
+VERSION_2 = base64.b64decode(
+    "gASVSQMAAAAAAAAojBZudW1weS5fY29yZS5tdWx0aWFycmF5lIwMX3JlY29uc3RydWN0lJOUjAVudW1weZSMB25kYXJyYXmUk5RLAIWUQwFilIeU"
+    "UpQoSwFLA4WUaAOMBWR0eXBllJOUjAJmNJSJiIeUUpQoSwOMATyUTk5OSv////9K/////0sAdJRiiUMMAACgQAAAwEAAAOBAlHSUYowJc3BhcnNl"
+    "b3BzlIwDQ1NSlJOUKYGUfZQojAd2ZXJzaW9ulEsCjAVzaGFwZZRLAksDhpSMBmRldmljZZSMA2NwdZSMBmluZHB0cpRoAmgFSwCFlGgHh5RSlChL"
+    "AUsDhZRoDIwCaTiUiYiHlFKUKEsDaBBOTk5K/////0r/////SwB0lGKJQxgAAAAAAAAAAAEAAAAAAAAAAwAAAAAAAACUdJRijAdpbmRpY2VzlGgC"
+    "aAVLAIWUaAeHlFKUKEsBSwOFlGgliUMYAgAAAAAAAAAAAAAAAAAAAAEAAAAAAAAAlHSUYowEZGF0YZRoCYwMdGllZF9pbmRpY2VzlE6MBW9yZGVy"
+    "lE51YowRc2NpcHkuc3BhcnNlLl9jc3KUjAljc3JfYXJyYXmUk5QpgZR9lCiMBl9zaGFwZZRLAksDhpSMCG1heHByaW50lEsyaCloAmgFSwCFlGgH"
+    "h5RSlChLAUsDhZRoDIwCaTSUiYiHlFKUKEsDaBBOTk5K/////0r/////SwB0lGKJQwwCAAAAAAAAAAEAAACUdJRiaB5oAmgFSwCFlGgHh5RSlChL"
+    "AUsDhZRoQYlDDAAAAAABAAAAAwAAAJR0lGJoMGgCaAVLAIWUaAeHlFKUKEsBSwOFlGgPiUMMAACAPwAAAEAAAEBAlHSUYnViaBSMA0NPT5STlCmB"
+    "lH2UKGgZSwJoGksCSwOGlGgcjANjcHWUjANyb3eUaAJoBUsAhZRoB4eUUpQoSwFLA4WUaEGJQwwAAAAAAQAAAAEAAACUdJRijANjb2yUaAJoBUsA"
+    "hZRoB4eUUpQoSwFLA4WUaEGJQwwCAAAAAAAAAAEAAACUdJRiaDBoNmgxaAJoBUsAhZRoB4eUUpQoSwFLA4WUaEGJQwwAAAAAAQAAAAMAAACUdJRi"
+    "aGGGlGgyTnVidJQu"
+)
 
 
 def example(kind, data=(5.0, 6.0, 7.0)):
@@ -49,6 +63,16 @@ def test_version_1_still_opens():
     ]
     assert (csr.indices.tolist(), csr.data.tolist()) == ([2, 0, 1], [5, 6, 7])
     assert [(a @ [1.0, 10.0, 100.0]).tolist() for a in (csr, csc, coo)] == [[506, 70], [100, 1], [200, 3 + 1j]]
+
+
+def test_version_2_still_opens():
+    data, shared, source, tied = pickle.loads(VERSION_2)
+    data *= 2
+    source.data *= 3
+    assert [(type(a), (a @ [1.0, 10.0, 100.0]).tolist()) for a in (shared, tied)] == [
+        (so.CSR, [1000, 152]),
+        (so.COO, [300, 96]),
+    ]
 
 
 @pytest.mark.parametrize("protocol", range(2, pickle.HIGHEST_PROTOCOL + 1))

@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 from sparseops._backends.interface import Elementwise, Plans
 from sparseops._core.arrays import HostArray
 from sparseops._core.broadcast import Shape
@@ -16,4 +18,8 @@ def masked_matmul(plans: Plans, transposed: bool, x: HostArray, y: HostArray) ->
 def elementwise(operation: str, x: object, y: object, axis: object, out: object) -> HostArray | None: ...
 def remember(
     x: object, y: object, axis: int, out: object, call: Elementwise, stored_shape: Shape, axes: Shape | None
+) -> None: ...
+def messages(graph: object, operands: Sequence[object], options: Sequence[object]) -> HostArray | None: ...
+def remember_messages(
+    graph: object, operands: Sequence[object], options: Sequence[object], call: object, out: object
 ) -> None: ...

@@ -15,6 +15,7 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t
 
 from sparseops._backends.cpu.elementwise cimport SO_MAX_LOOPS, SO_OPERANDS, SO_OUT, Loops
+from sparseops._backends.cpu.graph cimport Messages, so_messages
 from sparseops._backends.cpu.products cimport Gather, bool as c_bool, checking_scatter, dots
 from sparseops._backends.cpu.runtime cimport address, empty, hold_interrupts
 
@@ -28,7 +29,7 @@ cdef extern from "numpy/arrayobject.h":
 cdef enum:
     # Items that NumPy copies in less time than the general path takes to decide how.
     SMALL_OPERAND = 2048
-    # A program that uses more layouts than this with one elementwise function starts over.
+    # A program that uses more layouts than this with one elementwise function, or one graph, starts over.
     REMEMBERED_CALLS = 1024
     KEY_WORDS = 1 + SO_OPERANDS * (1 + 2 * SO_MAX_LOOPS)
 
@@ -246,3 +247,42 @@ def elementwise(str operation, x, y, axis, out):
     if entry.loops.run(left, right, cnp.PyArray_DATA(result), out is not None):
         return None
     return result if entry.axes is None else result.transpose(entry.axes)
+
+
+cdef tuple messages_key(graph, operands, options):
+    return tuple(options), key_of(operands[0], operands[1], int(graph.transposed), None)
+
+
+cdef tuple sides_of(operands):
+    """A copy has one operand, which stands on both sides."""
+    lhs, rhs = operands
+    return rhs if lhs is None else lhs, lhs if rhs is None else rhs
+
+
+def remember_messages(graph, operands, options, call, out):
+    """Note that these arguments passed every check, and that the back end then made `call`."""
+    if type(call) is not Messages or graph.plans is None:
+        return
+    lhs, rhs = sides_of(operands)
+    key = messages_key(graph, operands, options)
+    cdef const so_messages *made = &(<Messages>call).messages
+    if key[1] is not None and made.lhs.data == address(lhs) and made.rhs.data == address(rhs):  # Neither was copied.
+        calls = graph.plans.setdefault("messages", {})
+        if len(calls) >= REMEMBERED_CALLS:
+            calls.clear()
+        calls[key] = call, out.shape, out.dtype
+
+
+def messages(graph, operands, options):
+    """gsddmm or gspmm, if a call with these options and layouts has been remembered."""
+    calls = graph.plans.get("messages") if graph.plans else None
+    entry = calls.get(messages_key(graph, operands, options)) if calls else None
+    if entry is None:
+        return None
+    lhs, rhs = sides_of(operands)
+    if not (cnp.PyArray_ISALIGNED(lhs) and cnp.PyArray_ISALIGNED(rhs)):
+        return None
+    call, shape, dtype = <tuple>entry
+    cdef cnp.ndarray out = empty(shape, dtype)
+    (<Messages>call).run(address(lhs), address(rhs), address(out), NULL)
+    return out

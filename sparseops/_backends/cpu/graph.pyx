@@ -6,26 +6,18 @@ import numpy as np
 
 from sparseops._backends.interface import MESSAGES, REDUCTIONS
 
+cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from sparseops._backends.cpu.products cimport side_of, so_array, so_reduce, so_side, so_view, step, view_of
+from sparseops._backends.cpu.products cimport side_of, so_array, so_reduce, so_view, step, view_of
 from sparseops._backends.cpu.runtime cimport (
-    address, build_for, check_interrupt, dtype_code, isa, narrowed, require_memory, so_team, team)
+    address, build_for, dtype_code, isa, narrowed, require_memory, so_team, team)
 
 cnp.import_array()
 
 
 cdef extern from "graph/graph.h" nogil:
-    ctypedef enum so_message:
-        pass
-
-    ctypedef struct so_messages:
-        so_message op
-        so_side lhs, rhs
-        bint lhs_advances, rhs_advances
-        int64_t nnz, groups, width
-
     ctypedef struct so_attention:
         so_view view
         so_array query, key, value, bias
@@ -66,35 +58,46 @@ def runs_of(features, bint dot):
     return (features.depth, True, True, *offsets) if dot else (sizes[-1], strides[0][-1], strides[1][-1], *offsets)
 
 
-cdef so_messages messages_of(str op, lhs, lhs_ids, rhs, rhs_ids, tuple runs, int64_t nnz) except *:
-    """The caller keeps `runs` alive."""
-    width, lhs_advances, rhs_advances, lhs_offsets, rhs_offsets = runs
-    return so_messages(
-        CODES[op], side_of(lhs, lhs_ids, lhs_offsets), side_of(rhs, rhs_ids, rhs_offsets), lhs_advances,
-        rhs_advances, nnz, len(lhs_offsets), width)
+@cython.final
+cdef class Messages:
+    """A call of gsddmm or gspmm, which can be repeated on other operands with the same layouts."""
+
+    def __init__(self, str op, lhs, lhs_ids, rhs, rhs_ids, how, int64_t nnz, indices, cnp.ndarray out):
+        width, lhs_advances, rhs_advances, lhs_offsets, rhs_offsets = runs_of(how, op == "dot")
+        self.arrays = lhs_ids, rhs_ids, lhs_offsets, rhs_offsets
+        self.messages = so_messages(
+            CODES[op], side_of(lhs, lhs_ids, lhs_offsets), side_of(rhs, rhs_ids, rhs_offsets), lhs_advances,
+            rhs_advances, nnz, len(lhs_offsets), width)
+        self.kernels = kernels_for(indices, out, width)
+
+    cdef int run(self, const void *lhs, const void *rhs, void *out, void *argmax) except -1:
+        cdef const so_graph_kernels *kernels = <const so_graph_kernels *>self.kernels
+        cdef so_messages messages = self.messages
+        cdef bint done = True
+        messages.lhs.data, messages.rhs.data = lhs, rhs
+        with nogil:
+            if self.reduces:
+                done = kernels.gspmm(team, &self.rows, &messages, self.reduction, out, argmax)
+            else:
+                kernels.gsddmm(team, &messages, out)
+        return require_memory(done)
 
 
-def gsddmm(str op, lhs, lhs_ids, rhs, rhs_ids, how, cnp.ndarray out):
-    runs = runs_of(how, op == "dot")
-    cdef so_messages messages = messages_of(op, lhs, lhs_ids, rhs, rhs_ids, runs, out.shape[0])
-    cdef const so_graph_kernels *kernels = kernels_for(rhs_ids if lhs_ids is None else lhs_ids, out, messages.width)
-    with nogil:
-        kernels.gsddmm(team, &messages, address(out))
-    check_interrupt()
+def gsddmm(str op, cnp.ndarray lhs, lhs_ids, cnp.ndarray rhs, rhs_ids, how, cnp.ndarray out):
+    call = Messages(op, lhs, lhs_ids, rhs, rhs_ids, how, out.shape[0], rhs_ids if lhs_ids is None else lhs_ids, out)
+    call.run(address(lhs), address(rhs), address(out), NULL)
+    return call
 
 
-def gspmm(graph, str op, str reduce, lhs, rhs, how, cnp.ndarray argmax, cnp.ndarray out):
+def gspmm(graph, str op, str reduce, cnp.ndarray lhs, cnp.ndarray rhs, how, cnp.ndarray argmax, cnp.ndarray out):
     groups = graph.groups(1)
     cdef so_view rows = view_of(groups, len(lhs))
-    runs = runs_of(how, False)
     lhs_ids = groups.order if op == "copy_rhs" else groups.indices
-    cdef so_messages messages = messages_of(op, lhs, lhs_ids, rhs, groups.order, runs, rows.nnz)
-    cdef const so_graph_kernels *kernels = kernels_for(groups.indices, out, messages.width)
-    cdef so_reduce reduction = CODES[reduce]
-    cdef bint done
-    with nogil:
-        done = kernels.gspmm(team, &rows, &messages, reduction, address(out), address(argmax))
-    require_memory(done)
+    call = Messages(op, lhs, lhs_ids, rhs, groups.order, how, rows.nnz, groups.indices, out)
+    call.reduces, call.rows, call.reduction = True, rows, CODES[reduce]
+    call.arrays += (groups,)
+    call.run(address(lhs), address(rhs), address(out), address(argmax))
+    return call
 
 
 def edge_softmax(graph, cnp.ndarray logits, cnp.ndarray out):

@@ -94,7 +94,7 @@ def transformed_flat(name: str, *arguments: Any) -> Any:
 def _differentiated(
     operation: Operation, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any]
 ) -> Any:
-    return _Differentiated.apply((operation, [each.resolve().kept() for each in patterns], options), *operands)
+    return _apply((operation, [each.resolve().kept() for each in patterns], options), *operands)
 
 
 class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
@@ -108,6 +108,10 @@ class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         return None, *gradients(ctx, run, ctx.patterns, ctx.saved_tensors, grads)
+
+
+# Without the Python layer of `Function.apply`, which only serves `torch.func`.
+_apply = super(torch.autograd.Function, _Differentiated).apply
 
 
 def _as_operand(operation: Operation, operand: Any, name: str, like: Tensor) -> Any:

@@ -9,7 +9,7 @@ from sparseops._ops.gradients.extremes import extreme_gradients
 from sparseops._ops.gradients.graph import Graph
 from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, widened
 
-_EXTREMES = ("max", "min")
+_EXTREMES, _PRODUCTS = ("max", "min"), ("mul", "dot", "div")
 
 
 class _Side(NamedTuple):
@@ -20,7 +20,7 @@ class _Side(NamedTuple):
 
 
 def _saves(needed: Sequence[bool], op: str, reduce_op_or_target: str, *_: str) -> Sequence[bool]:
-    is_extreme, is_product = reduce_op_or_target in _EXTREMES, op in ("mul", "dot", "div")
+    is_extreme, is_product = reduce_op_or_target in _EXTREMES, op in _PRODUCTS
     return is_extreme or (is_product and needed[1]), is_extreme or (is_product and needed[0]) or op == "div"
 
 
@@ -42,14 +42,15 @@ def _gspmm(back: Backward, grad: Tensor) -> Gradients:
 def _gradients(back: Backward, grad: _Side, targets: Sequence[str]) -> Gradients:
     """The gradients of both operands, from that of each edge's message."""
     graph, op, rank = Graph(back.run, back.patterns[0]), back.options[0], grad.data.ndim
+    sides = _sides(back, targets, rank) if op in _PRODUCTS else None
     gradients: list[Tensor | None] = [None, None]
     for which in (0, 1):
         if not back.needed[which]:
             continue
         shape, target = back.shapes[which], targets[which]
         features = (1,) * (rank - len(shape)) + shape[1:]
-        if op in ("mul", "dot", "div"):
-            total = _through_product(graph, op, which, grad, _sides(back, targets, rank), features)
+        if sides:
+            total = _through_product(graph, op, which, grad, sides, features)
         else:
             total = _sum(graph, grad, target, features)
         total = -total if which and op in ("sub", "div") else total
@@ -78,6 +79,10 @@ def _through_product(graph: Graph, op: str, which: int, grad: _Side, sides: Sequ
 
 def _with_rank(data: Tensor, rank: int) -> Tensor:
     return data if data.ndim == rank else data.reshape(data.shape[0], *(1,) * (rank - data.ndim), *data.shape[1:])
+
+
+def _with_last_axes(data: Tensor, rank: int) -> Tensor:
+    return data if data.ndim == rank else data.reshape(*data.shape, *(1,) * (rank - data.ndim))
 
 
 def _combine(graph: Graph, op: str, lhs: _Side, rhs: _Side) -> _Side:
@@ -114,7 +119,7 @@ def _sum_products(graph: Graph, op: str, lhs: _Side, rhs: _Side, target: str, fe
         kept -= 1
     if op == "mul" and prod(lhs.data.shape[kept + 1 :]) > 1:
         dots = graph.gsddmm("dot", lhs.data.flatten(kept + 1), rhs.data.flatten(kept + 1), lhs.target, rhs.target)
-        return _sum(graph, _Side(dots.reshape(*dots.shape[:-1], *features[kept:]), "e"), target, features)
+        return _sum(graph, _Side(_with_last_axes(dots, len(features) + 1), "e"), target, features)
     return _sum(graph, _combine(graph, op, lhs, rhs), target, features)
 
 
