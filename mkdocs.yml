@@ -12,6 +12,7 @@ nav:
   - elementwise.md
   - scipy.md
   - pytorch.md
+  - attention.md
   - dask.md
   - gpu.md
   - porting.md

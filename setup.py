@@ -22,6 +22,7 @@ LINKED = {
     "products": ["products"],
     "graph": ["graph", "products"],
     "spgemm": ["spgemm"],
+    "attention": ["attention", "products"],
 }
 # Apple's Clang takes the OpenMP runtime from a separate libomp, found through $CFLAGS and $LDFLAGS.
 OPENMP_COMPILE = ["-Xpreprocessor", "-fopenmp"] if sys.platform == "darwin" else ["-fopenmp"]

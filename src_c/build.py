@@ -49,6 +49,7 @@ FAMILIES = {
     "graph": Family(SPARSE_BUILDS, FLOATS, ("-ffp-contract=fast",)),
     # Unfused, so that terms which cancel give an exact zero, as in SciPy.
     "spgemm": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), UNFUSED),
+    "attention": Family(SPARSE_BUILDS, FLOATS, ("-ffp-contract=fast",)),
 }
 
 

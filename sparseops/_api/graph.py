@@ -1,15 +1,15 @@
 """Message passing on a matrix read as a graph: entry (u, v) is an edge from source u to destination v."""
 
-from numbers import Real
 from typing import Any
 
 from sparseops._backends.interface import REDUCTIONS
 from sparseops._core.arrays import ArrayLike
+from sparseops._ops.attention import ATTENTION
 from sparseops._ops.call import call
 from sparseops._ops.features import TARGETS
 from sparseops._ops.messages import GSDDMM, GSPMM, OPS
-from sparseops._ops.operation import choice
-from sparseops._ops.softmax import ATTENTION, EDGE_SOFTMAX
+from sparseops._ops.operation import choice, real_number
+from sparseops._ops.softmax import EDGE_SOFTMAX
 from sparseops._sparse.matrix import SparseLike, as_pattern
 
 __all__ = ["attention", "edge_softmax", "gsddmm", "gspmm"]
@@ -123,6 +123,9 @@ def attention(
 
     Edge ``(u, v)`` scores ``scale * key[u] . query[v] + bias[edge]``. Nothing is stored for each edge.
 
+    **The rows of** `g` **are keys**, and its columns are queries. A PyTorch mask is the other way round: passed as it
+    is, a causal one would attend to the future. Pass ``mask.T``, or call `sparseops.nn.scaled_dot_product_attention`.
+
     Parameters
     ----------
     g : sparse matrix
@@ -146,10 +149,5 @@ def attention(
     >>> so.attention(g, [[1.0]], [[2.0], [2.0]], [[10.0], [20.0]])
     array([[15.]])
     """
-    if scale is not None and not isinstance(scale, Real):
-        raise TypeError(f"scale must be a real number or None, but it is a {type(scale).__name__}")
-    try:
-        scale = None if scale is None else float(scale)
-    except OverflowError:
-        raise ValueError("scale must fit a float64, but it is larger") from None
+    scale = None if scale is None else real_number(scale, "scale")
     return call(ATTENTION, (as_pattern(g, "g"),), (query, key, value, bias), (scale,))

@@ -10,7 +10,7 @@ Callers have checked everything. Unless a function says otherwise:
 A function whose result has a size that only counting can tell takes no `out`: it allocates and returns the result.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -128,6 +128,28 @@ class Elementwise:
     plan: Any = None  # The back end's own.
 
 
+# A row for each query and a column for each key. Duplicates count once. An array holds bools, in contiguous rows.
+Mask: TypeAlias = CheckedPattern[A] | A
+
+
+@dataclass(frozen=True, slots=True)
+class MaskedAttention(Generic[A]):
+    """Arrays are (*batch, heads, length, width), and only their last axis need be contiguous.
+
+    Each head of `key` and `value` serves an equal run of those of `query`.
+    """
+
+    mask: Mask[A]
+    query: A
+    key: A
+    value: A
+    out: A
+    softmax: A  # Of width 2, unrounded: each query's largest score, and the inverse of its softmax's denominator.
+    scale: float
+    dropout: float
+    seed: int  # Below 2**64.
+
+
 class MemoryKernels(Protocol[A]):
     """Arrays here may be empty, and have any strides."""
 
@@ -232,10 +254,41 @@ class GraphKernels(Protocol[A]):
     def edge_softmax(self, graph: CheckedPattern[A], logits: A, out: A, /) -> None:
         """Normalise C-contiguous logits (nnz, heads) over the edges of each destination."""
 
+
+class AttentionKernels(Protocol[A]):
     def attention(
         self, graph: CheckedPattern[A], query: A, key: A, value: A, scale: float, bias: A | None, out: A, /
     ) -> None:
         """Operands are (nodes, heads, width), and that of `query` may be 0. `bias` is (nnz, heads) or (nnz, 1)."""
+
+
+class FusedAttentionKernels(Protocol[A]):
+    """Arrays here may be empty. `gradients` receives those of query, key and value."""
+
+    def attention_gradients(
+        self,
+        graph: CheckedPattern[A],
+        operands: Sequence[A],
+        scale: float,
+        bias: A | None,
+        grad: A,
+        gradients: Sequence[A],
+        to_scores: A | None,
+        /,
+    ) -> None:
+        """For `attention` on query, key and value. `to_scores` has a number for each edge and head, unrounded."""
+
+    def masked_attention(self, call: MaskedAttention[A], /) -> None:
+        """Write `out` and `softmax`."""
+
+    def masked_attention_gradients(self, call: MaskedAttention[A], grad: A, gradients: Sequence[A], /) -> None:
+        """For a call that has been run. `grad` is laid out like its operands."""
+
+    def distinct_entries(self, mask: Mask[A], /) -> tuple[A, A]:
+        """The row and the column of each, as int64, in any order."""
+
+    def dropout_survivors(self, mask: CheckedPattern[A], dropout: float, seed: int, out: A, /) -> None:
+        """out[e, p] = whether `masked_attention` keeps entry e in the p-th matrix of its query."""
 
 
 class ElementwiseKernels(Protocol):
@@ -256,5 +309,7 @@ class Backend(Generic[A]):
     pattern: PatternKernels[A]
     products: ProductKernels[A]
     graph: GraphKernels[A]
+    attention: AttentionKernels[A]
+    fused_attention: FusedAttentionKernels[A] | None  # Without it, gradients are made of the graph kernels.
     elementwise: ElementwiseKernels
     spgemm: SpgemmKernels[A] | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple, Protocol
 
 from sparseops._core.arrays import Described
@@ -78,3 +79,13 @@ def choice(value: object, name: str, allowed: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in allowed:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, but it is {value!r}")
     return allowed[allowed.index(value)]
+
+
+def real_number(value: object, name: str) -> float:
+    """An option as the float that kernels and operators take."""
+    if not isinstance(value, Real):
+        raise TypeError(f"{name} must be a real number, but it is a {type(value).__name__}")
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{name} must fit a float64, but it is larger") from None

@@ -15,15 +15,6 @@ typedef struct {
 } so_messages;
 
 typedef struct {
-    so_view view;
-    so_array query, key, value; /* Groups are heads. */
-    so_array bias;              /* By entry number; its data may be NULL. */
-    int64_t heads, depth, width;
-    double scale;
-    void *out; /* [rows][heads][width] */
-} so_attention;
-
-typedef struct {
     /* out[nnz][groups][width], or out[nnz][groups] for SO_DOT. */
     void (*gsddmm)(const so_team *, const so_messages *, void *out);
     /* The sides' ids are by position in the view. out, and winners (indices, or NULL), are
@@ -32,7 +23,6 @@ typedef struct {
     /* ids[nnz] holds each entry's row of the view; logits and out are [nnz][heads]. */
     bool (*edge_softmax)(const so_team *, const so_view *, const void *ids, const void *logits, int64_t heads,
                          void *out);
-    bool (*attention)(const so_team *, const so_attention *);
 } so_graph_kernels;
 
 extern const so_graph_kernels *const so_graph[SO_BUILDS][SO_DTYPES];

@@ -4,9 +4,8 @@
 extern const so_products_kernels SO_VARIANT(so_products);
 static const so_products_kernels *const products = &SO_VARIANT(so_products);
 
-#include "attention.h"
 #include "edge_softmax.h"
 #include "gsddmm.h"
 #include "gspmm.h"
 
-const so_graph_kernels SO_VARIANT(so_graph) = {gsddmm, gspmm, edge_softmax, attention};
+const so_graph_kernels SO_VARIANT(so_graph) = {gsddmm, gspmm, edge_softmax};

@@ -59,6 +59,11 @@ def attention(g, query, key, value, scale=None, bias=None):
     return gspmm(g, "mul", "sum", value, edge_softmax(g, scores))
 
 
+def masked_attention(query, key, value, mask):
+    weights = (query @ key.mT * query.shape[-1] ** -0.5).exp() * mask
+    return weights / (weights.sum(-1, keepdim=True) + ~mask.any(-1, keepdim=True)) @ value
+
+
 def assert_same_gradients(ours, reference, inputs, **tolerances):
     """Both functions give the same result, and the same gradients for one random gradient of it."""
     got, expected = ours(*inputs), reference(*inputs)

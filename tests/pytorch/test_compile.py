@@ -34,6 +34,8 @@ def samples(on):
         "gspmm": [(*g, new(4, 2, 3), new(7, 2, 1), "mul", "mean"), (*g, new(4, 2), None, "copy_lhs", "max")],
         "edge_softmax": [(*g, new(7, 2))],
         "attention": [(*g, new(5, 2, 3), new(4, 2, 3), new(4, 2, 2), new(7), None)],
+        "attention_gradients": [(*g, new(5, 3), new(4, 3), new(4, 2), new(7), new(5, 2), None, True)],
+        "dropout_survivors": [(*g, torch.tensor(7), 3, 0.5)],
         "pow": [(new(3, 2).T, new(2), 0, None)],
         "maximum": [(None, new(3), -1, 1.0)],
         "checked_pattern": [(*g[:4], "coo", "")],

@@ -12,8 +12,10 @@ from torch.func import grad, hessian, jacfwd, jacrev, jvp, vjp, vmap
 from torch.testing import assert_close
 
 import sparseops as so
+from sparseops.nn import scaled_dot_product_attention
 
 G = graph()
+MASK = torch.tensor(G.toarray() != 0)
 OURS = SimpleNamespace(**vars(so), matrix=G.with_data, sampled=lambda x, y: so.masked_matmul(x, y, G).data)
 PLAIN = SimpleNamespace(
     **{**vars(torch), **vars(cases)},
@@ -21,6 +23,7 @@ PLAIN = SimpleNamespace(
     sampled=lambda x, y: (x @ y)[*cases.ends(G).values()],
 )
 PLAIN.floor_divide = partial(torch.div, rounding_mode="floor")
+OURS.attend, PLAIN.attend = scaled_dot_product_attention, cases.masked_attention
 
 # Each takes the library, edge values (7,), source features (4, 2) and destination features (5, 2).
 CALLS = {
@@ -34,6 +37,8 @@ CALLS = {
     "max": lambda f, p, x, y: f.gspmm(G, "div", "max", x, p),
     "edge_softmax": lambda f, p, x, y: f.edge_softmax(G, p, norm_by="src"),
     "attention": lambda f, p, x, y: f.attention(G, y, x, x.square(), bias=p),
+    "sparse mask": lambda f, p, x, y: f.attend(x, y, y * p[:2], MASK if f is PLAIN else G),
+    "dense mask": lambda f, p, x, y: f.attend(x * p[:2], y, y, MASK),
     "pow": lambda f, p, x, y: f.pow(x, y[0]) + f.pow(-x, 2),
     "maximum": lambda f, p, x, y: f.maximum(x, y[1:]) * f.minimum(x, p[:2]),
     "remainder": lambda f, p, x, y: f.remainder(x * 3, y[0]) + f.floor_divide(x * 3, y[1]),

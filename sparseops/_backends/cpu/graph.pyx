@@ -10,7 +10,7 @@ cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from sparseops._backends.cpu.products cimport side_of, so_array, so_reduce, so_view, step, view_of
+from sparseops._backends.cpu.products cimport side_of, so_reduce, so_view, view_of
 from sparseops._backends.cpu.runtime cimport (
     address, build_for, dtype_code, isa, narrowed, require_memory, so_team, team)
 
@@ -18,19 +18,11 @@ cnp.import_array()
 
 
 cdef extern from "graph/graph.h" nogil:
-    ctypedef struct so_attention:
-        so_view view
-        so_array query, key, value, bias
-        int64_t heads, depth, width
-        double scale
-        void *out
-
     ctypedef struct so_graph_kernels:
         void (*gsddmm)(const so_team *, const so_messages *, void *) noexcept nogil
         bint (*gspmm)(const so_team *, const so_view *, const so_messages *, so_reduce, void *, void *) noexcept nogil
         bint (*edge_softmax)(
             const so_team *, const so_view *, const void *, const void *, int64_t, void *) noexcept nogil
-        bint (*attention)(const so_team *, const so_attention *) noexcept nogil
 
     const so_graph_kernels ***so_graph
 
@@ -108,24 +100,4 @@ def edge_softmax(graph, cnp.ndarray logits, cnp.ndarray out):
     cdef bint done
     with nogil:
         done = kernels.edge_softmax(team, &rows, address(ids), address(logits), logits.shape[1], address(out))
-    require_memory(done)
-
-
-cdef so_array heads_of(cnp.ndarray operand) noexcept:
-    if operand is None:
-        return so_array(NULL, 0, 0, False)
-    return so_array(address(operand), step(operand, 0), step(operand, 1) if operand.shape[1] > 1 else 0, False)
-
-
-def attention(
-    graph, cnp.ndarray query, cnp.ndarray key, cnp.ndarray value, double scale, cnp.ndarray bias, cnp.ndarray out
-):
-    groups = graph.groups(1)
-    cdef const so_graph_kernels *kernels = kernels_for(groups.indices, out, max(query.shape[2], value.shape[2]))
-    cdef so_attention job = so_attention(
-        view_of(groups, key.shape[0]), heads_of(query), heads_of(key), heads_of(value), heads_of(bias),
-        query.shape[1], query.shape[2], value.shape[2], scale, address(out))
-    cdef bint done
-    with nogil:
-        done = kernels.attention(team, &job)
     require_memory(done)

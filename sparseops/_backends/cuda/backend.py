@@ -4,4 +4,4 @@ from sparseops._backends.cuda import elementwise, graph, memory, pattern, produc
 from sparseops._backends.interface import Backend
 from sparseops._cuda.array import DeviceArray
 
-CUDA: Backend[DeviceArray] = Backend(memory, pattern, products, graph, elementwise)
+CUDA: Backend[DeviceArray] = Backend(memory, pattern, products, graph, graph, None, elementwise)

@@ -1,0 +1,114 @@
+"""Attention's masks, prepared as dense tiles where neighbouring queries share their keys, and scattered entries."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from sparseops._backends.cpu import attention as kernels
+from sparseops._backends.cpu.attention import BLOCK, TILED_BLOCK_COST, TILED_KEY_COST
+from sparseops._backends.cpu.pattern import expand, group
+from sparseops._backends.interface import CheckedPattern, Mask, RowGroups
+from sparseops._core.arrays import HostArray
+from sparseops._core.dtypes import INT32, INT64, DType
+
+# With fewer entries, preparing tiles takes longer than many calls would save.
+_WORTH_TILING = 1 << 12
+# Beside tiles, a scattered entry is taken one head at a time, which costs about this much more than all at once.
+_LEFT_OVER_COST = 2
+
+
+class Tiles(NamedTuple):
+    """For each block of queries, a rising list of keys."""
+
+    indptr: HostArray
+    keys: HostArray
+    holders: HostArray  # For each of those, a bit for each query of the block that attends to it.
+
+
+class TiledMask:
+    """Each distinct entry is either in `tiles` or in `by_query`."""
+
+    def __init__(self, whole: Tiles, shape: tuple[int, int]) -> None:
+        dtype, self._keys = whole.indptr.dtype, shape[1]
+        starts, indptr = np.empty_like(whole.indptr), np.empty(shape[0] + 1, dtype)
+        kernels.split_tiles(whole, (starts, None, None), indptr, None)
+        self.tiles, self.by_query = _tiles_for(starts), RowGroups(indptr, np.empty(indptr[-1], dtype), None)
+        kernels.split_tiles(whole, self.tiles, indptr, self.by_query.indices)
+        self._by_key: RowGroups[HostArray] | None = None
+
+    def by_key(self) -> RowGroups[HostArray]:
+        """The scattered entries the other way round, which only a backward pass needs."""
+        if self._by_key is None:
+            queries = np.empty_like(self.by_query.indices)
+            expand(self.by_query.indptr, queries)
+            groups = group(self.by_query.indices, queries, self._keys, True)
+            self._by_key = RowGroups(groups.indptr, groups.indices, None)
+        return self._by_key
+
+
+def tiled_mask(mask: Mask[HostArray]) -> TiledMask:
+    """A dense mask is read afresh on each call, as nothing could prove that it has not changed."""
+    if isinstance(mask, np.ndarray) or mask.plans is None:
+        return TiledMask(_whole_tiles(mask), mask.shape)
+    plans, key = mask.plans, ("tiled mask", mask.transposed)
+    if key not in plans:
+        plans[key] = TiledMask(_whole_tiles(mask), mask.shape)
+    tiled: TiledMask = plans[key]
+    return tiled
+
+
+def tiled_graph(graph: CheckedPattern[HostArray]) -> TiledMask | None:
+    """The mask whose queries are a graph's destinations, if tiles pay."""
+    plans, key = {} if graph.plans is None else graph.plans, ("tiled graph", graph.transposed)
+    if key not in plans:
+        plans[key] = _tile_graph(graph)
+    tiled: TiledMask | None = plans[key]
+    return tiled
+
+
+def _tile_graph(graph: CheckedPattern[HostArray]) -> TiledMask | None:
+    if graph.nnz < _WORTH_TILING or not kernels.shares_keys(graph.groups(1)):
+        return None
+    sources, destinations = graph.shape
+    whole = _tile_entries(graph.groups(0), destinations)
+    if np.bitwise_count(whole.holders).sum() < graph.nnz:  # A bit cannot stand for parallel edges.
+        return None
+    tiled = TiledMask(whole, (destinations, sources))
+    blocks, left_over = np.count_nonzero(np.diff(tiled.tiles.indptr)), tiled.by_query.indices.size
+    cost = tiled.tiles.keys.size * TILED_KEY_COST + blocks * TILED_BLOCK_COST + left_over * _LEFT_OVER_COST
+    return tiled if cost < graph.nnz else None
+
+
+def distinct_entries(mask: Mask[HostArray]) -> tuple[HostArray, HostArray]:
+    whole = _whole_tiles(mask)
+    blocks = np.empty_like(whole.keys)
+    expand(whole.indptr, blocks)
+    places, bits = np.nonzero(whole.holders[:, None] & (1 << np.arange(BLOCK, dtype=np.uint32)))
+    return blocks[places].astype(INT64) * BLOCK + bits, whole.keys[places].astype(INT64)
+
+
+def _whole_tiles(mask: Mask[HostArray]) -> Tiles:
+    """Tiles that hold every entry."""
+    if isinstance(mask, np.ndarray):
+        dtype = INT32 if max(mask.size, *mask.shape) < 2**31 else INT64
+        return _count_and_fill(partial(kernels.tile_dense, mask), len(mask), dtype)
+    return _tile_entries(mask.groups(1), mask.shape[0])
+
+
+def _tile_entries(by_key: RowGroups[HostArray], queries: int) -> Tiles:
+    return _count_and_fill(partial(kernels.tile_entries, by_key, queries), queries, by_key.indptr.dtype)
+
+
+def _count_and_fill(kernel: Callable[..., None], queries: int, dtype: DType) -> Tiles:
+    indptr = np.empty(-(-queries // BLOCK) + 1, dtype)
+    kernel((indptr, None, None))
+    tiles = _tiles_for(indptr)
+    kernel(tiles)
+    count = indptr[-1]  # Lower than before, if another thread has cleared some of a dense mask.
+    return Tiles(indptr, tiles.keys[:count], tiles.holders[:count])
+
+
+def _tiles_for(indptr: HostArray) -> Tiles:
+    return Tiles(indptr, np.empty(indptr[-1], indptr.dtype), np.empty(indptr[-1], np.uint32))

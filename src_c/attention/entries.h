@@ -1,0 +1,200 @@
+/* The forward pass over scattered entries. A batch of them is scored, weighed and summed before the next is
+ * begun, with the loops of the products. A row longer than a batch keeps a running softmax. */
+#pragma once
+
+#include "graph/softmax.h"
+#include "plane.h"
+
+/* Whole rows of one side, or a part of one, with no more than TILE entries. */
+typedef struct {
+    softmax_tile t;
+    index_t rows[TILE + ID_RUN]; /* Each entry's, counted from the first. */
+    const index_t *others;       /* Each entry's row on the other side. */
+} entry_batch;
+
+static double entry_cycles(const plane *p) {
+    return 6 + (double)p->heads * (2 + (double)(p->depth + p->width) / LANES);
+}
+
+STAGE void list_entries(entry_batch *e, const plane_side *own) {
+    e->others = (const index_t *)own->view.indices + e->t.begin;
+    if (e->t.count)
+        expand_rows(e->t.indptr, 0, 0, e->t.count, e->rows);
+}
+
+/* out[entry][head] = mine[the entry's row] . theirs[its other end], and then a vector of zeros. */
+static void dot_entries(const plane_side *own, const entry_batch *e, head_block b, so_array mine,
+                        so_array theirs, real_t *out) {
+    const int64_t depth = mine.group;
+    int64_t offsets[LANES];
+    for (int64_t h = 0; h < b.size; h++)
+        offsets[h] = h * depth;
+    const so_dots dots = {
+        .lhs = {.data = (const stored_t *)row_of(mine, e->t.first_row) + b.first * depth,
+                .row = mine.row,
+                .ids = e->rows,
+                .offsets = offsets},
+        .rhs = {.data = (const stored_t *)theirs.data + b.first * depth,
+                .row = theirs.row,
+                .ids = e->others,
+                .offsets = offsets,
+                .prefetch = own->prefetch},
+        .nnz = own->view.nnz - e->t.begin,
+        .groups = b.size,
+        .depth = depth,
+        .has_long_runs = true,
+    };
+    if (!depth)
+        memset(out, 0, (size_t)(e->t.count * b.size) * sizeof *out);
+    else if (e->t.count)
+        products->dot_range(&dots, 0, e->t.count, out, true);
+    store_real(out + e->t.count * b.size, splat(0));
+}
+
+/* Sums weights[entry][head] * theirs[the entry's other end] into each row of `out`, which begins at the
+ * batch's first row. An unrounded `out` is added to. */
+static void sum_entries(const plane_side *own, const entry_batch *e, head_block b, real_t *weights,
+                        so_array theirs, so_array out, bool streams) {
+    const int64_t width = theirs.group;
+    const so_gather sum = {
+        .view = {e->t.indptr, e->others, NULL, e->t.rows, 0, own->view.nnz - e->t.begin, NULL},
+        .groups = b.size,
+        .width = width,
+        .dense = {(stored_t *)theirs.data + b.first * width, theirs.row, width, false},
+        .weights = {weights, b.size, 1, true},
+        .out = {item_at(out.data, b.first * width, out.real), out.row, width, out.real},
+        .add_to_out = out.real,
+        .prefetch = own->prefetch,
+        .streams = streams,
+    };
+    if (width)
+        products->gather_rows(&sum);
+}
+
+/* It spoils the weights. */
+KERNEL void score_entries(const plane *p, const plane_side *own, const plane_side *other, entry_batch *e,
+                          head_block b) {
+    softmax_tile *t = &e->t;
+    const int64_t items = t->count * b.size;
+    dot_entries(own, e, b, own->scored, other->scored, t->scores);
+    const real_t scale = p->scale, *bias = p->bias.data ? t->weights : NULL;
+    if (bias) {
+        take_edge_heads(&own->view, t, p->bias, b, t->weights);
+        store_real(t->weights + items, splat(0));
+    }
+    for (int64_t i = 0; i < items; i += LANES)
+        store_real(t->scores + i, load_real(t->scores + i) * scale + (bias ? load_real(bias + i) : splat(0)));
+}
+
+/* Multiplies a number for each entry by its dropout factor. */
+KERNEL void drop_entries(const dropout *d, const entry_batch *e, bool by_key, real_t *values) {
+    uint32_t own[TILE], other[TILE];
+    tag_ids(e->rows, e->t.first_row, e->t.count, by_key ? d->key_salt : d->query_salt, own);
+    tag_ids(e->others, 0, e->t.count, by_key ? d->query_salt : d->key_salt, other);
+    for (int64_t i = 0; i < e->t.count; i += LANES)
+        store_real(values + i,
+                   load_real(values + i) * dropout_factors(d, load_words(own + i) + load_words(other + i)));
+}
+
+STAGE void sum_values(const plane *p, entry_batch *e, head_block b, so_array out) {
+    if (p->dropout.is_on)
+        drop_entries(&p->dropout, e, false, e->t.weights);
+    sum_entries(&p->queries, e, b, e->t.weights, p->keys.weighed, out, p->streams);
+}
+
+static void scale_sums(int64_t width, real_t *sums, head_block b, const vec *factors) {
+    for (int64_t h = 0; h < b.size; h++) {
+        const real_t factor = (*factors)[h];
+        real_t *own = sums + (b.first + h) * width;
+        int64_t k = 0;
+        for (; factor != 1 && k + LANES <= width; k += LANES)
+            store_real(own + k, load_real(own + k) * factor);
+        for (; factor != 1 && k < width; k++)
+            own[k] *= factor;
+    }
+}
+
+/* Takes a batch into the running softmax and the unrounded sums of each of its rows. */
+static void continue_batch(const plane *p, entry_batch *e, head_block b, running_softmax *softmax,
+                           so_array sums) {
+    list_entries(e, &p->queries);
+    score_entries(p, &p->queries, &p->keys, e, b);
+    for (int64_t r = 0; r < e->t.rows; r++) {
+        if (e->t.indptr[r] == e->t.indptr[r + 1])
+            continue;
+        vec factors[2];
+        join_softmax(softmax + r, weigh_row(&e->t, r, b.size, softmax[r].peak), factors);
+        scale_sums(p->width, row_of(sums, r), b, &factors[0]);
+    }
+    sum_values(p, e, b, sums);
+}
+
+static void continue_row(const plane *p, int64_t row, const index_t span[2], head_block b,
+                         running_softmax *softmax, so_array sums) {
+    entry_batch e;
+    for (int64_t at = span[0]; at < span[1]; at += TILE) {
+        cover_part(&e.t, row, at, span[1]);
+        continue_batch(p, &e, b, softmax, sums);
+    }
+}
+
+static void finish_row(const plane *p, int64_t row, head_block b, const running_softmax *softmax,
+                       const real_t *sums) {
+    const vec divisor = divisor_of(softmax->total);
+    for (int64_t h = 0; h < b.size; h++) {
+        const int64_t at = (b.first + h) * p->width;
+        store_quotients((stored_t *)row_of(p->out, row) + at, sums + at, p->width, divisor[h]);
+    }
+    save_softmax(p, row, softmax->peak[0], 1 / divisor[0]);
+}
+
+/* For rows that have no other entries. */
+static void attend_batch(const plane *p, entry_batch *e, head_block b) {
+    softmax_tile *t = &e->t;
+    score_entries(p, &p->queries, &p->keys, e, b);
+    for (int64_t r = 0; r < t->rows; r++) {
+        const int64_t begin = t->indptr[r] * b.size, end = t->indptr[r + 1] * b.size;
+        const running_softmax s = begin < end ? weigh_row(t, r, b.size, splat(-REAL_MAX)) : FRESH_SOFTMAX;
+        const vec scale = 1 / divisor_of(s.total);
+        for (int64_t i = begin; i < end; i += LANES)
+            store_real(t->weights + i, load_real(t->weights + i) * scale);
+        save_softmax(p, t->first_row + r, s.peak[0], scale[0]);
+    }
+    sum_values(p, e, b, from_row(p->out, t->first_row));
+}
+
+/* The same for any number of rows. `sums` has room for one of them. */
+static void attend_rows(const plane *p, int64_t row, int64_t end, real_t *sums) {
+    const index_t *indptr = p->queries.view.indptr;
+    entry_batch e;
+    for (; row < end; row += larger(e.t.rows, 1)) {
+        const bool fits = cover_rows(&e.t, indptr, row, end);
+        if (fits)
+            list_entries(&e, &p->queries);
+        else
+            memset(sums, 0, (size_t)(p->heads * p->width) * sizeof *sums);
+        for (head_block b = first_block(p->heads); b.size; b = next_block(b, p->heads)) {
+            if (fits) {
+                attend_batch(p, &e, b);
+                continue;
+            }
+            running_softmax softmax = FRESH_SOFTMAX;
+            continue_row(p, row, indptr + row, b, &softmax, (so_array){sums, 0, p->width, true});
+            finish_row(p, row, b, &softmax, sums);
+        }
+    }
+}
+
+/* Adds the entries of some rows of one head to what their tiles have given. */
+static void continue_rows(const plane *p, int64_t first, int64_t end, running_softmax *softmax,
+                          so_array sums) {
+    const index_t *indptr = p->queries.view.indptr;
+    entry_batch e;
+    for (int64_t row = first; indptr[row] < indptr[end]; row += larger(e.t.rows, 1)) {
+        if (cover_rows(&e.t, indptr, row, end))
+            continue_batch(p, &e, first_block(1), softmax + (row - first), from_row(sums, row - first));
+        else
+            continue_row(p, row, indptr + row, first_block(1), softmax + (row - first),
+                         from_row(sums, row - first));
+    }
+}
