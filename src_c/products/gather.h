@@ -96,13 +96,21 @@ STAGE int64_t band_start(const so_gather *g, int64_t band) {
     return smaller(part_start(ceil_div(g->width, LANES), band_count(g), band) * LANES, g->width);
 }
 
-/* The same product, for one band alone. */
-STAGE so_gather one_band(so_gather g, int64_t group, int64_t band) {
-    const int64_t column = band_start(&g, band);
-    g.width = band_start(&g, band + 1) - column, g.groups = 1;
-    g.dense = advanced(g.dense, group * g.dense.group + column);
+/* The same product, for one group alone. */
+STAGE so_gather one_group(so_gather g, int64_t group) {
+    g.groups = 1;
+    g.dense = advanced(g.dense, group * g.dense.group);
     g.weights = advanced(g.weights, group * g.weights.group);
-    g.out = advanced(g.out, group * g.out.group + column);
+    g.out = advanced(g.out, group * g.out.group);
+    return g;
+}
+
+/* The same product, for one band of its only group. */
+STAGE so_gather one_band(so_gather g, int64_t band) {
+    const int64_t column = band_start(&g, band);
+    g.width = band_start(&g, band + 1) - column;
+    g.dense = advanced(g.dense, column);
+    g.out = advanced(g.out, column);
     return g;
 }
 
@@ -122,7 +130,7 @@ static void gather_bands(const void *job_, int64_t task) {
     const gather_job *job = job_;
     const int64_t bands = band_count(&job->g), total = job->g.groups * bands;
     for (int64_t i = part_start(total, job->tasks, task); i < part_start(total, job->tasks, task + 1); i++) {
-        const so_gather band = one_band(job->g, i / bands, i % bands);
+        const so_gather band = one_band(one_group(job->g, i / bands), i % bands);
         gather_rows(&band);
     }
     finish_streaming();
@@ -171,6 +179,13 @@ STAGE int64_t gather_tasks(const so_gather *g) {
     return task_count((double)(g->view.nnz + g->view.rows * ROW_WEIGHT) * entry_cycles(g));
 }
 
+STAGE bool streams_result(const so_gather *g) {
+    const double row_bytes = (double)(g->groups * g->width) * REAL_BYTES;
+    return g->width % LANES == 0 &&
+           streaming_pays(g->out.data, (double)g->view.rows * row_bytes,
+                          (double)g->view.columns * row_bytes + 8. * (double)g->view.nnz);
+}
+
 /* Fills in the kernel's own choices. Returns the copy that the dense operand now is, for free(), or NULL. */
 static stored_t *choose_access(const so_team *team, so_gather *g) {
     const so_view *view = &g->view;
@@ -185,10 +200,7 @@ static stored_t *choose_access(const so_team *team, so_gather *g) {
         g->dense.data = copy, g->dense.row = round_up(features, LANES);
     g->dense_is_padded = copy;
     g->prefetch |= splits_stall(g->dense.data, view->columns, g->dense.row);
-    g->streams =
-        g->width % LANES == 0 &&
-        streaming_pays(g->out.data, (double)view->rows * (double)features * REAL_BYTES,
-                       (double)view->columns * (double)features * REAL_BYTES + 8. * (double)view->nnz);
+    g->streams = streams_result(g);
     return copy;
 }
 

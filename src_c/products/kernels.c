@@ -3,6 +3,7 @@
 #include "dots.h"
 #include "gather.h"
 #include "scatter.h"
+#include "stacks.h"
 #if IS_FLOAT
 #include "mv.h"
 #include "slicing.h"
@@ -10,6 +11,7 @@
 
 const so_products_kernels SO_VARIANT(so_products) = {
     .gather = gather,
+    .stack = multiply_stack,
     .dots = dots,
     .scatter = scatter,
     .gather_rows = gather_rows,

@@ -74,6 +74,8 @@ typedef struct {
 
 typedef struct {
     bool (*gather)(const so_team *, const so_gather *);
+    /* The same for a sum whose groups are the items of a stack: they lie apart, and share their weights. */
+    bool (*stack)(const so_team *, const so_gather *);
     void (*dots)(const so_team *, const so_dots *, void *out);
     bool (*scatter)(const so_team *, const so_scatter *);
     /* The same loops, for use within another kernel's task. */
