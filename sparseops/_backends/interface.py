@@ -111,6 +111,16 @@ class SparseOperand(Protocol[A]):
         """The values contiguous and in that dtype: in entry order, or else in that of some `RowGroups`."""
 
 
+class Epilogue(NamedTuple, Generic[A]):
+    """Makes a product's result alpha * product + beta * input. For an integer result the two factors are ints."""
+
+    alpha: complex
+    beta: complex
+    # None if beta is 0. It has the rank of `out` and any strides, and its axes of length 1 broadcast. It is either
+    # apart from `out`, or the very same view.
+    input: A | None
+
+
 class Features(NamedTuple):
     """How the features of one result row come from those of an lhs and an rhs row."""
 
@@ -200,8 +210,11 @@ class PatternKernels(Protocol[A]):
 
 
 class ProductKernels(Protocol[A]):
-    def matmul(self, a: SparseOperand[A], x: A, out: A, /) -> None:
-        """out = a @ x, for x (n,), (n, k) or (batch, n, k). Only an axis of length k need be contiguous."""
+    def matmul(self, a: SparseOperand[A], x: A, out: A, epilogue: Epilogue[A] | None = None, /) -> None:
+        """out = a @ x, for x (n,), (n, k) or (batch, n, k). Only an axis of length k need be contiguous.
+
+        A batch has no epilogue.
+        """
 
     def masked_matmul(self, mask: CheckedPattern[A], x: A, y: A, out: A, /) -> None:
         """out[e] = x[the row of e] . y[the column of e], for x (m, k) and y (n, k); k may be 0."""

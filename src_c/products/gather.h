@@ -5,6 +5,7 @@
 #include "common/reduction.h"
 #include "panel.h"
 #include "realign.h"
+#include "unrounded.h"
 
 STAGE so_array advanced(so_array array, int64_t items) {
     if (array.data)
@@ -119,9 +120,31 @@ typedef struct {
     int64_t tasks; /* If the columns are cut, and not the rows. */
 } gather_job;
 
+/* The rows [first, end) of one band, for a product with one group. */
+static void gather_band(const so_gather *whole, int64_t band, int64_t first, int64_t end) {
+    const so_gather columns = one_band(*whole, band);
+    const int64_t step = whole->epilogue ? BUFFERED_SUMS / columns.width : end - first;
+    _Alignas(CACHE_LINE) real_t sums[BUFFERED_SUMS];
+    for (int64_t row = first; row < end; row += step) {
+        so_gather g = some_rows(columns, row, smaller(row + step, end));
+        if (g.epilogue)
+            g.out = (so_array){.data = sums, .row = g.width, .real = true};
+        gather_rows(&g);
+        if (g.epilogue)
+            store_block(g.epilogue, sums,
+                        (result_block){row, g.view.rows, band_start(whole, band), g.width, whole->out.row},
+                        whole->out.data);
+    }
+}
+
 static void gather_whole_rows(const void *job, int64_t task, int64_t first, int64_t end, void *scratch) {
     (void)task, (void)scratch;
     const so_gather g = some_rows(*(const so_gather *)job, first, end);
+    if (g.epilogue) {
+        for (int64_t band = 0; band < band_count(&g); band++)
+            gather_band(job, band, first, end);
+        return;
+    }
     gather_rows(&g);
     finish_streaming();
 }
@@ -130,8 +153,8 @@ static void gather_bands(const void *job_, int64_t task) {
     const gather_job *job = job_;
     const int64_t bands = band_count(&job->g), total = job->g.groups * bands;
     for (int64_t i = part_start(total, job->tasks, task); i < part_start(total, job->tasks, task + 1); i++) {
-        const so_gather band = one_band(one_group(job->g, i / bands), i % bands);
-        gather_rows(&band);
+        const so_gather group = one_group(job->g, i / bands);
+        gather_band(&group, i % bands, 0, group.view.rows);
     }
     finish_streaming();
 }
@@ -162,6 +185,10 @@ static void gather_merge(const void *job, void *state, void *later) {
 
 static void gather_finish(const void *job, int64_t row, void *state) {
     const so_gather *g = job;
+    if (g->epilogue) {
+        store_block(g->epilogue, state, (result_block){row, 1, 0, g->width, g->out.row}, g->out.data);
+        return;
+    }
     const index_t *indptr = g->view.indptr;
     const real_t divisor = g->reduce == SO_MEAN ? (real_t)(indptr[row + 1] - indptr[row]) : 1;
     for (int64_t group = 0; group < g->groups; group++)

@@ -4,8 +4,13 @@
 #include "gather.h"
 #include "scatter.h"
 #include "stacks.h"
-#if IS_FLOAT
+#if !IS_HALF
+#include "structured.h"
+#endif
+#if !IS_COMPLEX
 #include "mv.h"
+#endif
+#if IS_FLOAT
 #include "slicing.h"
 #endif
 
@@ -16,8 +21,13 @@ const so_products_kernels SO_VARIANT(so_products) = {
     .scatter = scatter,
     .gather_rows = gather_rows,
     .dot_range = dot_range,
-#if IS_FLOAT
+#if !IS_HALF
+    .structured = multiply_structured,
+#endif
+#if !IS_COMPLEX
     .mv = mv,
+#endif
+#if IS_FLOAT
     .slice = slice_matrix,
 #endif
 };

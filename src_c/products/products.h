@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/team.h"
+#include "epilogue.h"
 
 typedef struct {
     const void *indptr;  /* [rows + 1] */
@@ -33,6 +34,7 @@ typedef struct {
     so_array weights; /* Null data stands for ones; max and min take no other. */
     so_array out;
     so_reduce reduce;
+    const so_epilogue *epilogue;             /* Only for a sum with one group. */
     bool add_to_out;                         /* Only for a sum into a real array. */
     bool prefetch, dense_is_padded, streams; /* The kernel's own choices; realign.h describes padding. */
 } so_gather;
@@ -60,8 +62,10 @@ typedef struct {
     const void *sources; /* [nnz], or if `compressed` an indptr[columns + 1] */
     bool compressed;
     const void *values; /* [nnz]; NULL for ones */
+    int value_dtype;    /* As in so_mv, if the width is 1. */
     int64_t rows, columns, nnz, width;
     so_array dense;
+    const so_epilogue *epilogue;
     void *out;   /* [rows][width] */
     bool *fault; /* As in so_view, for the targets. */
 } so_scatter;
@@ -71,6 +75,32 @@ typedef struct {
     int64_t *starts; /* [MAX_TASKS + 1]: where each task's bytes begin */
     char *bytes;     /* On a cache line boundary. */
 } so_slices;
+
+/* out[rows] = matrix @ x[columns] */
+typedef struct {
+    so_view view;
+    const void *values; /* [nnz], in the view's order; NULL for ones */
+    int value_dtype;    /* That of the build, except that an integer product takes bool or any integers. */
+    const so_slices *slices; /* May be NULL. */
+    const void *x;
+    const so_epilogue *epilogue;
+    void *out;
+} so_mv;
+
+/* out[rows][width] = matrix @ dense, for SciPy's DIA and BSR formats */
+typedef struct {
+    const void *values; /* [diagonals][length], or [blocks][block_rows][block_columns] */
+    /* Item j of diagonal d is at (j - offsets[d], j). One that is zero, or outside the matrix, is no entry.
+     */
+    const int64_t *offsets;
+    int64_t diagonals, length;
+    bool transposed;              /* That item is at (j, j - offsets[d]) instead. */
+    const void *indptr, *indices; /* Over the blocks; NULL for diagonals. */
+    int64_t block_rows, block_columns;
+    int64_t rows, columns, width;
+    const void *dense; /* [columns][width] */
+    void *out;
+} so_structured;
 
 typedef struct {
     bool (*gather)(const so_team *, const so_gather *);
@@ -82,11 +112,12 @@ typedef struct {
     void (*gather_rows)(const so_gather *);
     void (*dot_range)(const so_dots *, int64_t begin, int64_t end, void *out, bool real);
 
-    /* The last two are NULL for complex and integer types. values[nnz] are in the view's order; NULL for
-     * ones. out[rows] = matrix @ x[columns]. `slices` may be NULL. */
-    bool (*mv)(const so_team *, const so_view *, const void *values, const so_slices *, const void *x,
-               void *out);
-    /* With null bytes, fills in `starts`, whose last is the size needed; otherwise fills in the bytes. */
+    /* NULL for half precision. */
+    void (*structured)(const so_team *, const so_structured *);
+    /* NULL for complex types. */
+    bool (*mv)(const so_team *, const so_mv *);
+    /* With null bytes, fills in `starts`, whose last is the size needed; otherwise fills in the bytes. NULL
+     * for complex and integer types. */
     bool (*slice)(const so_team *, const so_view *, const void *values, const so_slices *);
 } so_products_kernels;
 

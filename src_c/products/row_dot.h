@@ -1,17 +1,9 @@
-/* A sparse row times a vector, straight from the compressed arrays. */
+/* Sparse rows times a vector of floats, straight from the compressed arrays. */
 #pragma once
 
 #include "common/element.h"
 #include "common/locality.h"
 #include "products.h"
-
-typedef struct {
-    so_view view;
-    const stored_t *values; /* NULL for ones. */
-    const so_slices *slices;
-    const stored_t *x;
-    stored_t *out;
-} mv_job;
 
 /* x at LANES indices. Separate loads beat the gather instructions on AMD, and on Intel with current
  * microcode. */
@@ -45,8 +37,68 @@ STAGE real_t row_dot(const index_t *indices, const stored_t *values, const store
     return lane_total(sums)[0] + rest;
 }
 
-KERNEL real_t span_dot(const mv_job *job, const index_t span[2]) {
+KERNEL real_t span_dot(const so_mv *job, const index_t span[2]) {
     if (job->values)
         return row_dot(job->view.indices, job->values, job->x, span[0], span[1]);
     return row_dot(job->view.indices, NULL, job->x, span[0], span[1]);
+}
+
+enum {
+    /* Where rows are on average shorter than this, a mispredicted end costs more than the row's work. */
+    SHORT_ROW = 16,
+    /* Such rows are summed from a tile of products, this many at a time under a mask. */
+    MASKED_RUN = LANES > 8 ? LANES : 8,
+    PRODUCT_TILE = 512,
+};
+
+STAGE void long_rows(so_mv job, const stored_t *values, int64_t first, int64_t end, real_t *sums) {
+    const index_t *indptr = job.view.indptr;
+    for (int64_t row = first; row < end; row++)
+        *sums++ = row_dot(job.view.indices, values, job.x, indptr[row], indptr[row + 1]);
+}
+
+STAGE void stage_products(const so_mv *job, const stored_t *values, int64_t begin, int64_t end,
+                          real_t *tile) {
+    int64_t e = begin;
+    for (; e + LANES <= end; e += LANES)
+        store_real(tile + (e - begin), entry_products(job->view.indices, values, job->x, e));
+    for (; e < end; e++)
+        tile[e - begin] = entry_product(job->view.indices, values, job->x, e);
+}
+
+STAGE real_t masked_sum(const real_t *products, int64_t count) {
+    vec sums = {0};
+    for (; count > MASKED_RUN; count -= MASKED_RUN, products += MASKED_RUN) {
+        UNROLL for (int i = 0; i < MASKED_RUN; i += LANES) sums += load_real(products + i);
+    }
+    UNROLL for (int i = 0; i < MASKED_RUN; i += LANES) sums +=
+        (vec)((ivec)load_real(products + i) & (LANE_NUMBERS + i < (lane_int)count));
+    return lane_total(sums)[0];
+}
+
+STAGE void short_rows(const so_mv *shared, const stored_t *values, int64_t row, int64_t end, real_t *sums) {
+    const so_mv job = *shared;
+    const index_t *indptr = job.view.indptr;
+    _Alignas(CACHE_LINE) real_t tile[PRODUCT_TILE + MASKED_RUN];
+    while (row < end) {
+        const int64_t begin = indptr[row], staged = smaller(begin + PRODUCT_TILE, indptr[end]);
+        if (indptr[row + 1] > staged) {
+            *sums++ = span_dot(shared, indptr + row);
+            row++;
+            continue;
+        }
+        stage_products(&job, values, begin, staged, tile);
+        for (; row < end && indptr[row + 1] <= staged; row++)
+            *sums++ = masked_sum(tile + (indptr[row] - begin), indptr[row + 1] - indptr[row]);
+    }
+}
+
+KERNEL void sum_rows(const so_mv *job, int64_t first, int64_t end, real_t *sums) {
+    const index_t *indptr = job->view.indptr;
+    if (indptr[end] - indptr[first] < SHORT_ROW * (end - first))
+        job->values ? short_rows(job, job->values, first, end, sums)
+                    : short_rows(job, NULL, first, end, sums);
+    else
+        job->values ? long_rows(*job, job->values, first, end, sums)
+                    : long_rows(*job, NULL, first, end, sums);
 }

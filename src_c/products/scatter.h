@@ -12,6 +12,10 @@
 #include "common/locality.h"
 #include "common/scratch.h"
 #include "products.h"
+#include "unrounded.h"
+#if SO_DTYPE == SO_INT64
+#include "integers.h"
+#endif
 
 enum {
     SCATTER_TILE = 1024,
@@ -29,10 +33,10 @@ enum {
 };
 
 typedef struct {
-    so_scatter s;                /* Its width, dense operand and result are those of the block's columns. */
-    int64_t first, end, out_row; /* The block's rows, and the result's stride. */
+    so_scatter s;                        /* Its width and dense operand are those of the block's columns. */
+    int64_t first, end, column, out_row; /* The block's rows and first column, and the result's stride. */
     int64_t tasks, merge_tasks;
-    real_t *sums;  /* [end - first][width]: the result itself, unless that is rounded */
+    real_t *sums;  /* [end - first][width]: the result itself, unless that needs a buffer */
     real_t *parts; /* [tasks - 1][rows] */
     int64_t bounds[MAX_RANGES + 1];
     bool prefetch;
@@ -47,11 +51,12 @@ STAGE const index_t *tile_sources(const so_scatter *s, int64_t *column, int64_t 
     return tile;
 }
 
-/* Adds a tile of entries. */
+/* Adds a tile of entries, whose values begin at `values`. */
 STAGE void add_entries(so_scatter s, const stored_t *values, int64_t *column, int64_t e, int64_t end,
                        real_t *sums) {
     const index_t *targets = s.targets, *indptr = s.sources;
     const stored_t *x = s.dense.data;
+    const int64_t begin = e;
     if (s.compressed && s.nnz >= LONG_COLUMN * s.columns) {
         int64_t at = *column - 1;
         while (e < end) {
@@ -60,10 +65,10 @@ STAGE void add_entries(so_scatter s, const stored_t *values, int64_t *column, in
             UNROLL for (int i = 0; i < 2 * LINE_INDICES; i += LINE_INDICES) {
                 prefetch_stream(targets + e + i + SCATTER_TILE);
                 if (values)
-                    prefetch_stream(values + e + i);
+                    prefetch_stream(values + (e - begin) + i);
             }
             _Pragma("GCC unroll 4") for (; e < stop; e++) sums[targets[e]] +=
-                values ? load_one(values + e) * operand : operand;
+                values ? load_one(values + (e - begin)) * operand : operand;
         }
         *column = at;
         return;
@@ -72,7 +77,7 @@ STAGE void add_entries(so_scatter s, const stored_t *values, int64_t *column, in
     const index_t *sources = tile_sources(&s, column, e, end, tile);
     _Pragma("GCC unroll 4") for (int64_t i = 0; i < end - e; i++) {
         const real_t operand = load_one(x + sources[i] * s.dense.row);
-        sums[targets[e + i]] += values ? load_one(values + e + i) * operand : operand;
+        sums[targets[e + i]] += values ? load_one(values + i) * operand : operand;
     }
 }
 
@@ -88,16 +93,24 @@ static void part_task(const void *job_, int64_t task) {
             return;
         if (s->compressed && column < 0)
             column = row_at(s->sources, s->columns, 0, e);
-        s->values ? add_entries(*s, s->values, &column, e, stop, sums)
-                  : add_entries(*s, NULL, &column, e, stop, sums);
+        if (!s->values) {
+            add_entries(*s, NULL, &column, e, stop, sums);
+            continue;
+        }
+#if SO_DTYPE == SO_INT64
+        real_t tile[SCATTER_TILE];
+        const stored_t *values = widened(s->values, s->value_dtype, e, stop - e, tile);
+#else
+        const stored_t *values = (const stored_t *)s->values + e;
+#endif
+        add_entries(*s, values, &column, e, stop, sums);
     }
 }
 
-STAGE void round_rows(const scatter_job *job, int64_t first, int64_t end) {
-    const int64_t width = job->s.width, run = width == job->out_row ? end - first : 1;
-    for (int64_t row = first; IS_HALF && row < end; row += run)
-        store_quotients((stored_t *)job->s.out + row * job->out_row, job->sums + (row - job->first) * width,
-                        run * width, 1);
+STAGE void finish_rows(const scatter_job *job, int64_t first, int64_t end) {
+    const result_block block = {first, end - first, job->column, job->s.width, job->out_row};
+    if (needs_buffer(job->s.epilogue))
+        store_block(job->s.epilogue, job->sums + (first - job->first) * block.width, block, job->s.out);
 }
 
 static void merge_task(const void *job_, int64_t task) {
@@ -106,7 +119,7 @@ static void merge_task(const void *job_, int64_t task) {
     const int64_t end = part_start(rows, job->merge_tasks, task + 1);
     for (int64_t part = 0; part < job->tasks - 1; part++)
         add_reals(job->sums + first, job->parts + part * rows + first, end - first);
-    round_rows(job, first, end);
+    finish_rows(job, first, end);
 }
 
 STAGE vec add_weighted(vec sum, const stored_t *weight, vec x) {
@@ -178,7 +191,7 @@ static void range_task(const void *job_, int64_t task) {
         add_range(job, true, 2 * LANES, low, high);
     else
         add_range(job, true, job->s.width, low, high);
-    round_rows(job, low, high);
+    finish_rows(job, low, high);
 }
 
 /* Each result row sums its entries in stored order, so these bounds may depend on the number of threads. */
@@ -210,7 +223,7 @@ STAGE int64_t useful_tasks(const so_scatter *s) {
 /* `room` is the number of sums that fit the scratch limit. */
 static bool scatter_by_parts(const so_team *team, const so_scatter *s, int64_t room) {
     const int64_t parts = s->nnz < s->rows ? 1 : 2 + 2 * (s->nnz / s->rows / PART_DENSITY);
-    const int64_t own = IS_HALF ? s->rows : 0, fitting = 1 + (room - own) / s->rows;
+    const int64_t own = needs_buffer(s->epilogue) ? s->rows : 0, fitting = 1 + (room - own) / s->rows;
     scatter_job job = {.s = *s, .end = s->rows, .out_row = 1};
     /* An even number, so that two threads tie. */
     job.tasks = smaller(smaller(useful_tasks(s), parts), smaller(larger(fitting & -2, 1), MAX_PARTS));
@@ -231,16 +244,16 @@ static bool scatter_by_ranges(const so_team *team, const so_scatter *s, int64_t 
     const bool halves = IS_HALF && s->rows * s->width > room;
     const int64_t rows = halves && s->rows >= s->width ? ceil_div(s->rows, 2) : s->rows;
     const int64_t width = halves && s->rows < s->width ? ceil_div(s->width, 2) : s->width;
-    real_t *scratch = allocate(IS_HALF ? rows * width : 0, REAL_BYTES);
+    real_t *scratch = allocate(needs_buffer(s->epilogue) ? rows * width : 0, REAL_BYTES);
     if (!scratch)
         return false;
-    scatter_job job = {.s = *s, .out_row = s->width, .sums = IS_HALF ? scratch : s->out};
+    scatter_job job = {.s = *s, .out_row = s->width, .sums = needs_buffer(s->epilogue) ? scratch : s->out};
     job.tasks = smaller(useful_tasks(s), smaller(team->size(), MAX_RANGES));
     job.prefetch = prefetch_pays(s->targets, s->nnz, s->rows, s->width * REAL_BYTES);
     for (int64_t column = 0; column < s->width; column += width) {
         job.s.width = smaller(width, s->width - column);
         job.s.dense.data = (stored_t *)s->dense.data + column;
-        job.s.out = (stored_t *)s->out + column;
+        job.column = column;
         for (job.first = 0; job.first < s->rows; job.first = job.end) {
             job.end = smaller(job.first + rows, s->rows);
             choose_ranges(&job);

@@ -66,15 +66,13 @@ STAGE void take_step(record_kind kind, const void *indices, const stored_t *valu
         prefetch_stream((const char *)indices + step * SLICE * (kind == NEAR_STEPS ? 2 : sizeof(index_t)));
 }
 
-KERNEL void compute_rows(const mv_job *job, int64_t window, const uint16_t *rows, int count) {
+KERNEL void compute_rows(const so_mv *job, int64_t window, const uint16_t *rows, int count, real_t *out) {
     for (int i = 0; i < count; i++)
-        store_one(job->out + window + rows[i],
-                  span_dot(job, (const index_t *)job->view.indptr + window + rows[i]));
+        out[rows[i]] = span_dot(job, (const index_t *)job->view.indptr + window + rows[i]);
 }
 
 /* Returns the next record, or NULL if this one must be done again with masks. */
-STAGE const record *run_slice(const record *r, record_kind kind, const stored_t *x, stored_t *out,
-                              bool masks) {
+STAGE const record *run_slice(const record *r, record_kind kind, const stored_t *x, real_t *out, bool masks) {
     const bool adjacent = kind == DIAGONAL_STEPS || kind == COLUMN_STEPS;
     const int64_t steps = r->steps;
     const char *indices = (const char *)(r + 1), *after = indices + index_bytes(kind, steps);
@@ -91,13 +89,13 @@ STAGE const record *run_slice(const record *r, record_kind kind, const stored_t 
     for (; step < steps; step++)
         take_step(kind, indices, values, x, step, masks, sums);
 
-    stored_t results[SLICE];
+    real_t results[SLICE];
     ivec nan = {0};
     UNROLL for (int v = 0; v < SLICE_VECTORS; v++) {
         if (adjacent)
             sums[v] += others[v];
         nan |= sums[v] != sums[v];
-        store(adjacent ? out + r->rows[0] + v * LANES : results + v * LANES, sums[v]);
+        store_real(adjacent ? out + r->rows[0] + v * LANES : results + v * LANES, sums[v]);
     }
     if (!adjacent) {
         UNROLL for (int lane = SLICE - 1; lane >= 0; lane--) out[r->rows[lane]] = results[lane];
@@ -106,10 +104,9 @@ STAGE const record *run_slice(const record *r, record_kind kind, const stored_t 
 }
 
 /* Returns the END_OF_WINDOW record, or the first that needs masks. */
-STAGE const record *run_records(const mv_job *job, int64_t window, int64_t rows, const record *r,
+STAGE const record *run_records(const so_mv *job, int64_t window, int64_t rows, const record *r, real_t *out,
                                 bool masks) {
     const stored_t *x = job->x;
-    stored_t *out = job->out + window;
     for (const record *next = r + 1;; r = next++) {
         if (r->kind == NEAR_STEPS)
             next = run_slice(r, NEAR_STEPS, x, out, masks);
@@ -122,7 +119,7 @@ STAGE const record *run_records(const mv_job *job, int64_t window, int64_t rows,
         else if (r->kind == END_OF_WINDOW)
             return r;
         else if (r->kind == LONG_ROWS)
-            compute_rows(job, window, r->rows, r->steps);
+            compute_rows(job, window, r->rows, r->steps, out);
         else
             memset(out, 0, (size_t)rows * sizeof *out);
         if (!next)
@@ -130,19 +127,14 @@ STAGE const record *run_records(const mv_job *job, int64_t window, int64_t rows,
     }
 }
 
-KERNEL const record *run_masked(const mv_job *job, int64_t window, int64_t rows, const record *r) {
-    return run_records(job, window, rows, r, true);
+KERNEL const record *run_masked(const so_mv *job, int64_t window, int64_t rows, const record *r,
+                                real_t *out) {
+    return run_records(job, window, rows, r, out, true);
 }
 
-KERNEL const record *run_window(const mv_job *job, int64_t window, int64_t rows, const record *r) {
-    r = run_records(job, window, rows, r, false);
-    return (r->kind == END_OF_WINDOW ? r : run_masked(job, window, rows, r)) + 1;
-}
-
-static void sliced_rows(const void *job_, int64_t task, int64_t first, int64_t end, void *scratch) {
-    (void)scratch;
-    const mv_job *job = job_;
-    const record *r = (const record *)(job->slices->bytes + job->slices->starts[task]);
-    for (int64_t window = first; window < end; window += WINDOW)
-        r = run_window(job, window, smaller(WINDOW, end - window), r);
+/* Writes the window's sums to out[rows], and returns the next window's first record. */
+KERNEL const record *run_window(const so_mv *job, int64_t window, int64_t rows, const record *r,
+                                real_t *out) {
+    r = run_records(job, window, rows, r, out, false);
+    return (r->kind == END_OF_WINDOW ? r : run_masked(job, window, rows, r, out)) + 1;
 }

@@ -189,7 +189,7 @@ static void add_window(writer *w, int64_t rows) {
 
 static void slice_rows(const void *job_, int64_t task, int64_t first, int64_t end, void *scratch) {
     (void)scratch;
-    const mv_job *job = job_;
+    const so_mv *job = job_;
     const so_slices *slices = job->slices;
     writer w = {.indices = job->view.indices, .values = job->values, .columns = job->view.columns};
     w.bytes = slices->bytes ? slices->bytes + slices->starts[task] : NULL;
@@ -203,7 +203,7 @@ static void slice_rows(const void *job_, int64_t task, int64_t first, int64_t en
 
 static bool slice_matrix(const so_team *team, const so_view *view, const void *values,
                          const so_slices *slices) {
-    const mv_job job = {.view = *view, .values = values, .slices = slices};
+    const so_mv job = {.view = *view, .values = values, .slices = slices};
     row_reduction reduction = mv_reduction(&job);
     reduction.whole_rows = slice_rows;
     reduction.piece = NULL; /* Pieces of rows are read from the compressed arrays. */

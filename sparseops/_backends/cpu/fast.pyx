@@ -1,13 +1,16 @@
 """The fast path. On small NumPy operands, the general path's checks outlast the kernel.
 
-A function here runs the plan that the general path would run, so it gives the same bits. Unless everything is plainly
-in order it returns None, having changed nothing, so errors come from the general path alone.
+A function here runs the plan that the general path would run, so it gives the same bits. The exception is SciPy's
+DIA and BSR formats, which only this path reads as they are. Unless everything is plainly in order a function returns
+None, having changed nothing, so errors come from the general path alone.
 """
 
 import numpy as np
 
-from sparseops._backends.cpu.pattern import first_decrease
+from sparseops._backends.cpu.pattern import first_decrease, first_outside
+from sparseops._backends.cpu.products import multiply_blocks, multiply_diagonals
 from sparseops._backends.interface import ELEMENTWISE
+from sparseops._core.dtypes import product_dtype
 
 cimport cython
 cimport numpy as cnp
@@ -33,7 +36,7 @@ cdef enum:
     REMEMBERED_CALLS = 1024
     KEY_WORDS = 1 + SO_OPERANDS * (1 + 2 * SO_MAX_LOOPS)
 
-cdef cnp.dtype INT32 = np.dtype(np.int32)
+cdef cnp.dtype INT32 = np.dtype(np.int32), INT64 = np.dtype(np.int64)
 cdef frozenset PLAIN_DTYPES = frozenset(map(np.dtype, ("float32", "float64", "complex64", "complex128", "int64")))
 
 
@@ -58,6 +61,13 @@ cdef tuple product_shape(int64_t rows, cnp.ndarray x):
     return (rows, x.shape[1])
 
 
+cdef bint is_integer_vector(object array) noexcept:
+    """Whether it is a plain vector of bool or of any integers, which in a product count as int64."""
+    if type(array) is not cnp.ndarray or cnp.PyArray_NDIM(array) != 1 or not cnp.PyArray_ISCARRAY_RO(array):
+        return False
+    return cnp.PyArray_ISINTEGER(array) or cnp.PyArray_ISBOOL(array)
+
+
 def matmul(dict plans, transposed, cnp.ndarray x, out):
     """The latest product of a matrix again, with a vector or matrix of the same dtype."""
     cdef Gather a = plans.get(transposed)
@@ -66,6 +76,8 @@ def matmul(dict plans, transposed, cnp.ndarray x, out):
     # A single column stays as it is: its stride chooses the kernel, and so the order of the sums.
     if x.ndim == 2 and x.shape[1] > 1 and cnp.PyArray_SIZE(x) <= SMALL_OPERAND:
         x = cnp.PyArray_GETCONTIGUOUS(x)
+    elif a.dtype.type_num == INT64.type_num and is_integer_vector(x):
+        x = x.astype(INT64, copy=False)
     if not (1 <= x.ndim <= 2 and is_plain(x, a.dtype, x.ndim) and x.shape[0] == a.view.columns):
         return None
     if not (a.values is None or is_plain(a.values, a.dtype, 1) and a.values.shape[0] == a.view.nnz):
@@ -102,10 +114,13 @@ def unchecked_matmul(indptr, indices, data, shape, int compressed_axis, cnp.ndar
 
     An `out` must be a new array of the result's shape and dtype, since a bad index leaves it spoilt.
     """
+    cdef bint are_integers = out is None and is_integer_vector(x) and is_integer_vector(data)
+    if are_integers:
+        x = x.astype(INT64, copy=False)
     cdef cnp.dtype dtype = <cnp.dtype>cnp.PyArray_DESCR(x)
     if not (
         dtype in PLAIN_DTYPES and 1 <= x.ndim <= 2 and is_plain(x, dtype, x.ndim) and cnp.PyArray_SIZE(x)
-        and is_plain(indptr, INT32, 1) and is_plain(indices, INT32, 1) and is_plain(data, dtype, 1)
+        and is_plain(indptr, INT32, 1) and is_plain(indices, INT32, 1) and (are_integers or is_plain(data, dtype, 1))
         and len(shape) == 2 and 0 < shape[0] < 2**31 and shape[1] == x.shape[0] < 2**31
         and is_sound(indptr, shape[compressed_axis], indices, data)
     ):
@@ -115,12 +130,67 @@ def unchecked_matmul(indptr, indices, data, shape, int compressed_axis, cnp.ndar
     cdef c_bool fault = False
     cdef Gather a
     if compressed_axis:
-        checking_scatter(indices, indptr, True, data, x, out, &fault)
+        checking_scatter(indices, indptr, True, data, x, out, None, &fault)
     else:
         a = Gather(indptr, indices, x.shape[0], data, dtype, False)
         a.view.fault = &fault
         a.run(x, out)
     return None if fault else out
+
+
+cdef cnp.dtype structured_dtype(data, int rank, tuple shape, cnp.ndarray x, out):
+    """That of the product with a DIA or BSR matrix, whose `data` has that rank; None if it is for the general path."""
+    if not (
+        type(data) is cnp.ndarray and data.ndim == rank and len(shape) == 2 and shape[0] > 0
+        and 1 <= x.ndim <= 2 and x.shape[0] == shape[1] and cnp.PyArray_SIZE(x)
+        and cnp.PyArray_ISNUMBER(data) and cnp.PyArray_ISNUMBER(x)
+    ):
+        return None
+    dtype = product_dtype(data.dtype, x.dtype)
+    fits = out is None or (
+        type(out) is cnp.ndarray and out.shape == product_shape(shape[0], x) and out.dtype == dtype
+        and cnp.PyArray_ISWRITEABLE(out) and 0 not in out.strides
+    )
+    return dtype if fits and dtype in PLAIN_DTYPES else None
+
+
+cdef cnp.ndarray made_plain(array, cnp.dtype dtype):
+    return cnp.PyArray_FROM_OTF(array, dtype.type_num, cnp.NPY_ARRAY_CARRAY_RO | cnp.NPY_ARRAY_FORCECAST)
+
+
+cdef cnp.ndarray delivered(cnp.ndarray result, out):
+    if out is None:
+        return result
+    cnp.PyArray_CopyInto(out, result)
+    return out
+
+
+def diagonals_matmul(offsets, data, shape, bint transposed, cnp.ndarray x, out):
+    """The product of a DIA matrix of that shape, or of its transpose."""
+    shape = shape[::-1] if transposed else shape
+    cdef cnp.dtype dtype = structured_dtype(data, 2, shape, x, out)
+    if dtype is None or not is_integer_vector(offsets) or len(offsets) != len(data):
+        return None
+    result = empty(product_shape(shape[0], x), dtype)
+    multiply_diagonals(made_plain(offsets, INT64), made_plain(data, dtype), transposed, made_plain(x, dtype), result)
+    return delivered(result, out)
+
+
+def blocks_matmul(indptr, indices, data, shape, cnp.ndarray x, out):
+    """The product of a BSR matrix."""
+    cdef cnp.dtype dtype = structured_dtype(data, 3, shape, x, out)
+    if dtype is None or not any([is_plain(indptr, each, 1) and is_plain(indices, each, 1) for each in (INT32, INT64)]):
+        return None
+    blocks, height, width = data.shape
+    if not (
+        height and width and shape[0] % height == shape[1] % width == 0 and len(indptr) == shape[0] // height + 1
+        and indptr[0] == 0 and indptr[-1] == len(indices) == blocks
+        and first_decrease(indptr) < 0 and first_outside(indices, shape[1] // width) < 0
+    ):
+        return None
+    result = empty(product_shape(shape[0], x), dtype)
+    multiply_blocks(indptr, indices, made_plain(data, dtype), made_plain(x, dtype), result)
+    return delivered(result, out)
 
 
 def masked_matmul(dict plans, transposed, cnp.ndarray x, cnp.ndarray y):

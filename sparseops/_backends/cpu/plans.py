@@ -7,34 +7,38 @@ import numpy as np
 from sparseops._backends.cpu.pattern import expand, first_decrease, take
 from sparseops._backends.cpu.products import Gather, dots, scatter
 from sparseops._backends.cpu.runtime import empty
-from sparseops._backends.interface import CheckedPattern, SparseOperand
+from sparseops._backends.interface import CheckedPattern, Epilogue, SparseOperand
 from sparseops._core.arrays import HostArray
-from sparseops._core.dtypes import DType
+from sparseops._core.dtypes import INT64, DType, native
 
 # Fewer entries than this touch so few dense rows that their order hardly matters.
 _WORTH_SORTING = 1 << 15
 _RUN_SAMPLES = 256
 
 
-def matmul(a: SparseOperand[HostArray], x: HostArray, out: HostArray) -> None:
-    pattern = a.pattern
+def matmul(
+    a: SparseOperand[HostArray], x: HostArray, out: HostArray, epilogue: Epilogue[HostArray] | None = None
+) -> None:
+    pattern, value_dtype = a.pattern, out.dtype
+    if value_dtype == INT64 and a.values is not None and not a.is_constant and x.strides == (x.itemsize,):
+        value_dtype = native(a.values.dtype)  # These kernels widen integers as they go.
     if pattern.plans is None:
         if x.ndim == 1:  # Narrowing the indices costs more than one pass over them saves.
             pattern.keep_index_width()
         if x.ndim <= 2 and pattern.compressed_axis != 0:  # For a single product, this beats grouping the entries.
             by_column = pattern.compressed_axis == 1
             sources = pattern.groups(1).indptr if by_column else pattern.ids(1)
-            scatter(pattern.ids(0), sources, by_column, a.values_as(out.dtype), x, out)
+            scatter(pattern.ids(0), sources, by_column, a.values_as(value_dtype), x, out, epilogue)
             return
-    _gather_for(a, out.dtype).run(x, out)
+    _gather_for(a, out.dtype, value_dtype).run(x, out, epilogue)
 
 
-def _gather_for(a: SparseOperand[HostArray], dtype: DType) -> Gather:
+def _gather_for(a: SparseOperand[HostArray], dtype: DType, value_dtype: DType) -> Gather:
     pattern, plans = a.pattern, a.plans
     gather = plans.get((pattern.transposed, dtype)) if plans else None
     if gather is None:
         rows = pattern.groups(0)
-        values = a.values_as(dtype, rows.order)
+        values = a.values_as(value_dtype, rows.order)
         gather = Gather(rows.indptr, rows.indices, pattern.shape[1], values, dtype, a.is_constant)
         if plans is None or not (a.is_constant or values is a.values):
             return gather

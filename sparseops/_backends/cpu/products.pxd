@@ -30,6 +30,15 @@ cdef extern from "products/products.h" nogil:
     ctypedef enum so_reduce:
         SO_SUM
 
+    ctypedef struct so_scalar:
+        double real, imag
+        int64_t integer
+
+    ctypedef struct so_epilogue:
+        so_scalar alpha, beta
+        const void *input
+        int64_t row, column
+
 
 @cython.final
 cdef class Gather:
@@ -40,12 +49,13 @@ cdef class Gather:
     cdef bint is_constant
     cdef object sliced_ell
 
-    cpdef int run(self, cnp.ndarray x, cnp.ndarray out) except -1
+    cpdef int run(self, cnp.ndarray x, cnp.ndarray out, epilogue=*) except -1
+    cdef int times_vector(self, cnp.ndarray x, cnp.ndarray out, const so_epilogue *epilogue) except -1
 
 
 cdef int checking_scatter(
     cnp.ndarray targets, cnp.ndarray sources, bint compressed, cnp.ndarray values, cnp.ndarray x, cnp.ndarray out,
-    bool *fault
+    epilogue, bool *fault
 ) except -1
 cpdef int dots(cnp.ndarray x, cnp.ndarray rows, cnp.ndarray y, cnp.ndarray columns, cnp.ndarray out) except -1
 
@@ -65,3 +75,22 @@ cdef inline so_view view_of(groups, int64_t columns) except *:
 cdef inline so_side side_of(cnp.ndarray operand, cnp.ndarray ids, cnp.ndarray offsets) noexcept:
     return so_side(
         address(operand), operand.shape[0], step(operand, 0), address(ids), <int64_t *>address(offsets), False)
+
+
+cdef inline int set_scalar(so_scalar *target, number, cnp.ndarray out) except -1:
+    target.real, target.imag = number.real, number.imag
+    target.integer = number if cnp.PyArray_ISINTEGER(out) else 0
+    return 0
+
+
+cdef inline const so_epilogue *epilogue_in(so_epilogue *room, epilogue, cnp.ndarray out) except? NULL:
+    """An `Epilogue` as kernels take it, which for None is NULL."""
+    if epilogue is None:
+        return NULL
+    cdef cnp.ndarray array = epilogue.input
+    set_scalar(&room.alpha, epilogue.alpha, out)
+    set_scalar(&room.beta, epilogue.beta, out)
+    room.input = address(array)
+    room.row = step(array, 0) if array is not None and array.shape[0] > 1 else 0
+    room.column = step(array, 1) if array is not None and array.ndim > 1 and array.shape[1] > 1 else 0
+    return room

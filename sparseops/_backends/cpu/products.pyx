@@ -7,7 +7,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from sparseops._backends.cpu.runtime cimport (
-    SO_AVX2, SO_AVX512, address, build_for, check_interrupt, dtype_code, empty, narrowed,
+    SO_AVX2, SO_AVX512, address, build_for, check_interrupt, dtype_code, empty, isa, narrowed,
     require_memory, so_team, team)
 
 cnp.import_array()
@@ -21,6 +21,7 @@ cdef extern from "products/products.h" nogil:
         int64_t groups, width
         so_array dense, weights, out
         so_reduce reduce
+        const so_epilogue *epilogue
         bint add_to_out, prefetch, dense_is_padded, streams
 
     ctypedef struct so_dots:
@@ -33,8 +34,10 @@ cdef extern from "products/products.h" nogil:
         const void *sources
         bint compressed
         const void *values
+        int value_dtype
         int64_t rows, columns, nnz, width
         so_array dense
+        const so_epilogue *epilogue
         void *out
         bool *fault
 
@@ -42,15 +45,41 @@ cdef extern from "products/products.h" nogil:
         int64_t *starts
         char *bytes
 
+    ctypedef struct so_mv:
+        so_view view
+        const void *values
+        int value_dtype
+        const so_slices *slices
+        const void *x
+        const so_epilogue *epilogue
+        void *out
+
+    ctypedef struct so_structured:
+        const void *values
+        const int64_t *offsets
+        int64_t diagonals, length
+        bint transposed
+        const void *indptr
+        const void *indices
+        int64_t block_rows, block_columns, rows, columns, width
+        const void *dense
+        void *out
+
     ctypedef struct so_products_kernels:
         bint (*gather)(const so_team *, const so_gather *) noexcept nogil
+        bint (*stack)(const so_team *, const so_gather *) noexcept nogil
+        void (*structured)(const so_team *, const so_structured *) noexcept nogil
         void (*dots)(const so_team *, const so_dots *, void *) noexcept nogil
         bint (*scatter)(const so_team *, const so_scatter *) noexcept nogil
-        bint (*mv)(
-            const so_team *, const so_view *, const void *, const so_slices *, const void *, void *) noexcept nogil
+        bint (*mv)(const so_team *, const so_mv *) noexcept nogil
         bint (*slice)(const so_team *, const so_view *, const void *, const so_slices *) noexcept nogil
 
     const so_products_kernels ***so_products
+
+
+cdef enum:
+    # A stack of up to this many vectors is quicker one by one than folded side by side.
+    FEW_VECTORS = 6
 
 
 cdef const so_products_kernels *kernels_for(int build, cnp.ndarray out) except NULL:
@@ -61,17 +90,29 @@ cdef int64_t parts(cnp.ndarray array) noexcept:
     return 1 + cnp.PyArray_ISCOMPLEX(array)
 
 
-cdef so_gather gather_of(so_view view, const void *values, cnp.ndarray x, cnp.ndarray out) noexcept:
+cdef int64_t row_items(cnp.ndarray x) noexcept:
+    """The stored items in a row of a dense operand."""
+    return (x.shape[x.ndim - 1] if x.ndim > 1 else 1) * parts(x)
+
+
+cdef int value_code(cnp.ndarray values) except -1:
+    return 0 if values is None else dtype_code(<cnp.dtype>cnp.PyArray_DESCR(values))
+
+
+cdef so_gather gather_of(
+    so_view view, const void *values, cnp.ndarray x, cnp.ndarray out, const so_epilogue *epilogue
+) noexcept:
     """For x and out of one rank: a vector, a matrix or a stack of matrices."""
     cdef int axis = x.ndim == 3
     return so_gather(
         view=view,
         groups=x.shape[0] if axis else 1,
-        width=(x.shape[x.ndim - 1] if x.ndim > 1 else 1) * parts(x),
+        width=row_items(x),
         dense=so_array(address(x), step(x, axis), step(x, 0), False),
         weights=so_array(<void *>values, parts(x), 0, False),
         out=so_array(address(out), step(out, axis), step(out, 0), False),
         reduce=SO_SUM,
+        epilogue=epilogue,
         add_to_out=False,
         prefetch=False,
         dense_is_padded=False,
@@ -121,7 +162,10 @@ cdef SlicedEll repack(int build, const so_view *view, const void *values, cnp.nd
 
 @cython.final
 cdef class Gather:
-    """A matrix grouped by row, with its values in that order. Constant values are repacked for the first mv."""
+    """A matrix grouped by row, with its values in that order. Constant values are repacked for the first mv.
+
+    The values have the result's dtype, except that a contiguous vector of int64 takes any integers.
+    """
 
     def __init__(
         self, cnp.ndarray indptr, cnp.ndarray indices, int64_t columns, cnp.ndarray values, cnp.dtype dtype,
@@ -132,49 +176,87 @@ cdef class Gather:
         self.indptr, self.indices, self.values = indptr, indices, values
         self.build, self.dtype, self.is_constant = build_for(indices), dtype, is_constant
 
-    cpdef int run(self, cnp.ndarray x, cnp.ndarray out) except -1:
-        cdef const void *values = address(self.values)
-        cdef so_gather job = gather_of(self.view, values, x, out)
+    cpdef int run(self, cnp.ndarray x, cnp.ndarray out, epilogue=None) except -1:
+        cdef so_epilogue room
+        cdef so_gather job = gather_of(self.view, address(self.values), x, out, epilogue_in(&room, epilogue, out))
         cdef const so_products_kernels *kernels = kernels_for(self.build, out)
-        cdef bint done, is_vector = job.groups == job.width == 1 and kernels.mv != NULL
+        cdef bint done, are_vectors = job.width == 1 and kernels.mv != NULL
         # A strided vector is worth a copy only if the product reads a fair part of it.
-        if is_vector and job.dense.row != 1 and self.view.columns <= self.view.nnz:
-            x = x.copy()
-        elif not is_vector or job.dense.row != 1:
+        if are_vectors and job.groups == 1 and (job.dense.row == 1 or self.view.columns <= self.view.nnz):
+            return self.times_vector(x if job.dense.row == 1 else x.copy(), out, job.epilogue)
+        if are_vectors and job.groups <= FEW_VECTORS and job.dense.row == 1:
+            for item in range(job.groups):
+                self.times_vector(x[item], out[item], NULL)
+            return 0
+        if job.groups == 1:
             kernels = kernels_for(narrowed(self.build, out, job.width // parts(x)), out)
-            with nogil:
-                done = kernels.gather(team, &job)
-            return require_memory(done)
-        cdef SlicedEll sliced_ell = self.sliced_ell
-        if sliced_ell is None and self.is_constant:
-            self.sliced_ell = sliced_ell = repack(self.build, &self.view, values, out)
-        cdef const so_slices *slices = NULL
-        if sliced_ell is not None:
-            kernels, slices = sliced_ell.kernels, &sliced_ell.slices
         with nogil:
-            done = kernels.mv(team, &self.view, values, slices, address(x), address(out))
+            done = kernels.gather(team, &job) if job.groups == 1 else kernels.stack(team, &job)
+        return require_memory(done)
+
+    cdef int times_vector(self, cnp.ndarray x, cnp.ndarray out, const so_epilogue *epilogue) except -1:
+        cdef const so_products_kernels *kernels = kernels_for(self.build, out)
+        cdef so_mv job = so_mv(
+            self.view, address(self.values), value_code(self.values), NULL, address(x), epilogue, address(out))
+        cdef SlicedEll sliced_ell = self.sliced_ell
+        cdef bint done
+        if sliced_ell is None and self.is_constant and kernels.slice != NULL:
+            self.sliced_ell = sliced_ell = repack(self.build, &self.view, job.values, out)
+        if sliced_ell is not None:
+            kernels, job.slices = sliced_ell.kernels, &sliced_ell.slices
+        with nogil:
+            done = kernels.mv(team, &job)
         return require_memory(done)
 
 
 cdef int checking_scatter(
     cnp.ndarray targets, cnp.ndarray sources, bint compressed, cnp.ndarray values, cnp.ndarray x, cnp.ndarray out,
-    bool *fault
+    epilogue, bool *fault
 ) except -1:
     cdef int64_t width = x.shape[1] if x.ndim > 1 else 1
     cdef int build = build_for(targets)
     cdef const so_products_kernels *kernels = kernels_for(narrowed(build, out, width) if width > 1 else build, out)
+    cdef so_epilogue room
     cdef so_scatter job = so_scatter(
-        address(targets), address(sources), compressed, address(values), out.shape[0], x.shape[0], targets.shape[0],
-        width * parts(x), so_array(address(x), step(x, 0), 0, False), address(out), fault)
+        address(targets), address(sources), compressed, address(values), value_code(values), out.shape[0], x.shape[0],
+        targets.shape[0], width * parts(x), so_array(address(x), step(x, 0), 0, False),
+        epilogue_in(&room, epilogue, out), address(out), fault)
     cdef bint done
     with nogil:
         done = kernels.scatter(team, &job)
     return require_memory(done)
 
 
-def scatter(targets, sources, bint compressed, values, x, out):
+def scatter(targets, sources, bint compressed, values, x, out, epilogue):
     """out = a @ x, 1-D or 2-D, for entries in any order; `sources` is their columns, or an indptr over those."""
-    checking_scatter(targets, sources, compressed, values, x, out, NULL)
+    checking_scatter(targets, sources, compressed, values, x, out, epilogue, NULL)
+
+
+cdef int multiply_structured(int build, const so_structured *job, int64_t vector_run, cnp.ndarray out) except -1:
+    """Times a vector, the kernel works along runs of `vector_run` entries; otherwise along the result's rows."""
+    cdef int64_t run = vector_run if job.width == parts(out) else out.shape[1]
+    cdef const so_products_kernels *kernels = kernels_for(narrowed(build, out, run), out)
+    with nogil:
+        kernels.structured(team, job)
+    return check_interrupt()
+
+
+def multiply_diagonals(cnp.ndarray offsets, cnp.ndarray data, bint transposed, cnp.ndarray x, cnp.ndarray out):
+    """out = a @ x or a.T @ x, 1-D or 2-D, for the arrays of a DIA matrix. All are contiguous, and the offsets int64."""
+    cdef so_structured job = so_structured(
+        values=address(data), offsets=<int64_t *>address(offsets), diagonals=data.shape[0], length=data.shape[1],
+        transposed=transposed, indptr=NULL, indices=NULL, block_rows=0, block_columns=0, rows=out.shape[0],
+        columns=x.shape[0], width=row_items(x), dense=address(x), out=address(out))
+    multiply_structured(isa, &job, out.shape[0], out)
+
+
+def multiply_blocks(cnp.ndarray indptr, cnp.ndarray indices, cnp.ndarray data, cnp.ndarray x, cnp.ndarray out):
+    """out = a @ x, for the arrays of a BSR matrix."""
+    cdef so_structured job = so_structured(
+        values=address(data), offsets=NULL, diagonals=0, length=0, transposed=False, indptr=address(indptr),
+        indices=address(indices), block_rows=data.shape[1], block_columns=data.shape[2], rows=out.shape[0],
+        columns=x.shape[0], width=row_items(x), dense=address(x), out=address(out))
+    multiply_structured(build_for(indices), &job, data.shape[2], out)
 
 
 cpdef int dots(cnp.ndarray x, cnp.ndarray rows, cnp.ndarray y, cnp.ndarray columns, cnp.ndarray out) except -1:

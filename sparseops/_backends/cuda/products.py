@@ -1,5 +1,7 @@
 """Launches of the kernels in src_cuda/products."""
 
+import numpy as np
+
 from sparseops._adapters.cuda.gpuarray import GPU_ARRAYS
 from sparseops._backends.cuda.launch import (
     STEP,
@@ -17,11 +19,12 @@ from sparseops._backends.cuda.launch import (
     prepack,
     variant,
 )
+from sparseops._backends.cuda.memory import copy, empty, from_host
 from sparseops._backends.cuda.pattern import rows_ended
 from sparseops._backends.cuda.rows import LOG2_WARP, planned, reduce_packs
-from sparseops._backends.interface import CheckedPattern, Features, RowGroups, SparseOperand
-from sparseops._core.broadcast import LoopNest
-from sparseops._core.dtypes import DType, accumulator
+from sparseops._backends.interface import CheckedPattern, Epilogue, Features, RowGroups, SparseOperand
+from sparseops._core.broadcast import LoopNest, stretched_strides
+from sparseops._core.dtypes import INT32, DType, accumulator
 from sparseops._cuda.array import DeviceArray
 from sparseops._cuda.runtime import BLOCK
 
@@ -59,10 +62,35 @@ def _values_by_row(a: SparseOperand[DeviceArray], dtype: DType) -> DeviceArray |
     return plans[key]
 
 
-def matmul(a: SparseOperand[DeviceArray], x: DeviceArray, out: DeviceArray) -> None:
+def matmul(
+    a: SparseOperand[DeviceArray], x: DeviceArray, out: DeviceArray, epilogue: Epilogue[DeviceArray] | None = None
+) -> None:
+    if epilogue is not None:
+        _addmm(a, x, out, epilogue)
+        return
     if x.ndim == 1 and a.pattern.plans is None:  # Narrowing the indices costs more than one pass over them saves.
         a.pattern.keep_index_width()
-    groups, values = a.pattern.groups(0), _values_by_row(a, out.dtype)
+    _multiply(a.pattern.groups(0), _values_by_row(a, out.dtype), x, out)
+
+
+def _addmm(a: SparseOperand[DeviceArray], x: DeviceArray, out: DeviceArray, epilogue: Epilogue[DeviceArray]) -> None:
+    """Two products: the second weighs the first's unrounded result and the input with the row (alpha, beta)."""
+    dtype, addend, count = accumulator(out.dtype), epilogue.input, 1 + (epilogue.input is not None)
+    terms = empty((count, *out.shape), dtype, out)
+    if x.dtype != dtype:
+        copy(x, x := empty(x.shape, dtype, x))
+    matmul(a, x, terms[0])
+    if addend is not None:
+        copy(addend.strided(out.shape, stretched_strides(addend.shape, addend.strides, out.ndim)), terms[1])
+    row = np.array([0, count], INT32), np.arange(count, dtype=INT32), np.array(epilogue[:count], dtype)
+    indptr, columns, factors = (from_host(each, out.device) for each in row)
+    sums = out if out.dtype == dtype else empty(out.shape, dtype, out)
+    _multiply(RowGroups(indptr, columns, None), factors, terms.reshape((count, out.size)), sums.reshape((1, out.size)))
+    if sums is not out:
+        copy(sums, out)
+
+
+def _multiply(groups: RowGroups[DeviceArray], values: DeviceArray | None, x: DeviceArray, out: DeviceArray) -> None:
     if x.ndim == 1:
         _mv(groups, values, x, out)
         return

@@ -1,0 +1,51 @@
+/* Sparse rows times a vector of integers.
+ *
+ * These sums are exact, so a row's is the difference of two running totals, and no loop ends with a row. */
+#pragma once
+
+#include "common/locality.h"
+#include "integers.h"
+#include "products.h"
+
+/* Entries at a time. More leave less of L1 to the vector; fewer spend more on starting. */
+enum { INTEGER_TILE = 1024 };
+
+/* Sets totals[i + 1] to totals[i] plus the product of entry begin + i, for at most a tile of entries. */
+KERNEL void run_totals(const so_mv *job, int64_t begin, int64_t count, real_t *totals) {
+    const index_t *indices = (const index_t *)job->view.indices + begin;
+    const real_t *x = job->x;
+    real_t total = totals[0];
+    if (!job->values) {
+        _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) totals[i + 1] = total += x[indices[i]];
+        return;
+    }
+    const real_t *values = widened(job->values, job->value_dtype, begin, count, totals + 1);
+    _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) totals[i + 1] = total +=
+        values[i] * x[indices[i]];
+}
+
+/* The sums of the `rows` rows that begin at `indptr`. */
+KERNEL void integer_rows(const so_mv *job, const index_t *indptr, int64_t rows, real_t *sums) {
+    real_t totals[1 + INTEGER_TILE], before = totals[0] = 0;
+    const int64_t end = indptr[rows];
+    for (int64_t row = 0, begin = indptr[0]; row < rows; begin += INTEGER_TILE) {
+        const int64_t count = smaller(INTEGER_TILE, end - begin);
+        run_totals(job, begin, count, totals);
+        for (; row < rows && indptr[row + 1] <= begin + count; row++) {
+            const real_t after = totals[indptr[row + 1] - begin];
+            sums[row] = after - before;
+            before = after;
+        }
+        totals[0] = totals[count];
+    }
+}
+
+STAGE real_t span_dot(const so_mv *job, const index_t span[2]) {
+    real_t sum;
+    integer_rows(job, span, 1, &sum);
+    return sum;
+}
+
+STAGE void sum_rows(const so_mv *job, int64_t first, int64_t end, real_t *sums) {
+    integer_rows(job, (const index_t *)job->view.indptr + first, end - first, sums);
+}
