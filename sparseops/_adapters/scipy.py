@@ -1,6 +1,7 @@
 """The sparse matrices of SciPy, and those of CuPy, which has the same classes."""
 
 import sys
+from copy import copy
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from sparseops._adapters.registry import SPARSE_LIBRARIES, Parts, SparseLibrary
 from sparseops._core.arrays import HostArray
-from sparseops._core.dtypes import FLOAT32, HALVES, name_of, native
+from sparseops._core.dtypes import FLOAT32, HALVES, DType, name_of, native
 
 
 class _SciPy(SparseLibrary):
@@ -25,8 +26,8 @@ class _SciPy(SparseLibrary):
         if a.format in ("csr", "csc"):
             return Parts(a.format, a.indptr, a.indices, a.data, a.shape)
         if a.format != "coo":
-            _check_convertible(a, name)
-            a = a.tocoo()
+            a, dtype = convertible(a, name).tocoo(), native(a.dtype)
+            return Parts("coo", a.row, a.col, a.data.astype(dtype, copy=False), a.shape)
         return Parts("coo", a.row, a.col, a.data, a.shape)
 
     def keeps_parts(self, a: Any) -> bool:
@@ -59,8 +60,11 @@ def _refuse_halves(data: Any, name: str) -> None:
         raise TypeError(f"the {name}'s library cannot hold {data.dtype} values. Pass sparseops.asparse({name}).")
 
 
-def _check_convertible(a: Any, name: str) -> None:
-    """SciPy's conversions trust the lengths of their input, and crash on wrong ones."""
+def convertible(a: Any, name: str) -> Any:
+    """A DIA, BSR, LIL or DOK matrix that SciPy can convert. It refuses some dtypes, and crashes on wrong lengths."""
+    if a.format in ("dia", "bsr") and (dtype := _holding(a.dtype)) != a.dtype:
+        a = copy(a)
+        a.data = a.data.astype(dtype)
     if a.format == "bsr":
         try:
             type(a)((a.data, a.indices, a.indptr), shape=a.shape).check_format(full_check=True)
@@ -70,6 +74,12 @@ def _check_convertible(a: Any, name: str) -> None:
         raise ValueError(f"{name}.offsets has shape {a.offsets.shape}, but {name}.data has shape {a.data.shape}")
     elif a.format == "lil" and (len(a.rows) != a.shape[0] or list(map(len, a.rows)) != list(map(len, a.data))):
         raise ValueError(f"{name}.rows and {name}.data must hold lists of equal length, one for each row")
+    return a
+
+
+def _holding(dtype: DType) -> DType:
+    """SciPy has no half precision; float32 holds those values exactly."""
+    return FLOAT32 if name_of(dtype) in HALVES else native(dtype)
 
 
 @lru_cache(16)
@@ -79,12 +89,16 @@ def compressed_axis(kind: type) -> int | None:
     return axes.get(kind.__name__) if kind.__module__.startswith("scipy.sparse.") else None
 
 
+@lru_cache(16)
+def structured_format(kind: type) -> str | None:
+    """The format of SciPy's DIA and BSR classes, and otherwise None."""
+    formats = {"dia_array": "dia", "dia_matrix": "dia", "bsr_array": "bsr", "bsr_matrix": "bsr"}
+    return formats.get(kind.__name__) if kind.__module__.startswith("scipy.sparse.") else None
+
+
 def to_scipy(format: str, first: HostArray, second: HostArray, data: HostArray | None, shape: tuple[int, int]) -> Any:
-    """A SciPy sparse array on copies of those arrays. It has no half precision; float32 holds those values exactly."""
-    if data is None:
-        data = np.ones(second.size)
-    else:
-        data = data.astype(FLOAT32 if name_of(data.dtype) in HALVES else native(data.dtype))
+    """A SciPy sparse array on copies of those arrays."""
+    data = np.ones(second.size) if data is None else data.astype(_holding(data.dtype))
     first, second = first.copy(), second.copy()
     arrays = (data, (first, second)) if format == "coo" else (data, second, first)
     return getattr(import_module("scipy.sparse"), f"{format}_array")(arrays, shape=shape)

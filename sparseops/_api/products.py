@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from sparseops._adapters.dense import library_of
-from sparseops._adapters.scipy import compressed_axis
+from sparseops._adapters.scipy import compressed_axis, convertible, structured_format
 from sparseops._adapters.sparse import as_foreign
 from sparseops._api.spgemm import Factors, sparse_product
 from sparseops._backends.cpu import fast
 from sparseops._core.arrays import ArrayLike, HostArray
+from sparseops._core.dtypes import HALVES, name_of
 from sparseops._core.tracking import opaque
 from sparseops._ops.call import call
 from sparseops._ops.operation import Operation
@@ -77,6 +78,8 @@ def matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, *, out: ArrayLi
     """
     if type(y) is np.ndarray and (result := _fast_product(x, y, out)) is not None:
         return result
+    if type(x) is np.ndarray and (result := _fast_structured_rproduct(x, y, out)) is not None:
+        return result
     if is_sparse(x):
         return sparse_product(x, y, out) if is_sparse(y) else _product(MATMUL, x, y, out)
     if not is_sparse(y):
@@ -102,7 +105,22 @@ def _fast_product(a: Any, x: HostArray, out: object) -> HostArray | None:
     kind: type = type(a)
     if out is None and (axis := compressed_axis(kind)) is not None:
         return fast.unchecked_matmul(a.indptr, a.indices, a.data, a.shape, axis, x)
-    return None
+    if (format := structured_format(kind)) == "dia":
+        return fast.diagonals_matmul(a.offsets, a.data, a.shape, False, x, out)
+    return fast.blocks_matmul(a.indptr, a.indices, a.data, a.shape, x, out) if format == "bsr" else None
+
+
+def _fast_structured_rproduct(x: HostArray, a: Any, out: Any) -> HostArray | None:
+    """x @ a is the transpose of a.T @ x.T."""
+    kind: type = type(a)
+    if (format := structured_format(kind)) is None or not (out is None or type(out) is np.ndarray):
+        return None
+    result, target = None, None if out is None else out.T
+    if format == "dia":
+        result = fast.diagonals_matmul(a.offsets, a.data, a.shape, True, x.T, target)
+    elif name_of(a.dtype) not in HALVES:  # SciPy transposes blocks far more quickly than it converts them.
+        result = _fast_product(convertible(a, "y").T, x.T, target)
+    return None if result is None else result.T if out is None else out
 
 
 def masked_matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, mask: SparseLike) -> Any:
