@@ -10,16 +10,16 @@ from sparseops._adapters.sparse import as_foreign
 from sparseops._api.spgemm import Factors, sparse_product
 from sparseops._backends.cpu import fast
 from sparseops._core.arrays import ArrayLike, HostArray
-from sparseops._core.dtypes import HALVES, name_of
+from sparseops._core.dtypes import HALVES, PYTHON_SCALARS, name_of
 from sparseops._core.tracking import opaque
 from sparseops._ops.call import call
 from sparseops._ops.operation import Operation
-from sparseops._ops.products import MASKED_MATMUL, MATMUL, MV, RMATMUL
+from sparseops._ops.products import ADDMM, MASKED_MATMUL, MATMUL, MV, RADDMM, RMATMUL
 from sparseops._sparse.matrix import Sparse, SparseLike, as_matrix, borrow, is_sparse
 from sparseops._sparse.tied import Tied
 from sparseops._sparse.values import Shared
 
-__all__ = ["masked_matmul", "matmul", "mv"]
+__all__ = ["addmm", "masked_matmul", "matmul", "mv"]
 
 
 def mv(x: SparseLike, vec: ArrayLike, *, out: ArrayLike | None = None) -> Any:
@@ -121,6 +121,64 @@ def _fast_structured_rproduct(x: HostArray, a: Any, out: Any) -> HostArray | Non
     elif name_of(a.dtype) not in HALVES:  # SciPy transposes blocks far more quickly than it converts them.
         result = _fast_product(convertible(a, "y").T, x.T, target)
     return None if result is None else result.T if out is None else out
+
+
+def addmm(
+    input: ArrayLike,
+    x: SparseLike | ArrayLike,
+    y: SparseLike | ArrayLike,
+    beta: complex = 1.0,
+    alpha: complex = 1.0,
+    *,
+    out: ArrayLike | None = None,
+) -> Any:
+    """Compute ``beta * input + alpha * (x @ y)`` in one pass, and round it once.
+
+    Parameters
+    ----------
+    input : array or scalar
+        It broadcasts to the shape of the product, so it can be a bias.
+    x, y : one sparse matrix and one array
+        The array is a vector or a matrix.
+    beta, alpha : number
+        With ``beta=0`` the values of `input` are ignored, even a NaN.
+    out : array, optional
+        Receives the result. It must have the result's shape and dtype. ``out=input`` accumulates in place.
+
+    Returns
+    -------
+    array
+        Of the kind of the dense arguments. Integer operands give int64, if `beta` and `alpha` are whole numbers.
+
+    Examples
+    --------
+    >>> a = so.CSR([0, 1, 3], [2, 0, 1], [5.0, 6.0, 7.0], shape=(2, 3))
+    >>> so.addmm([100.0, 100.0], a, [1.0, 2.0, 3.0], alpha=-1)
+    array([85., 80.])
+    """
+    sparse_first, beta, alpha = is_sparse(x), _number(beta, "beta"), _number(alpha, "alpha")
+    if sparse_first == is_sparse(y):
+        raise TypeError(f"one of x and y must be sparse and the other dense, but they are {_kinds(x, y)}")
+    if input is None:
+        raise TypeError("input must be an array or a number, but it is None")
+    operation, sparse, dense = (ADDMM, x, y) if sparse_first else (RADDMM, y, x)
+    matrix, addend = as_matrix(sparse, operation.patterns[0]), None
+    if type(input) in PYTHON_SCALARS:  # It joins its factor, and so adopts the product's dtype.
+        constant = _number(input, "input")
+        beta = beta and beta * constant
+    else:
+        addend = input
+    return call(operation, (matrix._pattern,), (matrix._operand(), dense, addend), (beta, alpha), out)
+
+
+def _number(value: Any, name: str) -> complex:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if not isinstance(value, PYTHON_SCALARS):
+        raise TypeError(f"{name} must be a number, but it is a {type(value).__name__}")
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} must fit int64 if it is an integer, but it has {value.bit_length()} bits")
+    return value + 0  # Not a bool.
 
 
 def masked_matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, mask: SparseLike) -> Any:

@@ -64,3 +64,10 @@ def accumulator(dtype: DType) -> DType:
 def product_dtype(first: DType, second: DType) -> DType:
     """Two integer or bool factors give int64; others promote."""
     return INT64 if first.kind in "iub" and second.kind in "iub" else promote(first, second)
+
+
+def with_scalar(dtype: DType, scalar: DType | type) -> DType:
+    """NumPy's rule: a Python scalar of that type changes the dtype only if it is of a higher kind."""
+    if name_of(dtype) == "bfloat16":
+        return np.dtype(np.complex64) if scalar is complex else dtype
+    return np.result_type(dtype, np.zeros((), scalar).item())

@@ -17,7 +17,18 @@ from sparseops._core.broadcast import (
     merge_loops,
     stretched_strides,
 )
-from sparseops._core.dtypes import BOOL, COMPLEX, FLOATS, INTEGERS, PYTHON_SCALARS, DType, name_of, native, promote
+from sparseops._core.dtypes import (
+    BOOL,
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    PYTHON_SCALARS,
+    DType,
+    name_of,
+    native,
+    promote,
+    with_scalar,
+)
 from sparseops._ops.gradients.elementwise import GRADIENTS
 from sparseops._ops.job import Job
 from sparseops._ops.operation import Operation, Result
@@ -83,7 +94,7 @@ def _result_dtype(operation: str, x: DType | type, y: DType | type) -> DType:
     if isinstance(x, type) == isinstance(y, type):
         dtype = promote(np.dtype(x), np.dtype(y))
     else:
-        dtype = _with_scalar(native(np.dtype(y)), x) if isinstance(x, type) else _with_scalar(native(x), y)
+        dtype = with_scalar(native(np.dtype(y)), x) if isinstance(x, type) else with_scalar(native(x), y)
     if name_of(dtype) not in _DTYPES[operation]:
         left, right = (f"a Python {each.__name__}" if isinstance(each, type) else str(each) for each in (x, y))
         came = f"x is {left}" if operation == "bitwise_not" else f"x is {left} and y is {right}, which give {dtype}"
@@ -93,13 +104,6 @@ def _result_dtype(operation: str, x: DType | type, y: DType | type) -> DType:
 
 def _public_name(operation: str) -> str:
     return "bitwise_right_shift" if operation == "logical_right_shift" else operation
-
-
-def _with_scalar(dtype: DType, scalar: DType | type) -> DType:
-    """NumPy's rule: a Python scalar changes the dtype only if it is of a higher kind."""
-    if name_of(dtype) == "bfloat16":
-        return np.dtype(np.complex64) if scalar is complex else dtype
-    return np.result_type(dtype, np.zeros((), scalar).item())
 
 
 def _as_array(value: Any, name: str, dtype: DType) -> Dense:

@@ -33,12 +33,20 @@ class Job:
         shape, dtype = self.results[result]
         return self.backend.memory.empty(shape, dtype, self.like)
 
-    def output(self) -> Dense:
-        """Contiguous memory for the result, apart from every argument: the caller's `out` if that is so."""
+    def output(self, updated: Dense | None = None) -> Dense:
+        """Contiguous memory for the result, apart from every argument: the caller's `out` if that is so.
+
+        It may also be the very same view as the argument `updated`, whose items are each read before they are written.
+        """
         target, memory = self.target, self.backend.memory
         if target is None or not memory.is_contiguous(target, self.dtype, 0):
             return self.empty()
-        return self.empty() if any(memory.may_overlap(each, target) for each in self._inputs()) else target
+        clashes = [each for each in self._inputs() if memory.may_overlap(each, target)]
+        if len(clashes) == 1 and clashes[0] is updated and memory.is_contiguous(updated, self.dtype, 0):
+            is_safe = updated.size == target.size and memory.address_of(updated) == memory.address_of(target)
+        else:
+            is_safe = not clashes
+        return target if is_safe else self.empty()
 
     def _inputs(self) -> Iterator[Dense]:
         for argument in self.arguments:

@@ -1,6 +1,6 @@
 """Products of a sparse matrix with dense arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from sparseops._backends.cpu import fast
+from sparseops._backends.interface import Epilogue
 from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import Dense, Described, HostArray
-from sparseops._core.broadcast import Shape
-from sparseops._core.dtypes import DType, native, product_dtype
+from sparseops._core.broadcast import Shape, align, broadcast_shape
+from sparseops._core.dtypes import INT64, DType, native, product_dtype, with_scalar
 from sparseops._ops.gradients import products as gradients
 from sparseops._ops.job import Job
 from sparseops._ops.operation import DescribedMatrix, Operation, Result
@@ -44,6 +45,29 @@ def _infer_rmatmul(y: DescribedMatrix, x: Described) -> Result:
     return Result((*x.shape[:-1], columns), _dtype(y, x))
 
 
+def _infer_addmm(
+    infer_product: Callable[[DescribedMatrix, Described], Result],
+    a: DescribedMatrix,
+    dense: Described,
+    input: Described | None,
+    beta: complex,
+    alpha: complex,
+) -> Result:
+    if len(dense.shape) > 2:
+        raise ValueError(f"the dense one of x and y must be a vector or a matrix, but it has shape {dense.shape}")
+    shape, dtype = infer_product(a, dense)
+    if input is not None:
+        if broadcast_shape(shape, input.shape) != shape:
+            raise ValueError(f"input must broadcast to the shape of x @ y, {shape}, but it has shape {input.shape}")
+        dtype = product_dtype(dtype, input.dtype)
+    for factor in (beta, alpha):
+        if isinstance(factor, complex):
+            dtype = with_scalar(dtype, complex)
+        elif dtype == INT64 and not (factor % 1 == 0 and -(2**63) <= factor < 2**63):
+            dtype = with_scalar(dtype, float)
+    return Result(shape, dtype)
+
+
 def _infer_masked_matmul(mask: AnyPattern, x: Described, y: Described) -> Result:
     if len(x.shape) != 2 or len(y.shape) != 2 or x.shape[1] != y.shape[0]:
         raise ValueError(f"x and y must have shapes (m, k) and (k, n), but they have {x.shape} and {y.shape}")
@@ -66,15 +90,39 @@ def _stacked(shape: Shape) -> Shape:
     return (prod(shape[:-2]), *shape[-2:])
 
 
-def _rmatmul(job: Job, a: Operand, x: Dense) -> Dense:
+def _rmatmul(job: Job, a: Operand, x: Dense, epilogue: Epilogue[Dense] | None = None) -> Dense:
     """Kernels keep the sparse side on the left: x @ a is the transpose of a.T @ x.T."""
     if x.ndim == 1:
         return _matmul(job, a.T, x)
     others, length, rank = x.shape[:-1], job.shape[-1], x.ndim
     columns = contiguous(x.transpose((rank - 1, *range(rank - 1))), job.dtype, 1).reshape((x.shape[-1], prod(others)))
     out = job.backend.memory.empty((length, prod(others)), job.dtype, x)
-    job.backend.products.matmul(a.T, columns, out)
+    job.backend.products.matmul(a.T, columns, out, epilogue)
     return out.reshape((length, *others)).transpose((*range(1, rank), 0))
+
+
+def _addmm(job: Job, a: Operand, x: Dense, input: Dense | None, beta: complex, alpha: complex) -> Dense:
+    out = job.output(input)
+    job.backend.products.matmul(a, contiguous(x, job.dtype, 1), out, _epilogue(job, input, beta, alpha))
+    return out
+
+
+def _raddmm(job: Job, a: Operand, x: Dense, input: Dense | None, beta: complex, alpha: complex) -> Dense:
+    if x.ndim == 1:
+        return _addmm(job, a.T, x, input, beta, alpha)
+    epilogue = _epilogue(job, input, beta, alpha)
+    return _rmatmul(job, a, x, epilogue if epilogue.input is None else epilogue._replace(input=epilogue.input.T))
+
+
+def _epilogue(job: Job, input: Dense | None, beta: complex, alpha: complex) -> Epilogue[Dense]:
+    if job.dtype == INT64:
+        alpha, beta = int(alpha.real), int(beta.real)
+    if beta == 0:
+        return Epilogue(alpha, beta, None)
+    if input is None:
+        input = job.backend.memory.from_host(np.ones((), job.dtype), job.like.device)
+    input = contiguous(input, job.dtype, input.ndim)
+    return Epilogue(alpha, beta, input.reshape(align(input.shape, len(job.shape), -1, 1)))
 
 
 def _masked_matmul(job: Job, mask: Pattern, x: Dense, y: Dense) -> Dense:
@@ -93,6 +141,12 @@ _product = partial(Operation, matrices=1, autocast=True)
 MV = _product("mv", _infer_mv, _matmul, ("x",), ("vec",), gradient=gradients.MATMUL)
 MATMUL = _product("matmul", _infer_matmul, _matmul, ("x",), ("y",), gradient=gradients.MATMUL, repeat=_repeat)
 RMATMUL = _product("rmatmul", _infer_rmatmul, _rmatmul, ("y",), ("x",), gradient=gradients.RMATMUL)
+# An input of None stands for ones.
+_sum = partial(_product, options={"beta": complex, "alpha": complex}, optional=("input",))
+ADDMM = _sum("addmm", partial(_infer_addmm, _infer_matmul), _addmm, ("x",), ("y", "input"), gradient=gradients.ADDMM)
+RADDMM = _sum(
+    "raddmm", partial(_infer_addmm, _infer_rmatmul), _raddmm, ("y",), ("x", "input"), gradient=gradients.RADDMM
+)
 MASKED_MATMUL = Operation(
     "masked_matmul",
     _infer_masked_matmul,

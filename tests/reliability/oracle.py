@@ -67,7 +67,8 @@ def filled(row, col, values, shape):
 
 
 def asparse(a):
-    return filled(*entries_of(a))
+    assert is_sparse(a) or dense(a).ndim == 2
+    return filled(*entries_of(a)) if is_sparse(a) else dense(a)
 
 
 def mv(x, vec):
@@ -86,6 +87,12 @@ def matmul_topk(a, b, k, threshold):
     assert operator.index(k) >= 0
     ranks = np.argsort(np.argsort(-product, axis=1, kind="stable"), axis=1)
     return product * (ranks < min(k, product.shape[1])) * (threshold is None or product.astype(object) > threshold)
+
+
+def addmm(input, x, y, beta, alpha):
+    product = matmul(x, y)
+    addend = np.broadcast_to(dense(input), product.shape)
+    return dense(alpha) * product + (dense(beta) * addend if beta else 0)
 
 
 def masked_matmul(x, y, mask):

@@ -64,6 +64,15 @@ def matmul_topk(draw, a):
     return {"a": a, "b": b, "k": draw(sizes), "threshold": draw(st.sampled_from([None, 4, 6.5]))}
 
 
+def addmm(draw, a):
+    width, factors = (draw(sizes),) * draw(st.booleans()), st.sampled_from([0, 1.0, -2, np.float32(0.5)])
+    if draw(st.booleans()):
+        pair, shape = {"x": draw(arrays((*width, a.shape[0]), NUMBERS)), "y": a}, (*width, a.shape[1])
+    else:
+        pair, shape = {"x": a, "y": draw(arrays((a.shape[1], *width), NUMBERS))}, (a.shape[0], *width)
+    return {"input": draw(arrays(some_of(draw, shape), NUMBERS)), **pair, "beta": draw(factors), "alpha": draw(factors)}
+
+
 def masked_matmul(draw, a):
     depth, dtypes = (
         draw(sizes),
@@ -152,7 +161,7 @@ def exercise(draw, function, reference, good, *, takes_out=False, spoil=lambda n
         attempt(good | {name: copy.deepcopy(odd) if name == "out" and hasattr(odd, "__dlpack__") else odd})
 
 
-SPARSE = [mv, matmul, matmul_topk, masked_matmul, gsddmm, gspmm, edge_softmax, attention, asparse]
+SPARSE = [mv, matmul, addmm, matmul_topk, masked_matmul, gsddmm, gspmm, edge_softmax, attention, asparse]
 
 
 @pytest.mark.parametrize("call", SPARSE)
@@ -165,7 +174,7 @@ def test_sparse_function(call, data):
     def reference(result, **arguments):
         return getattr(oracle, name)(**arguments)
 
-    exercise(draw, getattr(so, name), reference, good, takes_out=call in (mv, matmul))
+    exercise(draw, getattr(so, name), reference, good, takes_out=call in (mv, matmul, addmm))
 
 
 @pytest.mark.parametrize("name", ELEMENTWISE)

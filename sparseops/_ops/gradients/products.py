@@ -1,12 +1,13 @@
 """The gradients of products: `matmul` and `masked_matmul` compute each other's."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, each_other
 
 
 def _product(name: str, back: Backward, grad: Tensor) -> Gradients:
-    (pattern,), (values, dense), grad = back.patterns, back.operands, grad.contiguous()
+    (pattern,), (values, dense), grad = back.patterns, back.operands[:2], grad.contiguous()
     to_values = to_dense = None
     if back.needed[0]:
         rows, columns = _by_node(grad, name), _by_node(dense.conj(), name)
@@ -16,6 +17,20 @@ def _product(name: str, back: Backward, grad: Tensor) -> Gradients:
     if back.needed[1]:
         to_dense = back.run(name, (pattern.T,), (values, grad.conj())).conj().resolve_conj()
     return to_values, to_dense
+
+
+def _addmm(name: str, back: Backward, grad: Tensor) -> Gradients:
+    beta, alpha = (each.conjugate() if isinstance(each, complex) else each for each in back.options)
+    to_input = _scaled(grad.sum_to_size(back.shapes[2]), beta) if back.needed[2] else None
+    return *_product(name, back, _scaled(grad, alpha)), to_input
+
+
+def _scaled(grad: Tensor, factor: complex) -> Tensor:
+    return grad if factor == 1 else grad * factor
+
+
+def _factors_only(needed: Sequence[bool], *options: complex) -> Sequence[bool]:
+    return *each_other(needed), False
 
 
 def _by_node(dense: Tensor, name: str) -> Tensor:
@@ -33,4 +48,6 @@ def _masked_matmul(back: Backward, grad: Tensor) -> Gradients:
 
 MATMUL = Gradient(partial(_product, "matmul"), each_other)
 RMATMUL = Gradient(partial(_product, "rmatmul"), each_other)
+ADDMM = Gradient(partial(_addmm, "matmul"), _factors_only)
+RADDMM = Gradient(partial(_addmm, "rmatmul"), _factors_only)
 MASKED_MATMUL = Gradient(_masked_matmul, each_other)
