@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse
 from numpy.testing import assert_allclose
 from scipy.sparse import linalg
@@ -82,3 +83,23 @@ def test_patterns_and_other_dtypes(rng, dtype):
     assert_allclose(linalg.svds(a, 1, v0=np.ones(N))[1], largest, rtol=1e-5)
     assert_allclose(linalg.lobpcg(a, np.ones((N, 1)), tol=1e-4, maxiter=100)[0], largest, rtol=1e-5)
     assert_allclose(dense @ linalg.gmres(a, np.ones(N), restart=N, rtol=1e-9)[0], np.ones(N), rtol=1e-6)
+
+
+def test_expm_multiply(ours, general, rng):
+    a, b = -ours(general) / 40, rng.random((N, 2))
+    expected = scipy.linalg.expm(-general / 40) @ b
+    assert_allclose(linalg.expm_multiply(a, b), expected)
+    assert_allclose(linalg.expm_multiply(a, b[:, 0], 0, 1, 3)[-1], expected[:, 0])
+    assert_allclose(linalg.expm_multiply(linalg.aslinearoperator(a), b, traceA=a.trace()), expected)
+
+
+def test_a_large_dense_difference_names_the_sparse_way():
+    a = so.COO([0], [0], [True], shape=(6000, 6000))
+    with pytest.warns(RuntimeWarning, match="aslinearoperator"):
+        assert (a - np.broadcast_to(np.int8(1), a.shape))[0, :2].tolist() == [0, -1]
+
+
+@pytest.mark.skipif(not hasattr(linalg, "funm_multiply_krylov"), reason="needs SciPy 1.17")
+def test_funm_multiply_krylov(ours, general):
+    result = linalg.funm_multiply_krylov(scipy.linalg.expm, ours(general), np.ones(N), t=-0.02, rtol=1e-10)
+    assert_allclose(result, scipy.linalg.expm(-0.02 * general) @ np.ones(N))

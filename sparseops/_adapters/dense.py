@@ -8,8 +8,9 @@ import numpy as np
 from sparseops._adapters.dlpack import is_on_cuda
 from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.registry import LIBRARIES, Library
+from sparseops._adapters.torch import is_dtype, numpy_dtype
 from sparseops._core.arrays import Dense
-from sparseops._core.dtypes import NUMBERS, PYTHON_SCALARS, DType, name_of
+from sparseops._core.dtypes import NUMBERS, PYTHON_SCALARS, DType, bfloat16, name_of, native
 
 # The types that are NumPy's without asking. No library follows a call that has only these.
 PLAIN = frozenset((np.ndarray, type(None), *PYTHON_SCALARS, *np.sctypeDict.values()))
@@ -48,6 +49,16 @@ def as_dense(array: object, name: str) -> Dense:
             raise TypeError(f"{name} must be an array of {', '.join(NUMBERS)}, but it {came}")
         _accepted.add(dense.dtype)
     return dense
+
+
+def as_dtype(dtype: Any) -> DType:
+    """A dtype argument, as NumPy or PyTorch spells it."""
+    if is_dtype(dtype):
+        return numpy_dtype(dtype, "dtype")
+    parsed = bfloat16() if isinstance(dtype, str) and dtype == "bfloat16" else native(np.dtype(dtype))
+    if name_of(parsed) not in NUMBERS:
+        raise TypeError(f"dtype must be one of {', '.join(NUMBERS)}, but it is {parsed}")
+    return parsed
 
 
 def export(dense: Any) -> Any:

@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 from sparseops._core.arrays import ArrayLike, Dense
+from sparseops._core.dtypes import DType, native
 
 
 class Library(ABC):
@@ -26,6 +27,14 @@ class Library(ABC):
     @abstractmethod
     def wrap(self, dense: Any) -> Any:
         """An array of this library on the memory of a `Dense`."""
+
+    def dtype_of(self, array: Any, name: str) -> DType:
+        """In native byte order. It works for an array that is being traced too."""
+        return native(self.view(array, name).dtype)
+
+    def cast(self, array: Any, dtype: DType) -> Any:
+        """The array in that dtype, or itself if it has it. Only a library that `records_history` is asked."""
+        raise NotImplementedError
 
     def view_output(self, out: Any) -> Dense:
         """`view`, or an error if writing to that would not change `out`."""

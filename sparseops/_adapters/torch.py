@@ -23,6 +23,10 @@ def is_device(device: object) -> bool:
     return "torch" in sys.modules and isinstance(device, sys.modules["torch"].device)
 
 
+def is_dtype(dtype: object) -> bool:
+    return "torch" in sys.modules and isinstance(dtype, sys.modules["torch"].dtype)
+
+
 def is_compiling() -> bool:
     """Whether `torch.compile` is tracing the caller."""
     return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
@@ -94,6 +98,12 @@ class _Torch(Library):
             return array.numpy(force=True)
         except (TypeError, RuntimeError) as error:
             raise TypeError(f"{name} is a tensor of {array.dtype} whose memory cannot be read: {error}") from error
+
+    def dtype_of(self, array: Any, name: str) -> DType:
+        return numpy_dtype(array.dtype, name)
+
+    def cast(self, array: Any, dtype: DType) -> Any:
+        return array.to(torch_dtype(dtype))
 
     def view_output(self, out: Any) -> Dense:
         if out.is_conj() or out.is_neg():

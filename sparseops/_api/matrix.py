@@ -1,28 +1,37 @@
 """CSR, CSC and COO."""
 
 import copyreg
+import operator
+import warnings
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
 
-from sparseops._adapters.dense import library_of
+from sparseops._adapters.dense import as_dtype, library_of
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.scipy import to_scipy
-from sparseops._adapters.sparse import as_foreign
+from sparseops._adapters.sparse import as_foreign, sparse_library_of
 from sparseops._api.devices import parse_device
 from sparseops._api.pickling import from_state, state_of
 from sparseops._api.products import matmul
+from sparseops._api.sums import diagonal_of, sum_over, trace_of
 from sparseops._backends.layout import to_host
 from sparseops._core.arrays import ArrayLike, HostArray
-from sparseops._core.dtypes import FLOAT64, DType, native
+from sparseops._core.dtypes import FLOAT64, INT64, DType, native, with_scalar
 from sparseops._core.tracking import opaque
+from sparseops._sparse.arithmetic import is_scalar, mapped
 from sparseops._sparse.matrix import Sparse, SparseLike, matrix_on, pattern_from
+from sparseops._sparse.nonzeros import nonzeros_of
 from sparseops._sparse.pattern import Pattern
 from sparseops._sparse.tied import Tied
 from sparseops._sparse.values import Owned, array_of, moved, read, read_only, reordered, values_from
 
 __all__ = ["COO", "CSC", "CSR", "asparse"]
+
+# A dense difference with more items than this takes long enough, and enough memory, to deserve a warning.
+_LARGE_DENSE = 1 << 25
 
 
 class Matrix(Sparse):
@@ -39,6 +48,11 @@ class Matrix(Sparse):
     def shape(self) -> tuple[int, int]:
         """The numbers of rows and of columns."""
         return self._pattern.shape
+
+    @property
+    def ndim(self) -> int:
+        """2."""
+        return 2
 
     @property
     def nnz(self) -> int:
@@ -113,8 +127,80 @@ class Matrix(Sparse):
 
     @opaque
     def toarray(self) -> HostArray:
-        """Return the matrix as a dense NumPy array, with duplicates summed; float64 for a pattern."""
-        return self.to_scipy().toarray().astype(FLOAT64 if self.dtype is None else self.dtype, copy=False)
+        """Return the matrix as a dense NumPy array, with duplicates summed; float64 for a pattern.
+
+        If a sum of duplicates does not fit an integer or bool dtype, the array is int64, as products are.
+        """
+        matrix, dtype = self.to_scipy(), FLOAT64 if self.dtype is None else self.dtype
+        if dtype.kind in "iub" and dtype.itemsize < INT64.itemsize:
+            matrix.data = matrix.data.astype(INT64)
+            matrix = matrix.tocsr() if matrix.format == "coo" else matrix
+            matrix.sum_duplicates()
+            dtype = dtype if (matrix.data.astype(dtype) == matrix.data).all() else INT64
+            matrix.data = matrix.data.astype(dtype)
+        return matrix.toarray().astype(dtype, copy=False)
+
+    @opaque
+    def sum(self, axis: int | tuple[int, ...] | None = None) -> Any:
+        """Return the sum of all entries, or with `axis` 0 that of each column and with 1 that of each row.
+
+        Sums are of the values' kind. Those of integers or bools are int64, and those of a pattern float64.
+        """
+        return sum_over(self, axis)
+
+    @opaque
+    def diagonal(self) -> Any:
+        """Return the main diagonal as a dense vector, with duplicates added as by `sum`."""
+        return diagonal_of(self)
+
+    @opaque
+    def trace(self) -> Any:
+        """Return the `sum` of the entries on the main diagonal."""
+        return trace_of(self)
+
+    def astype(self, dtype: Any) -> Self:
+        """Return a matrix with the same pattern and caches, and a copy of the values in a NumPy or PyTorch dtype."""
+        return self._mapped(lambda values: values, lambda _: as_dtype(dtype))
+
+    def conj(self) -> Self:
+        """Return the matrix of the values' complex conjugates."""
+        if self._values is None:
+            return self
+        return self._mapped(lambda values: values.conj(), lambda dtype: dtype)
+
+    def dot(self, x: Any) -> Any:
+        """Return ``A @ x``, or ``A * x`` for a scalar."""
+        return self * x if is_scalar(x) else matmul(self, x)
+
+    def __mul__(self, scalar: Any) -> Self:
+        return self._mapped(operator.mul, lambda dtype: dtype, scalar) if is_scalar(scalar) else NotImplemented
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, scalar: Any) -> Self:
+        if not is_scalar(scalar):
+            return NotImplemented
+        return self._mapped(operator.truediv, lambda dtype: with_scalar(dtype, float), scalar)
+
+    def __neg__(self) -> Self:
+        return self._mapped(operator.neg, _negated_dtype)
+
+    @opaque
+    def _mapped(self, function: Callable[..., Any], rule: Callable[[DType], DType], *scalars: Any) -> Self:
+        return self._with_values(mapped(self, function, rule, *scalars))
+
+    def __sub__(self, dense: HostArray) -> HostArray:
+        """A dense result, as in SciPy, whose `expm_multiply` subtracts a dense identity from any class but its own."""
+        if not isinstance(dense, np.ndarray) or dense.shape != self.shape or self.device != "cpu":
+            return NotImplemented
+        if dense.size > _LARGE_DENSE:
+            warnings.warn(
+                f"subtracting an array makes the {self!r} dense. To keep it sparse in expm_multiply, call "
+                "expm_multiply(aslinearoperator(a), b, traceA=a.trace()).",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return self.toarray() - dense
 
     def __matmul__(self, other: SparseLike | ArrayLike) -> Any:
         return matmul(self, other)
@@ -152,6 +238,12 @@ class Matrix(Sparse):
 
     def __setstate__(self, state: object) -> None:
         self._join(*from_state(self._format, state))
+
+
+def _negated_dtype(dtype: DType) -> DType:
+    if dtype.kind == "b":
+        raise TypeError("a matrix of bools cannot be negated. Convert it with astype() first.")
+    return dtype
 
 
 class _Compressed(Matrix):
@@ -258,31 +350,36 @@ class COO(Matrix):
 
 
 @opaque
-def asparse(a: SparseLike, *, copy: bool = True) -> Matrix:
+def asparse(a: SparseLike | ArrayLike, *, copy: bool = True) -> Matrix:
     """Prepare a matrix for repeated use: check it once, and keep what kernels learn about it.
 
     Parameters
     ----------
-    a : sparse matrix
-        In any SciPy format, a sparse PyTorch or CuPy matrix, or a `CSR`, `CSC` or `COO`.
+    a : sparse matrix or 2-D array
+        In any SciPy format, a sparse PyTorch or CuPy matrix, or a `CSR`, `CSC` or `COO`. Of a dense array, the
+        items that are not zero now become the entries.
     copy : bool
         Whether to copy the values, as for `CSR`. The pattern is always copied.
 
     Returns
     -------
     CSR, CSC or COO
-        In the format and entry order of `a`. SciPy's other formats become COO.
+        In the format and entry order of `a`. SciPy's other formats become COO, and a dense array CSR.
 
     Examples
     --------
     >>> import scipy.sparse
     >>> so.asparse(scipy.sparse.eye_array(3, format="csr"))
     <CSR 3x3, 3 entries, float64, cpu>
+    >>> so.asparse([[0, 5], [6, 0]]).data
+    array([5, 6])
     """
     if isinstance(a, Matrix):
         if not copy or a._values is None or isinstance(a._values, Owned) or a._values.is_trainable():
             return a
         return a._with_values(values_from(array_of(a._operand()), a._pattern, copy=True))
+    if sparse_library_of(a) is None:
+        return nonzeros_of(a, copy=copy)
     foreign = as_foreign(a, "a")
     foreign.library.require_preparable(a)
     parts = foreign.parts("a")

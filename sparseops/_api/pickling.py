@@ -5,7 +5,7 @@ matrix owns, or a tensor that it shares. Version 2 is written only for what that
 
 - `data` is shared whatever it is, so it stays tied to an array that is stored beside the matrix;
 - `tied_indices` is None, or says that `data` is a sparse matrix, and which two index arrays it must have;
-- `order` is None, or gives each entry's position among those values.
+- `order` is None, or gives each entry's position among those values, in C order if `data` is a dense matrix.
 """
 
 from typing import Any
@@ -20,7 +20,7 @@ from sparseops._sparse.checks import INDEX_NAMES, checked_order, checked_pattern
 from sparseops._sparse.matrix import Sparse
 from sparseops._sparse.pattern import Pattern
 from sparseops._sparse.tied import Tied
-from sparseops._sparse.values import Reordered, Shared, Values, moved, read, values_from
+from sparseops._sparse.values import Picked, Reordered, Shared, Values, moved, read, values_from
 
 _KEYS = {1: ("data", "shape", "device"), 2: ("data", "shape", "device", "tied_indices", "order")}
 
@@ -32,6 +32,8 @@ def state_of(matrix: Sparse) -> dict[str, Any]:
     order = None
     if isinstance(values, Reordered):
         order, values = to_host(as_dense(values.order, "order")), values.source
+    if isinstance(values, Picked):
+        order, values = to_host(as_dense(values.order, "order")), Shared(values.array)
     if isinstance(values, Tied):
         tied_indices = tuple(map(to_host, values.indices))
         return state | {"version": 2, "data": values.source.matrix, "tied_indices": tied_indices, "order": order}
@@ -51,7 +53,11 @@ def from_state(format: str, state: Any) -> tuple[Pattern, Values | None]:
         values, home = values_from(data, pattern, copy=True), _on(pattern, state["device"])
         return home, values if values is None or home is pattern else moved(values, pattern, home)
     if state["version"] == 1 or state["tied_indices"] is None:
-        pattern = _on(pattern, as_dense(data, "data").device)
+        dense = as_dense(data, "data")
+        pattern = _on(pattern, dense.device)
+        if dense.ndim == 2 and state.get("order") is not None:
+            order = move(checked_order(state["order"], pattern.nnz, dense.size), pattern.device)
+            return pattern, Picked(data, dense.shape, library_of(data).wrap(order))
         values = values_from(data, pattern, copy=False)
     else:
         source = as_foreign(data, "data")
@@ -63,7 +69,7 @@ def from_state(format: str, state: Any) -> tuple[Pattern, Values | None]:
     if state["version"] == 1 or state["order"] is None or values is None:
         return pattern, values
     return pattern, Reordered(
-        values, library_of(data).wrap(move(checked_order(state["order"], pattern.nnz), pattern.device))
+        values, library_of(data).wrap(move(checked_order(state["order"], pattern.nnz, pattern.nnz), pattern.device))
     )
 
 

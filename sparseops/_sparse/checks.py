@@ -35,12 +35,12 @@ def checked_pattern(parts: Parts, prefix: str = "", *, kept: bool = True) -> Pat
     return Pattern(Entries((first, second), sizes, compressed=parts.format != "coo", kept=kept), transposed)
 
 
-def checked_order(order: object, nnz: int) -> Dense:
-    """A copy of an array that names an entry for each of that many."""
+def checked_order(order: object, nnz: int, choices: int) -> Dense:
+    """A copy of an array that names one of `choices` values for each entry."""
     dense = copy_of(_index_array(order, "order"), INT64)
     if dense.shape != (nnz,):
         raise ValueError(f"order must have shape ({nnz},), but it has shape {dense.shape}")
-    _check_range(dense, "order", nnz, "entries")
+    _check_range(dense, "order", choices, "entries")
     return dense
 
 

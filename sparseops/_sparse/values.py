@@ -11,6 +11,7 @@ from sparseops._adapters.registry import Library
 from sparseops._backends.interface import Plans
 from sparseops._backends.layout import contiguous, copy_of, move, take
 from sparseops._core.arrays import Dense, Described, require_device
+from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import DType, name_of, native
 from sparseops._core.mirrored import Mirrored
 from sparseops._core.tracking import TRACKERS, opaque
@@ -115,6 +116,35 @@ class Reordered:
         return Reordered(deepcopy(self.source, memo), self.order)
 
 
+class Picked:
+    """Some items of the caller's 2-D array, by their places in C order. Its library takes them, as for `Reordered`."""
+
+    __slots__ = ("array", "order", "shape")
+    plans = None
+
+    def __init__(self, array: Any, shape: Shape, order: Any) -> None:
+        self.array, self.shape, self.order = array, shape, order
+
+    def operand(self) -> Any:
+        if self.array.shape != self.shape:
+            raise ValueError(
+                f"the array whose non-zeros this matrix shares had shape {self.shape}, but now has "
+                f"{tuple(self.array.shape)}. Call asparse() again."
+            )
+        return self.array.reshape(-1)[self.order]
+
+    def for_caller(self) -> Any:
+        """A write to it would be lost, so NumPy's is read-only."""
+        values = self.operand()
+        return read_only(values) if isinstance(values, np.ndarray) else values
+
+    def is_trainable(self) -> bool:
+        return library_of(self.array).is_trainable(self.array)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Picked":
+        return Picked(deepcopy(self.array, memo), self.shape, self.order)
+
+
 def require_values(data: Described, nnz: int, name: str) -> None:
     if data.shape != (nnz,):
         raise ValueError(f"{name} must have shape ({nnz},), a value for each entry, but has {tuple(data.shape)}")
@@ -162,6 +192,8 @@ def reordered(values: Values | None, pattern: AnyPattern, order: Dense | None) -
         return None
     if order is None and not isinstance(values, Owned):
         return Shared(values.array) if isinstance(values, Shared) else values
+    if isinstance(values, Picked):
+        return Picked(values.array, values.shape, values.order[library_of(values.array).wrap(order)])
     operand = values.operand()
     library = values.library if isinstance(values, Owned) else library_of(array_of(operand))
     if order is not None and library.records_history and not isinstance(values, Owned):
