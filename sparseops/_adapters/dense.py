@@ -13,7 +13,8 @@ from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import NUMBERS, PYTHON_SCALARS, DType, bfloat16, name_of, native
 
 # The types that are NumPy's without asking. No library follows a call that has only these.
-PLAIN = frozenset((np.ndarray, type(None), *PYTHON_SCALARS, *np.sctypeDict.values()))
+# The oldest compilers can look a type up in a dict, but not in a set.
+PLAIN = dict.fromkeys((np.ndarray, type(None), *PYTHON_SCALARS, *np.sctypeDict.values()))
 
 _accepted: set[DType] = set()
 

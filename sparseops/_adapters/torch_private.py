@@ -36,6 +36,9 @@ def teach_compiler_matmul() -> bool:
     context = getattr(sys.modules.get("torch._guards"), "CompileContext", None)
     if context is None or context.try_get() is None:
         return False
+    # Releases that have this look for `__torch_function__` on every run, when it is hidden.
+    if hasattr(sys.modules.get(_TABLE_HOLDERS[1]), "build_torch_function_fn"):
+        return False
     for holder in _TABLE_HOLDERS:
         if (table := getattr(sys.modules.get(holder), "BUILTIN_TO_TENSOR_RFN_MAP", None)) is not None:
             for operation in (operator.matmul, operator.imatmul):

@@ -37,7 +37,6 @@ _LARGE_DENSE = 1 << 25
 class Matrix(Sparse):
     """What the three formats have in common."""
 
-    __slots__ = ()
     __array_ufunc__ = None  # Makes NumPy leave `array @ matrix` to us.
 
     def _load(self, parts: Parts, *, copy: bool) -> None:
@@ -247,8 +246,6 @@ def _negated_dtype(dtype: DType) -> DType:
 
 
 class _Compressed(Matrix):
-    __slots__ = ()
-
     def __init__(
         self,
         indptr: ArrayLike,
@@ -294,7 +291,6 @@ class CSR(_Compressed):
            [6., 7., 0.]])
     """
 
-    __slots__ = ()
     __module__ = "sparseops"  # Pickles name the class by its public path.
     _format = "csr"
 
@@ -308,7 +304,6 @@ class CSC(_Compressed):
     <CSR 2x3, 3 entries, float64, cpu>
     """
 
-    __slots__ = ()
     __module__ = "sparseops"
     _format = "csc"
 
@@ -323,7 +318,6 @@ class COO(Matrix):
            [4., 0., 0.]])
     """
 
-    __slots__ = ()
     __module__ = "sparseops"
     _format = "coo"
 

@@ -4,6 +4,7 @@ A tracing compiler reads the Python code between a public function and this hook
 memory. Whatever does is marked `opaque`.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, ParamSpec, Protocol, TypeVar
@@ -54,3 +55,24 @@ def opaque(function: Callable[_P, _R]) -> Callable[_P, _R]:
         return function(*args, **kwargs)
 
     return call
+
+
+class Mirrored:
+    """Private memory that a tracker can show as arrays of its own library, which are made on first use.
+
+    A compiler would trace a getter that is written in Python, and so record the making of the arrays. A built-in one
+    it can only evaluate, and it takes what that returns for an input of its graph. So `mirror` calls the object.
+    """
+
+    _mirror: Any = None
+    mirror = property(operator.call)
+
+    def __call__(self) -> Any:
+        if self._mirror is None:
+            self._mirror = _make_mirror(self)
+        return self._mirror
+
+
+@opaque
+def _make_mirror(private: Mirrored) -> Any:
+    return TRACKERS[0].mirror(private)

@@ -17,7 +17,6 @@ _CLASSES: dict[str, type["Sparse"]] = {}
 class Sparse:
     """Nothing here reads an array, so a compiler can trace it."""
 
-    __slots__ = ("__weakref__", "_pattern", "_plans", "_values")
     _format: ClassVar[str]
 
     def __init_subclass__(cls) -> None:

@@ -7,7 +7,7 @@ from sparseops._backends.interface import Plans, RowGroups
 from sparseops._backends.layout import contiguous, copy_of, move
 from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import INT32, INT64, promote
-from sparseops._core.mirrored import Mirrored
+from sparseops._core.tracking import Mirrored
 
 
 class AnyPattern(Protocol):
@@ -39,19 +39,6 @@ class Entries(Mirrored):
     Threads may race to fill a cache. Each stores a finished, equal value, so no lock is needed, and none can be
     left held by a fork.
     """
-
-    __slots__ = (
-        "__weakref__",
-        "_groups",
-        "_ids",
-        "arrays",
-        "compressed",
-        "device",
-        "index_dtype",
-        "nnz",
-        "plans",
-        "shape",
-    )
 
     def __init__(self, arrays: tuple[Dense, Dense], shape: tuple[int, int], *, compressed: bool, kept: bool) -> None:
         self.arrays, self.shape, self.compressed = arrays, shape, compressed

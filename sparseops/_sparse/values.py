@@ -13,8 +13,7 @@ from sparseops._backends.layout import contiguous, copy_of, move, take
 from sparseops._core.arrays import Dense, Described, require_device
 from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import DType, name_of, native
-from sparseops._core.mirrored import Mirrored
-from sparseops._core.tracking import TRACKERS, opaque
+from sparseops._core.tracking import TRACKERS, Mirrored, opaque
 from sparseops._sparse.pattern import AnyPattern
 
 
@@ -40,8 +39,6 @@ class Values(Protocol):
 
 class Owned(Mirrored):
     """A private copy, which came from an array of `library`. Its plans are for the pattern that has `pattern_plans`."""
-
-    __slots__ = ("__weakref__", "_casts", "array", "dtype_name", "library", "pattern_plans", "plans")
 
     def __init__(self, array: Dense, library: Library, pattern_plans: Plans | None) -> None:
         self.array, self.library, self.pattern_plans = array, library, pattern_plans

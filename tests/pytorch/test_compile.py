@@ -68,14 +68,15 @@ def test_one_graph_serves_matrices_of_any_size_and_outlives_them(on, rng):
             assert_same_gradients(partial(call, run), partial(call, every_function), inputs)
 
 
-def test_the_operator_keeps_its_sides_on_a_square_matrix():
+@pytest.mark.parametrize("fullgraph", [True, False])
+def test_the_operator_keeps_its_sides_on_a_square_matrix(fullgraph):
     a = so.COO([0, 0, 2], [1, 2, 2], [1.0, 2.0, 3.0], shape=(3, 3))
 
     def products(a, x):
         return torch.stack([a @ x, x @ a, a.T @ x])
 
     dense, inputs = torch.tensor(a.toarray()), (leaf(3, 3),)
-    assert_same_gradients(partial(compiled(products), a), partial(products, dense), inputs)
+    assert_same_gradients(partial(compiled(products, fullgraph=fullgraph), a), partial(products, dense), inputs)
     assert_same_gradients(compiled(lambda x: so.gspmm(a, "mul", "sum", x, a.data)), dense.T.matmul, inputs)
 
 

@@ -82,7 +82,8 @@ def pattern_of(arguments: Sequence[Any]) -> TensorPattern:
 
 def traced_pattern(parts: Parts, prefix: str) -> TensorPattern:
     """What a constructor makes of traced indices: the traced program copies and checks them on each run."""
-    first, second = (each if isinstance(each, Tensor) else torch.tensor(np.asarray(each)) for each in parts[1:3])
+    arrays = parts.first, parts.second
+    first, second = (each if isinstance(each, Tensor) else torch.tensor(np.asarray(each)) for each in arrays)
     if len(parts.shape) != 2:
         raise ValueError(f"shape must be two sizes, but it is {parts.shape}")
     rows, columns = parts.shape

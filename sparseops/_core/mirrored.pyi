@@ -1,5 +1,0 @@
-from typing import Any
-
-class Mirrored:
-    @property
-    def mirror(self) -> Any: ...
