@@ -1,4 +1,4 @@
-"""Forward plus backward in PyTorch: matmul against torch.sparse.mm, a GAT layer against GATConv, and their memory."""
+"""Forward plus backward in PyTorch: matmul, a GAT layer and windowed attention, and their memory."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -28,6 +28,8 @@ _Step: TypeAlias = Callable[[], Sequence[Any]]
 _NODES, _EDGES, _WIDE = 110_000, 860_000, 200
 # About how many arrays with all the features of each edge GATConv holds at once.
 _GATCONV_COPIES = 6
+# A sequence, how far a token attends each way, and its heads.
+_TOKENS, _REACH, _HEADS = 2048, 128, 8
 
 
 def run(bench: Bench) -> Iterator[Table]:
@@ -43,6 +45,8 @@ def run(bench: Bench) -> Iterator[Table]:
     yield Table("matmul, forward and backward, with gradients for both operands", products)
     if layers:
         yield Table("A GAT layer, forward and backward", layers)
+    windows = [_window(bench, width) for width in bench.widths or [GRAPH_WIDTH]]
+    yield Table("Attention in a sliding window, forward and backward, against PyTorch's with the same mask", windows)
 
 
 def _uniform(bench: Bench) -> Csr:
@@ -121,6 +125,24 @@ def _gatconv(bench: Bench, a: Csr, leaves: Sequence[Any]) -> Callable[[], Any] |
     layer = torch_geometric.nn.GATConv(x.shape[1], width, heads, add_self_loops=False)
     layer.lin.weight, layer.att_src, layer.att_dst, layer.bias = parameters
     return partial(layer, x, torch.tensor(np.stack(a.tocoo().coords)).long())
+
+
+def _window(bench: Bench, width: int) -> Row:
+    import scipy.sparse
+    import torch
+
+    from sparseops.nn import scaled_dot_product_attention as ours
+
+    theirs, at = torch.nn.functional.scaled_dot_product_attention, torch.arange(max(round(_TOKENS * bench.scale), 1))
+    mask = (at[:, None] - at).abs() <= _REACH
+    grad, *operands = torch.tensor(bench.random((4, 1, _HEADS, len(at), width), FLOAT32))
+    expected = theirs(*(each.double() for each in operands), mask).numpy()
+    query, key, value = leaves = [each.clone().requires_grad_() for each in operands]
+    sparse = so.asparse(scipy.sparse.csr_array(mask.numpy()))
+    forwards = {OURS: partial(ours, query, key, value, sparse), "torch": partial(theirs, *leaves, mask)}
+    steps: dict[str, _Step] = {who: partial(_step, forward, leaves, grad) for who, forward in forwards.items()}
+    labels = "train attention", f"{len(at):,} tokens", f"{_HEADS} heads of {width}, float32"
+    return _compare(bench, labels, steps, [expected])
 
 
 def _compare(bench: Bench, labels: tuple[str, str, str], steps: dict[str, _Step], expected: Sequence[Any]) -> Row:
