@@ -119,6 +119,13 @@ static int64_t first_block_of(const so_attend *a, int64_t tasks, int64_t task) {
     return position / work * blocks + low;
 }
 
+/* Between two looks for Ctrl-C, each of which reads the clock. */
+enum { BLOCKS_PER_POLL = 16 };
+
+STAGE bool stops_before(const tiled_job *job, int64_t block) {
+    return block % BLOCKS_PER_POLL == BLOCKS_PER_POLL - 1 && job->call->team->interrupted();
+}
+
 static void visit_blocks(const void *job_, int64_t task, int slot) {
     const tiled_job *job = job_;
     const so_attend *a = job->call->a;
@@ -127,8 +134,11 @@ static void visit_blocks(const void *job_, int64_t task, int slot) {
     for (int64_t at = first_block_of(a, job->tasks, task); at < end;) {
         const int64_t number = at / blocks;
         const plane p = plane_at(job->call, number);
-        for (int64_t block = at % blocks; block < blocks && at < end; block++, at++)
+        for (int64_t block = at % blocks; block < blocks && at < end; block++, at++) {
+            if (stops_before(job, at))
+                return;
             job->visit(job, &p, number, block, &w);
+        }
     }
 }
 

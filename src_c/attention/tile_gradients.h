@@ -16,8 +16,6 @@ enum {
     SEPARATE_PRODUCTS = 7,
     /* Ranges of keys for each thread. More of them even out a causal mask; each loads its blocks again. */
     RANGES_PER_THREAD = 4,
-    /* Between two looks for Ctrl-C, each of which reads the clock. */
-    BLOCKS_PER_POLL = 16,
 };
 
 /* What one walk through a block's tiles is to add to. */
@@ -115,7 +113,7 @@ static bool sum_key_gradients(const tiled_job *job, int64_t shared, int64_t end,
     for (int64_t number = shared * a->sharing; number < (shared + 1) * a->sharing; number++) {
         const plane p = plane_at(job->call, number);
         for (int64_t block = 0; block < blocks_of(a); block++) {
-            if (block % BLOCKS_PER_POLL == BLOCKS_PER_POLL - 1 && job->call->team->interrupted())
+            if (stops_before(job, block))
                 return false;
             if (pass.to_queries) {
                 differentiate_block(job, &p, number, block, pass, w);
