@@ -17,6 +17,8 @@ from sparseops._core.dtypes import INT32, INT64, DType
 _WORTH_TILING = 1 << 12
 # Beside tiles, a scattered entry is taken one head at a time, which costs about this much more than all at once.
 _LEFT_OVER_COST = 2
+# Rows take narrow heads together, for less than the costs assume. So tiles must promise to be this much faster.
+_LEAST_GAIN = 1.5
 
 
 class Tiles(NamedTuple):
@@ -78,7 +80,7 @@ def _tile_graph(graph: CheckedPattern[HostArray]) -> TiledMask | None:
     tiled = TiledMask(whole, (destinations, sources))
     blocks, left_over = np.count_nonzero(np.diff(tiled.tiles.indptr)), tiled.by_query.indices.size
     cost = tiled.tiles.keys.size * TILED_KEY_COST + blocks * TILED_BLOCK_COST + left_over * _LEFT_OVER_COST
-    return tiled if cost < graph.nnz else None
+    return tiled if cost * _LEAST_GAIN < graph.nnz else None
 
 
 def distinct_entries(mask: Mask[HostArray]) -> tuple[HostArray, HostArray]:
