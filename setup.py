@@ -20,6 +20,7 @@ LINKED = {
     "pattern": ["pattern"],
     "elementwise": ["elementwise"],
     "products": ["products"],
+    "tiles": ["tiles"],
     "graph": ["graph", "products"],
     "spgemm": ["spgemm"],
     "attention": ["attention", "products"],

@@ -46,6 +46,7 @@ FAMILIES = {
     "elementwise": Family(ISAS, ("bool", *INTEGERS, *FLOATS, *COMPLEX), (*UNFUSED, "-fopenmp-simd"), ("walk",)),
     "pattern": Family(SPARSE_BUILDS, ("int64",)),
     "products": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), ("-ffp-contract=fast",)),
+    "tiles": Family(ISAS, FLOATS, ("-ffp-contract=fast",), ("choice", "plan", "bitmap")),
     "graph": Family(SPARSE_BUILDS, FLOATS, ("-ffp-contract=fast",)),
     # Unfused, so that terms which cancel give an exact zero, as in SciPy.
     "spgemm": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), UNFUSED),

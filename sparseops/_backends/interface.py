@@ -219,6 +219,12 @@ class ProductKernels(Protocol[A]):
     def masked_matmul(self, mask: CheckedPattern[A], x: A, y: A, out: A, /) -> None:
         """out[e] = x[the row of e] . y[the column of e], for x (m, k) and y (n, k); k may be 0."""
 
+    def matmul_takes_transposes(self, a: SparseOperand[A], out: A, /) -> bool:
+        """Whether `matmul` takes this `out`, a matrix in Fortran order, with an x contiguous along either axis."""
+
+    def masked_matmul_takes_transposes(self, mask: CheckedPattern[A], depth: int, dtype: DType, /) -> bool:
+        """Whether `masked_matmul` takes an x and a y that are contiguous along either axis."""
+
 
 class SpgemmKernels(Protocol[A]):
     """Sparse times sparse. The matrices of a call may differ in their index dtypes."""

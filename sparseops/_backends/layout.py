@@ -18,6 +18,11 @@ def contiguous(dense: Dense, dtype: DType, from_axis: int = 0) -> Dense:
     return dense if backend_of(dense.device).memory.is_contiguous(dense, dtype, from_axis) else copy_of(dense, dtype)
 
 
+def with_unit_stride(dense: Dense, dtype: DType) -> Dense:
+    """A matrix in `dtype`, aligned, and contiguous along either axis; copied only if it is not so already."""
+    return dense if backend_of(dense.device).memory.is_contiguous(dense.T, dtype, 1) else contiguous(dense, dtype, 1)
+
+
 def take(dense: Dense, order: Dense) -> Dense:
     """dense[order], for contiguous 1-D arrays."""
     memory = backend_of(dense.device).memory

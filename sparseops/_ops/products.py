@@ -9,7 +9,7 @@ import numpy as np
 
 from sparseops._backends.cpu import fast
 from sparseops._backends.interface import Epilogue
-from sparseops._backends.layout import contiguous
+from sparseops._backends.layout import contiguous, with_unit_stride
 from sparseops._core.arrays import Dense, Described, HostArray
 from sparseops._core.broadcast import Shape, align, broadcast_shape
 from sparseops._core.dtypes import INT64, DType, native, product_dtype, with_scalar
@@ -20,7 +20,7 @@ from sparseops._sparse.operand import Operand
 from sparseops._sparse.pattern import AnyPattern, Pattern
 
 
-def _dtype(a: DescribedMatrix, dense: Described) -> DType:
+def result_dtype(a: DescribedMatrix, dense: Described) -> DType:
     return product_dtype(native(dense.dtype) if a.values is None else a.values.dtype, dense.dtype)
 
 
@@ -28,21 +28,21 @@ def _infer_mv(x: DescribedMatrix, vec: Described) -> Result:
     rows, columns = x.pattern.shape
     if vec.shape != (columns,):
         raise ValueError(f"vec must have shape {(columns,)}, as x has that many columns, but has {vec.shape}")
-    return Result((rows,), _dtype(x, vec))
+    return Result((rows,), result_dtype(x, vec))
 
 
 def _infer_matmul(x: DescribedMatrix, y: Described) -> Result:
     (rows, columns), shape = x.pattern.shape, y.shape
     if shape[-2:][:1] != (columns,):
         raise ValueError(f"y must have {columns} rows, as x has that many columns, but is {shape}")
-    return Result((*shape[:-2], rows, shape[-1]) if len(shape) > 1 else (rows,), _dtype(x, y))
+    return Result((*shape[:-2], rows, shape[-1]) if len(shape) > 1 else (rows,), result_dtype(x, y))
 
 
 def _infer_rmatmul(y: DescribedMatrix, x: Described) -> Result:
     rows, columns = y.pattern.shape
     if x.shape[-1:] != (rows,):
         raise ValueError(f"x must have {rows} columns, as y has that many rows, but is {x.shape}")
-    return Result((*x.shape[:-1], columns), _dtype(y, x))
+    return Result((*x.shape[:-1], columns), result_dtype(y, x))
 
 
 def _infer_addmm(
@@ -126,8 +126,11 @@ def _epilogue(job: Job, input: Dense | None, beta: complex, alpha: complex) -> E
 
 
 def _masked_matmul(job: Job, mask: Pattern, x: Dense, y: Dense) -> Dense:
-    out = job.empty()
-    job.backend.products.masked_matmul(mask, contiguous(x, job.dtype, 1), contiguous(y.T, job.dtype, 1), out)
+    out, products, dtype = job.empty(), job.backend.products, job.dtype
+    if products.masked_matmul_takes_transposes(mask, x.shape[1], dtype):
+        products.masked_matmul(mask, with_unit_stride(x, dtype), with_unit_stride(y.T, dtype), out)
+    else:
+        products.masked_matmul(mask, contiguous(x, dtype, 1), contiguous(y.T, dtype, 1), out)
     return out
 
 

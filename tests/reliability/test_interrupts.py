@@ -70,3 +70,12 @@ def test_a_handler_that_returns_runs_during_the_call_and_leaves_it_whole():
     assert len(handled) > 2
     for result in handled:
         work.check("matmul", result)
+
+
+def test_ctrl_c_ends_a_long_product_in_tiles():
+    a, x = so.asparse(np.ones((256, 8000), np.float32)), np.broadcast_to(np.ones(1 << 23, np.float32), (8000, 1 << 23))
+    start = time.monotonic()
+    with alarm(signal.default_int_handler, 0.2), pytest.raises(KeyboardInterrupt):
+        so.masked_matmul(x[:256], x.T, a)
+    assert time.monotonic() - start < PATIENCE
+    assert (so.masked_matmul(x[:256, :70], x[:, :70].T, a).data == 70).all()

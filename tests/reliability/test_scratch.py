@@ -37,6 +37,11 @@ COO = "m = sp.coo_array((ones({0}, dtype='i1'), rng.integers({1}, size=({0}, 2),
 
 CASES = {
     "wide matmul": ("a, x = full(8, 300), ones(300, 60_000)", "a @ x"),
+    "tiles": ("a, x = full(256, 20_000), ones(20_000, 64)", "a @ x"),
+    "masked tiles in half precision": (
+        "a, x = full(1024, 4000), ones(4000, 100, dtype='f2')",
+        "so.masked_matmul(x[:1024], x.T, a).data",
+    ),
     "wide copy": ("g, x = full(300, 8), ones(300, 600, 100)", "so.gspmm(g, 'copy_lhs', 'max', x, None)"),
     "wide message": ("g, x, w = full(300, 8), ones(300, 40_000), ones(2400, 1)", "so.gspmm(g, 'add', 'max', x, w)"),
     "wide attention": (

@@ -7,13 +7,18 @@ import numpy as np
 from sparseops._backends.cpu.pattern import expand, first_decrease, take
 from sparseops._backends.cpu.products import Gather, dots, scatter
 from sparseops._backends.cpu.runtime import empty
+from sparseops._backends.cpu.tiles import Tiles, Tiling
 from sparseops._backends.interface import CheckedPattern, Epilogue, SparseOperand
 from sparseops._core.arrays import HostArray
-from sparseops._core.dtypes import INT64, DType, native
+from sparseops._core.dtypes import FLOAT32, INT32, INT64, DType, native
 
 # Fewer entries than this touch so few dense rows that their order hardly matters.
 _WORTH_SORTING = 1 << 15
 _RUN_SAMPLES = 256
+# With fewer entries, a product is over too soon for a choice of kernels to matter.
+_WORTH_TILING = 1 << 10
+# Coordinates with fewer entries a row would get no tiles, so they are not grouped to find that out.
+_WORTH_GROUPING = 32
 
 
 def matmul(
@@ -40,6 +45,7 @@ def _gather_for(a: SparseOperand[HostArray], dtype: DType, value_dtype: DType) -
         rows = pattern.groups(0)
         values = a.values_as(value_dtype, rows.order)
         gather = Gather(rows.indptr, rows.indices, pattern.shape[1], values, dtype, a.is_constant)
+        gather.tiling = None if values is None else _tiling(pattern, 0)
         if plans is None or not (a.is_constant or values is a.values):
             return gather
         if a.is_constant:
@@ -47,6 +53,22 @@ def _gather_for(a: SparseOperand[HostArray], dtype: DType, value_dtype: DType) -
     assert plans is not None
     plans[pattern.transposed] = gather  # The fast path repeats the latest.
     return gather
+
+
+def _tiling(pattern: CheckedPattern[HostArray], axis: int) -> Tiling | None:
+    """For the entries grouped by that axis, if the pattern is worth preparing."""
+    plans, key = pattern.plans, ("tiling", axis ^ pattern.transposed)
+    if plans is None or pattern.nnz < _WORTH_TILING:
+        return None
+    if key not in plans:
+        groups = pattern.groups(axis)
+        plans[key] = Tiling(groups, pattern.shape[1 - axis]) if groups.indices.dtype == INT32 else None
+    return plans[key]
+
+
+def matmul_takes_transposes(a: SparseOperand[HostArray], out: HostArray) -> bool:
+    tiling = None if a.values is None else _tiling(a.pattern, 0)
+    return tiling is not None and tiling.for_matmul(out) is not None
 
 
 class _Samples(NamedTuple):
@@ -59,16 +81,41 @@ class _Samples(NamedTuple):
 
 
 def masked_matmul(mask: CheckedPattern[HostArray], x: HostArray, y: HostArray, out: HostArray) -> None:
+    if (tiles := _mask_tiles(mask, x.shape[1], out.dtype)) is not None:
+        tiles.masked_matmul(*((y, x) if _tiled_axis(mask) else (x, y)), out)
+        return
     plans, key = mask.plans, ("samples", mask.transposed)
     samples = plans.get(key) if plans else None
     if samples is None:
         samples = _sorted(mask) if _is_shuffled(mask) else _Samples(mask.ids(0), mask.ids(1), None, mask.shape)
-        if plans is not None:
+        # The fast path takes samples for every dtype, so it must find none where some dtypes have tiles.
+        if plans is not None and _mask_tiles(mask, x.shape[1], FLOAT32) is None:
             plans[key] = samples
     values = out if samples.places is None else empty(out.shape, out.dtype)
     dots(x, samples.rows, y, samples.columns, values)
     if samples.places is not None:
         take(values, samples.places, out)
+
+
+def masked_matmul_takes_transposes(mask: CheckedPattern[HostArray], depth: int, dtype: DType) -> bool:
+    return _mask_tiles(mask, depth, dtype) is not None
+
+
+def _mask_tiles(mask: CheckedPattern[HostArray], depth: int, dtype: DType) -> Tiles | None:
+    axis = _tiled_axis(mask)
+    tiling = None if axis is None else _tiling(mask, axis)
+    return None if tiling is None else tiling.for_masked_matmul(depth, dtype)
+
+
+def _tiled_axis(mask: CheckedPattern[HostArray]) -> int | None:
+    """An axis by which the entries are in order. Tiles write their results in that of their rows."""
+    plans, key = mask.plans, ("ordered axis", mask.transposed)
+    if mask.compressed_axis is not None or plans is None:
+        return mask.compressed_axis
+    if key not in plans:
+        long = (axis for axis in (0, 1) if mask.nnz >= _WORTH_GROUPING * mask.shape[axis])
+        plans[key] = next((axis for axis in long if first_decrease(mask.ids(axis)) < 0), None)
+    return plans[key]
 
 
 def _is_shuffled(mask: CheckedPattern[HostArray]) -> bool:

@@ -48,6 +48,7 @@ cdef class Gather:
     cdef cnp.dtype dtype
     cdef bint is_constant
     cdef object sliced_ell
+    cdef public object tiling  # If not None, it is offered each product first.
 
     cpdef int run(self, cnp.ndarray x, cnp.ndarray out, epilogue=*) except -1
     cdef int times_vector(self, cnp.ndarray x, cnp.ndarray out, const so_epilogue *epilogue) except -1

@@ -1,8 +1,10 @@
+from sparseops._backends.cpu.tiles import Tiling
 from sparseops._backends.interface import Epilogue
 from sparseops._core.arrays import HostArray
 from sparseops._core.dtypes import DType
 
 class Gather:
+    tiling: Tiling | None
     def __init__(
         self,
         indptr: HostArray,

@@ -111,6 +111,14 @@ def masked_matmul(mask: CheckedPattern[DeviceArray], x: DeviceArray, y: DeviceAr
     dot(x, mask.ids(0), y, mask.ids(1), Features(_ONE_POSITION, x.shape[1]), out)
 
 
+def matmul_takes_transposes(a: SparseOperand[DeviceArray], out: DeviceArray) -> bool:
+    return False
+
+
+def masked_matmul_takes_transposes(mask: CheckedPattern[DeviceArray], depth: int, dtype: DType) -> bool:
+    return False
+
+
 def operand(array: DeviceArray | None, ids: DeviceArray | None, is_splat: bool = False) -> Field:
     """An `Operand`."""
     return *indices(ids), array, 0 if array is None else array.strides[0] // array.itemsize, is_splat

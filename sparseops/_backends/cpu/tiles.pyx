@@ -1,0 +1,249 @@
+"""The kernels of src_c/tiles, and the forms of a pattern that they read."""
+
+import numpy as np
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+
+from sparseops._backends.cpu.products cimport epilogue_in, so_epilogue, step
+from sparseops._backends.cpu.runtime cimport (
+    address, check_interrupt, dtype_code, empty, isa, narrowed, require_memory, so_team, team)
+
+cnp.import_array()
+
+
+cdef extern from "tiles/tiles.h" nogil:
+    enum: CACHE_LINE, PLAN_PADDING
+
+    ctypedef enum so_tile_use:
+        SO_NARROW_PRODUCT, SO_WIDE_PRODUCT, SO_TRANSPOSED_PRODUCT
+
+    ctypedef struct so_rows:
+        const int32_t *indptr
+        const int32_t *indices
+        int64_t rows, columns
+
+    ctypedef struct so_tally:
+        int64_t tiles, segments, offsets
+
+    ctypedef struct so_tile:
+        pass
+
+    ctypedef struct so_segment:
+        pass
+
+    ctypedef struct so_plan:
+        so_rows pattern
+        int64_t band
+        so_tally *before
+        so_tile *tiles
+        so_segment *segments
+        uint8_t *offsets
+
+    ctypedef struct so_bitmap:
+        so_rows pattern
+        uint64_t *words
+
+    ctypedef struct so_strided:
+        void *data
+        int64_t item, row, column
+
+    ctypedef struct so_tiles_kernels:
+        int64_t row_bytes
+        bint (*matmul)(
+            const so_team *, const so_plan *, const void *, so_strided, int64_t, int64_t, const so_epilogue *,
+            so_strided) noexcept nogil
+        bint (*masked_matmul)(const so_team *, const so_plan *, so_strided, so_strided, int64_t, void *) noexcept nogil
+        bint (*mv)(
+            const so_team *, const so_bitmap *, const void *, const void *, const so_epilogue *, void *) noexcept nogil
+
+    const so_tiles_kernels ***so_tiles
+
+    int64_t strips_of(const so_rows *)
+    int64_t words_of(const so_rows *)
+    bint so_tiles_pay(const so_rows *, so_tile_use)
+    int64_t so_band_for(const so_rows *, int64_t)
+    bint so_measure_tiles(const so_team *, so_plan *)
+    void so_cut_tiles(const so_team *, const so_plan *)
+    bint so_bitmap_pays(const so_rows *)
+    bint so_mark_entries(const so_team *, const so_bitmap *)
+
+
+cdef cnp.dtype BYTE = np.dtype(np.uint8)
+
+
+cdef void *allocate(list memory, int64_t size) except NULL:
+    """Bytes that last as long as the list."""
+    memory.append(empty((size,), BYTE))
+    return address(memory[-1])
+
+
+cdef const so_tiles_kernels *kernels_for(int build, cnp.dtype dtype) except? NULL:
+    """NULL for complex and integer types."""
+    return so_tiles[build][dtype_code(dtype)]
+
+
+cdef int64_t lines_in(int64_t width, cnp.dtype dtype) noexcept:
+    """The cache lines that a dense row fills once it is unrounded."""
+    return (width * max(dtype.itemsize, 4) + <int>CACHE_LINE - 1) // <int>CACHE_LINE
+
+
+cdef so_strided strided(cnp.ndarray array) noexcept:
+    """For a matrix or a stack of them. The stride of a single column may be anything, and is taken as 1."""
+    cdef int axis = array.ndim - 2
+    return so_strided(
+        address(array), step(array, 0) if axis else 0, step(array, axis),
+        step(array, axis + 1) if array.shape[axis + 1] > 1 else 1)
+
+
+@cython.final
+cdef class Tiles:
+    """A pattern cut into tiles. Dense operands are contiguous along one of their last two axes."""
+
+    cdef so_plan plan
+    cdef list memory
+
+    def matmul(self, cnp.ndarray values, cnp.ndarray x, cnp.ndarray out, epilogue):
+        """out = matrix @ x, for a matrix x or a stack of them."""
+        cdef int64_t items = x.shape[0] if x.ndim == 3 else 1, width = x.shape[x.ndim - 1]
+        cdef const so_tiles_kernels *kernels = kernels_for(narrowed(isa, out, width), out.dtype)
+        cdef so_strided dense = strided(x), result = strided(out)
+        cdef so_epilogue room
+        cdef const so_epilogue *last_step = epilogue_in(&room, epilogue, out)
+        cdef bint done
+        with nogil:
+            done = kernels.matmul(team, &self.plan, address(values), dense, items, width, last_step, result)
+        require_memory(done)
+
+    def masked_matmul(self, cnp.ndarray x, cnp.ndarray y, cnp.ndarray out):
+        """out[e] = x[the row of e] . y[the column of e]"""
+        cdef int64_t depth = x.shape[1]
+        cdef const so_tiles_kernels *kernels = kernels_for(narrowed(isa, out, depth), out.dtype)
+        cdef so_strided lhs = strided(x), rhs = strided(y)
+        cdef bint done
+        if not depth:
+            out.fill(0)
+            return
+        with nogil:
+            done = kernels.masked_matmul(team, &self.plan, lhs, rhs, depth, address(out))
+        require_memory(done)
+
+
+cdef Tiles cut(so_rows pattern, int64_t band):
+    """None unless every row's columns rise."""
+    cdef Tiles tiles = Tiles()
+    cdef so_plan *plan = &tiles.plan
+    cdef int64_t strips = strips_of(&pattern)
+    cdef bint is_sorted
+    tiles.memory, plan.pattern, plan.band = [], pattern, band
+    plan.before = <so_tally *>allocate(tiles.memory, (strips + 1) * sizeof(so_tally))
+    with nogil:
+        is_sorted = so_measure_tiles(team, plan)
+    check_interrupt()
+    if not is_sorted:
+        return None
+    cdef so_tally total = plan.before[strips]
+    plan.tiles = <so_tile *>allocate(tiles.memory, total.tiles * sizeof(so_tile))
+    plan.segments = <so_segment *>allocate(tiles.memory, (total.segments + <int>PLAN_PADDING) * sizeof(so_segment))
+    plan.offsets = <uint8_t *>allocate(tiles.memory, total.offsets + <int>PLAN_PADDING)
+    with nogil:
+        so_cut_tiles(team, plan)
+    check_interrupt()
+    return tiles
+
+
+@cython.final
+cdef class Bitmap:
+    """A bit for each item of a matrix."""
+
+    cdef so_bitmap bitmap
+    cdef list memory
+
+    cdef int mv(self, cnp.ndarray values, cnp.ndarray x, cnp.ndarray out, epilogue) except -1:
+        cdef const so_tiles_kernels *kernels = kernels_for(isa, out.dtype)
+        cdef so_epilogue room
+        cdef const so_epilogue *last_step = epilogue_in(&room, epilogue, out)
+        cdef bint done
+        with nogil:
+            done = kernels.mv(team, &self.bitmap, address(values), address(x), last_step, address(out))
+        return require_memory(done)
+
+
+cdef Bitmap marked(so_rows pattern):
+    """None unless every row's columns rise."""
+    cdef Bitmap made = Bitmap()
+    cdef bint is_sorted
+    made.memory, made.bitmap.pattern = [], pattern
+    made.bitmap.words = <uint64_t *>allocate(made.memory, pattern.rows * words_of(&pattern) * sizeof(uint64_t))
+    with nogil:
+        is_sorted = so_mark_entries(team, &made.bitmap)
+    check_interrupt()
+    return made if is_sorted else None
+
+
+@cython.final
+cdef class Tiling:
+    """Chooses among the forms of a pattern that is grouped by row, with 32-bit indices, and makes each on first use.
+
+    Threads may race to make one. Each stores a finished, equal form.
+    """
+
+    cdef so_rows pattern
+    cdef object groups
+    cdef dict verdicts, bands, forms
+
+    def __init__(self, groups, int64_t columns):
+        self.groups, self.verdicts, self.bands, self.forms = groups, {}, {}, {}
+        self.pattern = so_rows(
+            <int32_t *>address(groups.indptr), <int32_t *>address(groups.indices), len(groups.indptr) - 1, columns)
+
+    cdef bint pays(self, so_tile_use use) except -1:
+        if use not in self.verdicts:
+            self.verdicts[use] = so_tiles_pay(&self.pattern, use)
+        return self.verdicts[use]
+
+    cdef Tiles tiles_for(self, int64_t width, cnp.dtype dtype):
+        """For dense rows of that many items, which a panel holds in whole cache lines."""
+        cdef const so_tiles_kernels *kernels = kernels_for(isa, dtype)
+        if kernels == NULL:
+            return None
+        cdef int64_t lines = max(lines_in(width, dtype), 1), row_bytes = min(lines * <int>CACHE_LINE, kernels.row_bytes)
+        if row_bytes not in self.bands:
+            self.bands[row_bytes] = so_band_for(&self.pattern, row_bytes)
+        band = self.bands[row_bytes]
+        if band not in self.forms:
+            self.forms[band] = cut(self.pattern, band)
+        return self.forms[band]
+
+    cdef Bitmap bitmap_for(self, cnp.dtype dtype):
+        cdef const so_tiles_kernels *kernels = kernels_for(isa, dtype)
+        if kernels == NULL or kernels.mv == NULL or not so_bitmap_pays(&self.pattern):
+            return None
+        if Bitmap not in self.forms:
+            self.forms[Bitmap] = marked(self.pattern)
+        return self.forms[Bitmap]
+
+    def for_masked_matmul(self, int64_t depth, cnp.dtype dtype):
+        """The tiles, or None if other kernels are faster."""
+        return self.tiles_for(depth, dtype) if self.pays(SO_WIDE_PRODUCT) else None
+
+    def for_matmul(self, cnp.ndarray out):
+        """The tiles for a result that is a matrix or a stack of them, or None if other kernels are faster."""
+        cdef int64_t width = out.shape[out.ndim - 1]
+        cdef bint pays = self.pays(SO_NARROW_PRODUCT if lines_in(width, out.dtype) == 1 else SO_WIDE_PRODUCT) or (
+            not cnp.PyArray_IS_C_CONTIGUOUS(out) and self.pays(SO_TRANSPOSED_PRODUCT))
+        return self.tiles_for(width, out.dtype) if pays else None
+
+    def multiply(self, cnp.ndarray values, cnp.ndarray x, cnp.ndarray out, epilogue):
+        """`Gather.run`, if a form here is faster. Returns whether one was."""
+        cdef Bitmap bitmap
+        if x.ndim > 1 and x.shape[x.ndim - 1] > 1:
+            tiles = self.for_matmul(out)
+            if tiles is not None:
+                tiles.matmul(values, x, out, epilogue)
+            return tiles is not None
+        bitmap = self.bitmap_for(out.dtype) if cnp.PyArray_SIZE(x) == self.pattern.columns else None
+        if bitmap is not None:
+            bitmap.mv(values, cnp.PyArray_GETCONTIGUOUS(x), out, epilogue)
+        return bitmap is not None

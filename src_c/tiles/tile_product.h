@@ -1,0 +1,144 @@
+/* The inner loops of matmul: one tile times a packed panel of `n` vectors, with the sums in registers. */
+#pragma once
+
+#include "common/spread.h"
+#include "sweep.h"
+
+enum {
+    /* Vectors of each row whose sums a block keeps in registers. */
+    BLOCK_VECTORS = VECTOR_BYTES == 64 ? 4 : 2,
+    /* Entries whose offsets, and whose values, are loaded together: loads are what limits these loops. */
+    ROUND = 8,
+};
+
+typedef struct {
+    const so_segment *segments;
+    const uint8_t *offsets;
+    int blocks, singles;
+    const stored_t *values;
+    const vec *panel;
+    vec *sums; /* [STRIP_ROWS][n] */
+} tile_product;
+
+STAGE const vec *sums_so_far(const tile_product *job, so_segment segment, int n) {
+    static const vec zeros[PANEL_VECTORS];
+    return segment.is_first ? zeros : job->sums + segment.row * n;
+}
+
+#define OF_GROUP(lane, which) ((lane) / (16 / REAL_BYTES) * (16 / REAL_BYTES) + (which) % (16 / REAL_BYTES))
+
+/* Splats an item of a vector that repeats every 16 bytes. */
+STAGE vec splat_of_group(vec group, int which) {
+    return which == 0   ? SHUFFLE(group, group, OF_GROUP, 0)
+           : which == 1 ? SHUFFLE(group, group, OF_GROUP, 1)
+           : which == 2 ? SHUFFLE(group, group, OF_GROUP, 2)
+                        : SHUFFLE(group, group, OF_GROUP, 3);
+}
+
+/* Splats value i of a round of `length`, which is ROUND or half of that. The compiler shares the loads. */
+STAGE vec splat_of_round(const stored_t *values, int i, int length) {
+    if (!IS_HALF) {
+        const int which = i % (16 / REAL_BYTES);
+        return splat_of_group((vec)load_repeated(values + i - which), which);
+    }
+    if (SO_DTYPE == SO_BFLOAT16 && length == ROUND) {
+        const u32v pairs = (u32v)load_repeated(values);
+        return splat_of_group((vec)(i % 2 ? pairs & 0xffff0000 : pairs << 16), i / 2);
+    }
+    uint64_t four;
+    memcpy(&four, values + i / 4 * 4, sizeof four);
+    const u64v repeated = (u64v){0} + four;
+    return splat_of_group(load((const stored_t *)&repeated), i % 4);
+}
+
+/* Independent sums for each vector of the panel, which hide the latency of an addition. */
+STAGE int chains_for(int n) { return n <= 2 ? 4 : 2; }
+
+STAGE void add_round(vec sums[][PANEL_VECTORS], const stored_t *values, const uint8_t *offsets,
+                     const vec *panel, int length, int n) {
+    const uint64_t word = offsets_word(offsets);
+    UNROLL for (int i = 0; i < length; i++) {
+        const vec *x = panel_row(panel, word, i, n), weight = splat_of_round(values, i, length);
+        UNROLL for (int v = 0; v < n; v++) sums[i % chains_for(n)][v] += weight * x[v];
+    }
+}
+
+STAGE void multiply_single(const tile_product *job, so_segment segment, const uint8_t *offsets, int n) {
+    const stored_t *values = job->values + segment.start;
+    const vec *before = sums_so_far(job, segment, n);
+    vec sums[4][PANEL_VECTORS];
+    UNROLL for (int c = 0; c < chains_for(n); c++) {
+        UNROLL for (int v = 0; v < n; v++) sums[c][v] = (vec){0};
+    }
+    int64_t e = 0;
+    for (; e + ROUND <= segment.count; e += ROUND)
+        add_round(sums, values + e, offsets + e, job->panel, ROUND, n);
+    if (segment.count & ROUND / 2) {
+        add_round(sums, values + e, offsets + e, job->panel, ROUND / 2, n);
+        e += ROUND / 2;
+    }
+    for (; e < segment.count; e++) {
+        const vec *x = panel_row(job->panel, offsets[e], 0, n), weight = load_splat(values + e);
+        UNROLL for (int v = 0; v < n; v++) sums[0][v] += weight * x[v];
+    }
+    UNROLL for (int v = 0; v < n; v++) {
+        UNROLL for (int c = 1; c < chains_for(n); c++) sums[0][v] += sums[c][v];
+        job->sums[segment.row * n + v] = before[v] + sums[0][v];
+    }
+}
+
+/* Takes `count` vectors of the panel, from `first` on. */
+STAGE void multiply_block(const tile_product *job, const so_segment *segments, const uint8_t *offsets, int n,
+                          int first, int count) {
+    const stored_t *values[BLOCK_ROWS];
+    vec sums[BLOCK_ROWS][BLOCK_VECTORS];
+    UNROLL for (int r = 0; r < BLOCK_ROWS; r++) {
+        values[r] = job->values + segments[r].start;
+        UNROLL for (int v = 0; v < count; v++) sums[r][v] = sums_so_far(job, segments[r], n)[first + v];
+    }
+    int64_t e = 0;
+    for (; IS_HALF && e + ROUND / 2 <= segments->count; e += ROUND / 2) {
+        UNROLL for (int i = 0; i < ROUND / 2; i++) {
+            const vec *x = panel_row(job->panel + first, offsets_word(offsets + e), i, n);
+            UNROLL for (int r = 0; r < BLOCK_ROWS; r++) {
+                const vec weight = splat_of_round(values[r] + e, i, ROUND / 2);
+                UNROLL for (int v = 0; v < count; v++) sums[r][v] += weight * x[v];
+            }
+        }
+    }
+    for (; e < segments->count; e++) {
+        const vec *x = panel_row(job->panel + first, offsets[e], 0, n);
+        UNROLL for (int r = 0; r < BLOCK_ROWS; r++) {
+            const vec weight = load_splat(values[r] + e);
+            UNROLL for (int v = 0; v < count; v++) sums[r][v] += weight * x[v];
+        }
+    }
+    UNROLL for (int r = 0; r < BLOCK_ROWS; r++) {
+        UNROLL for (int v = 0; v < count; v++) job->sums[(segments->row + r) * n + first + v] = sums[r][v];
+    }
+}
+
+/* Takes a copy, which stores cannot alias. */
+STAGE void multiply_tile(const tile_product job, int n) {
+    const so_segment *segment = job.segments;
+    const uint8_t *offsets = job.offsets;
+    for (int b = 0; b < job.blocks; b++, offsets += segment->count, segment += BLOCK_ROWS) {
+        for (int r = 0; r < BLOCK_ROWS; r++)
+            prefetch_ahead(segment + r, job.values, 0, sizeof(stored_t), n);
+        int first = 0;
+        for (; first + BLOCK_VECTORS <= n; first += BLOCK_VECTORS)
+            multiply_block(&job, segment, offsets, n, first, BLOCK_VECTORS);
+        if (n % BLOCK_VECTORS)
+            multiply_block(&job, segment, offsets, n, first, n % BLOCK_VECTORS);
+    }
+    for (const so_segment *end = segment + job.singles; segment < end; offsets += segment++->count) {
+        prefetch_ahead(segment, job.values, 0, sizeof(stored_t), n);
+        multiply_single(&job, *segment, offsets, n);
+    }
+}
+
+#define DEFINE_PRODUCT(n)                                                                                    \
+    KERNEL void tile_product_##n(const tile_product *job) { multiply_tile(*job, n); }
+#define LIST_PRODUCT(n) [n] = tile_product_##n,
+PANEL_SIZES(DEFINE_PRODUCT)
+static void (*const tile_products[PANEL_VECTORS + 1])(const tile_product *) = {PANEL_SIZES(LIST_PRODUCT)};
