@@ -12,6 +12,7 @@ nav:
   - elementwise.md
   - scipy.md
   - pytorch.md
+  - modules.md
   - attention.md
   - dask.md
   - gpu.md

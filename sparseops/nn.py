@@ -2,5 +2,7 @@
 
 import sparseops._integrations.torch.routes  # noqa: F401
 from sparseops._integrations.torch.attention import scaled_dot_product_attention
+from sparseops._integrations.torch.sparse_linear import SparseLinear, sparsify
+from sparseops._integrations.torch.sparse_matrix import SparseMatrix
 
-__all__ = ["scaled_dot_product_attention"]
+__all__ = ["SparseLinear", "SparseMatrix", "scaled_dot_product_attention", "sparsify"]

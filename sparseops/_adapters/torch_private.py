@@ -4,6 +4,7 @@ import operator
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
 
 # Releases differ in which of these holds the table of reflected operators.
 _TABLE_HOLDERS = ("torch._dynamo.variables.builtin", "torch._dynamo.variables.torch_function")
@@ -25,6 +26,13 @@ def is_in_forward_mode() -> bool:
     torch = sys.modules["torch"]
     is_open = torch.autograd.forward_ad._current_level >= 0
     return is_open and (torch.compiler.is_dynamo_compiling() or torch._C._is_fwd_grad_enabled())
+
+
+def has_own_hooks(module: Any) -> bool:
+    """Whether a module has hooks on its calls, other than those with which `torch.nn.utils.prune` masks weights."""
+    pruning = getattr(sys.modules.get("torch.nn.utils.prune"), "BasePruningMethod", ())
+    others = module._forward_hooks or module._backward_hooks or module._backward_pre_hooks
+    return bool(others) or not all(isinstance(hook, pruning) for hook in module._forward_pre_hooks.values())
 
 
 def teach_compiler_matmul() -> bool:

@@ -25,6 +25,15 @@ def _addmm(name: str, back: Backward, grad: Tensor) -> Gradients:
     return *_product(name, back, _scaled(grad, alpha)), to_input
 
 
+def _linear(back: Backward, grad: Tensor) -> Gradients:
+    (weight,), (values, input, _), by_row = back.patterns, back.operands, _by_node(grad, "linear")
+    return (
+        back.run("masked_matmul", (weight,), (by_row, _by_node(input.conj(), "linear").T)) if back.needed[0] else None,
+        back.run("linear", (weight.T,), (values, grad.conj(), None)).conj().resolve_conj() if back.needed[1] else None,
+        by_row.sum(1) if back.needed[2] else None,
+    )
+
+
 def _scaled(grad: Tensor, factor: complex) -> Tensor:
     return grad if factor == 1 else grad * factor
 
@@ -50,4 +59,5 @@ MATMUL = Gradient(partial(_product, "matmul"), each_other)
 RMATMUL = Gradient(partial(_product, "rmatmul"), each_other)
 ADDMM = Gradient(partial(_addmm, "matmul"), _factors_only)
 RADDMM = Gradient(partial(_addmm, "rmatmul"), _factors_only)
+LINEAR = Gradient(_linear, _factors_only)
 MASKED_MATMUL = Gradient(_masked_matmul, each_other)
