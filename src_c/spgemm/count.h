@@ -22,33 +22,24 @@ typedef struct {
     double *samples; /* [tasks] */
 } count_job;
 
-/* These three begin with the row's first tile. */
-STAGE int64_t count_by_stamps(const so_product *p, workspace *w, int64_t limit) {
-    uint16_t *stamps = stamps_for_row(w, p->b.columns);
-    const uint16_t stamp = w->stamp;
+/* These begin with the row's first tile. */
+STAGE int64_t count_by_stamps(const so_product *p, tile *t, uint16_t *stamps, uint16_t stamp, int64_t limit) {
     int64_t distinct = 0;
-    if (!stamps)
-        return 0;
     do {
-        UNROLL_TERMS for (int64_t i = 0, count = w->tile.count; i < count; i++) {
-            const int64_t column = w->tile.columns[i];
+        UNROLL_TERMS for (int64_t i = 0, count = t->count; i < count; i++) {
+            const int64_t column = t->columns[i];
             distinct += stamps[column] < stamp;
             stamps[column] = stamp;
         }
-    } while (distinct < limit && next_columns(p, &w->tile));
+    } while (distinct < limit && next_columns(p, t));
     return distinct;
 }
 
-STAGE int64_t count_by_scan(const so_product *p, workspace *w) {
-    uint16_t *stamps = stamps_for_row(w, p->b.columns);
-    const uint16_t stamp = w->stamp;
-    int64_t distinct = 0;
-    if (!stamps)
-        return 0;
+STAGE int64_t count_by_scan(const so_product *p, tile *t, uint16_t *stamps, uint16_t stamp) {
     do {
-        UNROLL_TERMS for (int64_t i = 0, count = w->tile.count; i < count; i++) stamps[w->tile.columns[i]] =
-            stamp;
-    } while (next_columns(p, &w->tile));
+        UNROLL_TERMS for (int64_t i = 0, count = t->count; i < count; i++) stamps[t->columns[i]] = stamp;
+    } while (next_columns(p, t));
+    int64_t distinct = 0;
     for (int64_t at = 0; at < p->b.columns; at += WORD_BITS)
         distinct += __builtin_popcountll(matching_bits(stamps + at, stamp));
     return distinct;
@@ -66,10 +57,12 @@ STAGE int64_t count_row(const count_job *job, workspace *w) {
     const int64_t limit = job->row_limit, columns = p->b.columns;
     if (!job->is_stamped)
         return smaller(count_in_table(p, w, limit), limit);
-    const int64_t terms = row_is_done(&w->tile) ? w->tile.count : 2 * TILE_TERMS;
-    return limit == columns && columns <= terms * TALLIED_COLUMNS
-               ? count_by_scan(p, w)
-               : smaller(count_by_stamps(p, w, limit), limit);
+    uint16_t *stamps = stamps_for_row(w, columns);
+    if (!stamps)
+        return 0;
+    if (limit == columns && columns / TALLIED_COLUMNS <= terms_left(p, &w->tile))
+        return count_by_scan(p, &w->tile, stamps, w->stamp);
+    return smaller(count_by_stamps(p, &w->tile, stamps, w->stamp, limit), limit);
 }
 
 static void count_task(const void *job_, workspace *w, int64_t task) {
@@ -107,10 +100,22 @@ static void sample_task(const void *job_, workspace *w, int64_t task) {
     job->samples[task] = count ? (double)count / (double)(t->total - before) : 0;
 }
 
+/* Gives every row the same room. */
+static void allot_room(so_cut *cut, int64_t room, index_t *indptr) {
+    for (int64_t task = 0; task <= cut->tasks; task++)
+        cut->first_entry[task] = cut->first_row[task] * room;
+    for (int64_t row = 0; row < cut->first_row[cut->tasks]; row++)
+        indptr[row + 1] = (index_t)room;
+}
+
 static bool count_entries(const so_team *team, const so_product *p, int64_t row_limit, int64_t limit,
                           void *indptr) {
     so_cut *cut = p->cut;
     const int64_t columns = p->b.columns;
+    if (row_limit < columns && row_limit <= smaller(p->a.nnz, limit) / larger(p->a.rows, 1)) {
+        allot_room(cut, row_limit, indptr);
+        return true;
+    }
     const bool is_stamped = prefers_width(team, p, sizeof(uint16_t));
     int64_t total = 0, excessive = 0;
     double samples[MAX_TASKS], estimate = 0;

@@ -46,8 +46,9 @@ typedef struct {
 typedef struct {
     /* Fills in the cut. `row_cost` is the work for each row beyond its terms, in terms. */
     bool (*cut)(const so_team *, const so_product *, double row_cost);
-    /* Counts each row's entries, up to `row_limit`. It gives up once the total is known to exceed `limit`,
-     * and then leaves an estimate of the total, above the limit, as the result's size. */
+    /* Counts each row's entries, up to `row_limit`. A limit that leaves the result no larger than a is simply
+     * given to every row. Counting ends once the total is known to exceed `limit`, and then leaves an
+     * estimate of the total, above the limit, as the result's size. */
     bool (*count)(const so_team *, const so_product *, int64_t row_limit, int64_t limit, void *indptr);
 } so_spgemm_counting;
 

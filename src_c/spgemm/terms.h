@@ -181,6 +181,15 @@ STAGE bool next_columns(const so_product *p, tile *t) {
     return !row_is_done(t) && (expand_columns(p, t), true);
 }
 
+/* The terms in the tile and in the rest of its row. */
+STAGE int64_t terms_left(const so_product *p, const tile *t) {
+    const index_t *inner = p->a.indices, *indptr = p->b.indptr;
+    int64_t terms = t->count - t->taken;
+    for (int64_t entry = t->entry; entry < t->end; entry++)
+        terms += indptr[inner[entry] + 1] - indptr[inner[entry]];
+    return terms;
+}
+
 /* sums[column] += term, for each of the tile's terms. */
 STAGE void add_terms(const tile *t, number *sums) {
     UNROLL_TERMS for (int64_t i = 0, count = t->count; i < count; i++)
