@@ -21,7 +21,11 @@ typedef uint32_t sort_key;
 typedef VECTOR_OF(sort_key) key_vec;
 
 /* Lane i of the result is lane f(i, a) of x, with y's lanes numbered after x's. */
+#ifdef __clang__
 #define SHUFFLE_KEYS(x, y, f, a) __builtin_shufflevector(x, y, EACH_KEY(f, a))
+#else
+#define SHUFFLE_KEYS(x, y, f, a) __builtin_shuffle(x, y, (key_vec){EACH_KEY(f, a)})
+#endif
 #define PARTNER(lane, bits) (((lane) ^ (bits)) % INDEX_LANES)
 #define LOWER_OR_UPPER(lane, bits) ((lane) > PARTNER(lane, bits) ? (lane) + INDEX_LANES : (lane))
 #define KEY_LANES ((key_vec){EACH_KEY(PARTNER, 0)})

@@ -76,8 +76,8 @@ static void count_task(const void *job_, workspace *w, int64_t task) {
          row++) {
         start_row(p, &w->tile, row);
         next_columns(p, &w->tile);
-        int64_t count = 0;
-        if (w->tile.count) {
+        int64_t count = smaller(w->tile.count, job->row_limit);
+        if (count && !is_in_order(p, &w->tile, row)) {
             known_row *like = look_up_row(&w->known, p, &w->tile, row, &shift);
             count = like->count = like->count ? like->count : count_row(job, w);
         }

@@ -1,5 +1,7 @@
 /* The whole product, with sorted rows. Each row takes the method that suits its terms.
  *
+ * - Already in order: they are copied.
+ * - In the columns of an earlier row, shifted: they are summed by column.
  * - Many for the width: they are summed by column, and a scan of all columns finds them in order.
  * - Few, of which few share a column: the terms themselves are sorted. This needs no array of the width.
  * - Otherwise they are summed by column, or in a hash table if the width is too large, and the distinct
@@ -37,6 +39,14 @@ STAGE void write_sums(number *sums, const index_t *list, index_t shift, target_r
         out.columns[i] = (index_t)column;
         store_number(out.values, i, take_sum(sums, column));
     }
+}
+
+/* An entry with one term. Like any sum it starts from 0, which makes -0.0 positive. */
+STAGE void write_term(target_row out, int64_t place, index_t column, number term) {
+    number sum = {{0}};
+    add_number(&sum, term);
+    out.columns[place] = column;
+    store_number(out.values, place, sum);
 }
 
 /* Each of these begins with the row's first tile. */
@@ -89,10 +99,7 @@ KERNEL void sum_sorted_terms(const tile *t, target_row out) {
     if (count == out.count) {
         UNROLL_TERMS for (int64_t i = 0; i < count; i++) {
             const sort_key key = keys[i];
-            number sum = {{0}};
-            add_number(&sum, t->terms[key & positions]);
-            out.columns[i] = (index_t)(key >> bits);
-            store_number(out.values, i, sum);
+            write_term(out, i, (index_t)(key >> bits), t->terms[key & positions]);
         }
         return;
     }
@@ -148,6 +155,11 @@ STAGE int64_t multiply_row(const multiply_job *job, workspace *w, int64_t row, t
     next_terms(p, &w->tile);
     if (is_stopped(&w->tile))
         return 0;
+    if (out.count == w->tile.count && is_in_order(p, &w->tile, row)) {
+        for (int64_t i = 0; i < out.count; i++)
+            write_term(out, i, w->tile.columns[i], w->tile.terms[i]);
+        return job->drop_zeros ? without_zeros(out) : out.count;
+    }
     index_t shift = 0;
     known_row *like = look_up_row(&w->known, p, &w->tile, row, &shift);
     if (like->count && job->affords_width)

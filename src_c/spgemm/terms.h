@@ -181,6 +181,18 @@ STAGE bool next_columns(const so_product *p, tile *t) {
     return !row_is_done(t) && (expand_columns(p, t), true);
 }
 
+/* Whether the row's first tile is all of it, with rising columns, as after scaling by a diagonal matrix on
+ * either side. Rows that merge several longer rows of b are seldom so, and are not looked at. */
+STAGE bool is_in_order(const so_product *p, const tile *t, int64_t row) {
+    const int64_t entries = t->end - ((const index_t *)p->a.indptr)[row];
+    if (!row_is_done(t) || (entries > 1 && entries < t->count))
+        return false;
+    for (int64_t i = 1; i < t->count; i++)
+        if (t->columns[i - 1] >= t->columns[i])
+            return false;
+    return true;
+}
+
 /* The terms in the tile and in the rest of its row. */
 STAGE int64_t terms_left(const so_product *p, const tile *t) {
     const index_t *inner = p->a.indices, *indptr = p->b.indptr;

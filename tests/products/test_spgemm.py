@@ -96,6 +96,10 @@ def stencil(rng, m, n, nnz):
     return Edges(row, col, (m, n))
 
 
+def diagonal(rng, m, n, nnz):
+    return Edges(np.arange(m), np.arange(m), (m, n))
+
+
 def triples(rng, m, n, nnz):
     """Each row comes three times."""
     row, col, _ = uniform(rng, m // 3, n, nnz // 3)
@@ -109,6 +113,9 @@ KINDS = {
     "hubs": (with_hubs, 300, with_hubs, 2500),
     "bands": (banded, 3000, banded, 6000),
     "blocks": (blocks, 3000, blocks, 6000),
+    "scaled rows": (diagonal, 0, banded, 3000),
+    "scaled columns": (banded, 3000, diagonal, 0),
+    "scaled duplicates": (diagonal, 0, with_hubs, 1500),
     "stencils": (stencil, 0, stencil, 0),
     "long repeated rows": (lambda rng, m, n, nnz: triples(rng, 30, n, nnz), 3000, uniform, 6000),
 }
