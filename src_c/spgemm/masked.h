@@ -1,6 +1,7 @@
 /* The product at the entries of a mask: by whole rows, or by a dot product for each entry. */
 #pragma once
 
+#include "result.h"
 #include "stamps.h"
 #include "table.h"
 
@@ -66,6 +67,7 @@ static void masked_task(const void *job_, workspace *w, int64_t task) {
         job->is_hashed ? sample_table(p, w, columns + at, count, job->out + at * PARTS)
                        : sample_sums(p, w, columns + at, count, job->out + at * PARTS);
     }
+    unify_nans(job->out, indptr[p->cut->first_row[task]], indptr[p->cut->first_row[task + 1]]);
 }
 
 static bool masked(const so_team *team, const so_product *p, const so_rows *mask, void *out) {
@@ -74,12 +76,26 @@ static bool masked(const so_team *team, const so_product *p, const so_rows *mask
     return run_tasks(team, masked_task, &job, p->cut->tasks, 0);
 }
 
+/* A dot product with a term for every pair of entries that meet. */
+KERNEL number dot_by_pairs(const so_rows *a, int64_t row, const so_rows *right, int64_t column, tile *t) {
+    const index_t *a_indptr = a->indptr, *a_inner = a->indices, *indptr = right->indptr,
+                  *inner = right->indices;
+    number sum = {{0}};
+    for (int64_t i = a_indptr[row]; i < a_indptr[row + 1] && !is_stopped(t); i++) {
+        for (int64_t j = indptr[column]; j < indptr[column + 1]; j++)
+            if (a_inner[i] == inner[j])
+                add_number(&sum, times(load_number(a->values, i), load_number(right->values, j)));
+        book_terms(t, indptr[column + 1] - indptr[column]);
+    }
+    return sum;
+}
+
 /* Spreads out a row of the left operand, and runs the right one's columns past it. */
 STAGE void dot_row(const masked_job *job, workspace *w, int64_t row, bool is_hashed) {
     const so_rows *a = job->third, right = job->p->b;
     const index_t *mask_indptr = job->p->a.indptr, *mask_columns = job->p->a.indices;
-    const index_t *a_indptr = a->indptr, *a_inner = a->indices, *indptr = right.indptr,
-                  *inner = right.indices;
+    const index_t *a_indptr = a->indptr, *a_inner = a->indices;
+    const index_t *indptr = right.indptr, *inner = right.indices;
     const int64_t begin = a_indptr[row], end = a_indptr[row + 1];
     table h = {0};
     number *sums = is_hashed ? sums_for_row(w, &h, a_inner + begin, end - begin)
@@ -88,11 +104,12 @@ STAGE void dot_row(const masked_job *job, workspace *w, int64_t row, bool is_has
     const uint16_t stamp = w->stamp;
     if (!sums || !(is_hashed || stamps))
         return;
+    int64_t distinct = h.count;
     for (int64_t e = begin; e < end; e++) {
-        add_number(sums + (is_hashed ? cell_of(&h, a_inner[e])->slot : a_inner[e]),
-                   load_number(a->values, e));
+        const index_t slot = is_hashed ? cell_of(&h, a_inner[e])->slot : a_inner[e];
+        add_number(sums + slot, load_number(a->values, e));
         if (!is_hashed)
-            stamps[a_inner[e]] = stamp;
+            distinct += stamps[slot] < stamp, stamps[slot] = stamp;
     }
     for (int64_t entry = mask_indptr[row]; entry < mask_indptr[row + 1] && !is_stopped(&w->tile); entry++) {
         const int64_t from = indptr[mask_columns[entry]], stop = indptr[mask_columns[entry] + 1];
@@ -103,6 +120,9 @@ STAGE void dot_row(const masked_job *job, workspace *w, int64_t row, bool is_has
             add_number(&sum, number_if(is_hashed ? slot != 0 : stamps[slot] == stamp,
                                        times(sums[slot], load_number(right.values, e))));
         }
+        /* Duplicates have been summed first, which hides the NaN of 0 * inf + 1 * inf. */
+        if (UNLIKELY(distinct < end - begin && is_infinite(sum)))
+            sum = dot_by_pairs(a, row, &job->p->b, mask_columns[entry], &w->tile);
         store_number(job->out, entry, sum);
         book_terms(&w->tile, stop - from);
     }
@@ -117,6 +137,7 @@ static void dots_task(const void *job_, workspace *w, int64_t task) {
     for (int64_t row = cut->first_row[task]; row < cut->first_row[task + 1] && !is_stopped(&w->tile); row++)
         if (indptr[row] < indptr[row + 1])
             job->is_hashed ? dot_row(job, w, row, true) : dot_row(job, w, row, false);
+    unify_nans(job->out, indptr[cut->first_row[task]], indptr[cut->first_row[task + 1]]);
 }
 
 static bool masked_dots(const so_team *team, const so_product *p, const so_rows *a, void *out) {

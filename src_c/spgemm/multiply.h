@@ -130,8 +130,6 @@ STAGE void sum_row(const multiply_job *job, workspace *w, target_row out) {
         has_width ? sum_by_column(p, w, out) : sum_by_hash(p, w, out);
 }
 
-STAGE bool is_zero(number x) { return x.part[0] == 0 && x.part[PARTS - 1] == 0; }
-
 /* Returns how many entries are left. */
 KERNEL int64_t without_zeros(target_row row) {
     ivec zeros = {0};
@@ -185,6 +183,7 @@ static void multiply_task(const void *job_, workspace *w, int64_t task) {
             at += multiply_row(job, w, row, out);
         indptr[row + 1] = (index_t)at;
     }
+    unify_nans(values, p->cut->first_entry[task], at);
 }
 
 static bool multiply(const so_team *team, const so_product *p, bool drop_zeros, const so_result *out) {

@@ -20,6 +20,10 @@ STAGE number times(number x, number y) {
 #endif
 }
 
+STAGE bool is_zero(number x) { return x.part[0] == 0 && x.part[PARTS - 1] == 0; }
+
+STAGE bool is_infinite(number x) { return isinf((double)x.part[0]) || isinf((double)x.part[PARTS - 1]); }
+
 /* The number or zero, with no branch to mispredict. */
 STAGE number number_if(bool condition, number x) {
     UNROLL for (int i = 0; i < PARTS; i++) {

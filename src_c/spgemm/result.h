@@ -3,11 +3,27 @@
 
 #include "terms.h"
 
+#define QUIET_NAN ((real_t)(SO_DTYPE == SO_INT64 ? 0 : NAN))
+
 /* Turns each task's size, in first_entry[task + 1], into where the next begins. */
 static inline void place_tasks(so_cut *cut) {
     cut->first_entry[0] = 0;
     for (int64_t task = 0; task < cut->tasks; task++)
         cut->first_entry[task + 1] += cut->first_entry[task];
+}
+
+/* Which of two NaNs a sum keeps depends on how its loop was compiled, and the choice of loop may depend on
+ * the threads. So each task ends by making all its NaNs the same. */
+static void unify_nans(stored_t *values, int64_t begin, int64_t end) {
+    if (SO_DTYPE == SO_INT64)
+        return;
+    ivec found = {0};
+    int64_t at = begin * PARTS;
+    UNROLL_TERMS for (; at + LANES <= end * PARTS; at += LANES) found |=
+        load(values + at) != load(values + at);
+    for (at = any_lane((u8v)found) ? begin * PARTS : at; at < end * PARTS; at++)
+        if (isnan((double)load_one(values + at)))
+            store_one(values + at, QUIET_NAN);
 }
 
 /* Moves each task's entries up to those of the one before. Nothing moves unless some were dropped. */

@@ -137,7 +137,9 @@ static void select_task(const void *job_, workspace *w, int64_t task) {
         at += best.count;
         indptr[row + 1] = (index_t)(indices ? at : best.count);
     }
-    if (!indices)
+    if (indices)
+        unify_nans(job->out->values, cut->first_entry[task], at);
+    else
         cut->first_entry[task + 1] = at;
 }
 

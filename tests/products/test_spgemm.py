@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from samples import FORMATS, PRODUCT_DTYPES, Edges, assert_equal, banded, blocks, uniform, whole, widened, with_hubs
 
 import sparseops as so
-from sparseops._backends.cpu.spgemm_plans import multiply_nonzeros
+from sparseops._backends.cpu import spgemm_plans
 from sparseops._sparse.operand import sparse_operand
 
 
@@ -135,6 +135,7 @@ def test_each_kind_of_row_at_each_width(rng, kind, spread):
 def test_the_width_changes_no_bit(rng):
     a, b = (with_hubs(rng, 300, 300, 2000).ordered_for("csr") for _ in range(2))
     left, data = a.matrix("csr", rng.standard_normal(a.nnz)), rng.standard_normal(b.nnz)
+    data[rng.integers(b.nnz, size=40)] = [np.nan, -np.nan, np.inf, -np.inf] * 10
     spread = [
         Edges(b.row, b.col * step, (300, 300 * step)).matrix("csr", data, np.int64) for step in (1, 50, 10**6, 10**9)
     ]
@@ -177,11 +178,10 @@ def test_real_matrices_agree_with_scipy(shared, name):
 @pytest.mark.parametrize("width", [30, 10**12])
 def test_infinities_and_nan_reach_only_their_own_entries(rng, width):
     def awkward(edges):
-        places = np.unique(np.c_[edges.row, edges.col], axis=0)
         data = rng.choice(
-            [0, -0.0, 1, -2, np.inf, -np.inf, np.nan], len(places), p=[0.1, 0.1, 0.35, 0.3, 0.05, 0.05, 0.05]
+            [0, -0.0, 1, -2, np.inf, -np.inf, np.nan], edges.nnz, p=[0.1, 0.1, 0.35, 0.3, 0.05, 0.05, 0.05]
         )
-        return so.COO(*places.T, data, shape=edges.shape).tocsr()
+        return edges.matrix("coo", data, np.int64).tocsr()
 
     for _ in range(10):
         row, col, _ = uniform(rng, 30, 30, 100)
@@ -202,6 +202,25 @@ def test_a_thin_mask_on_a_gram_matrix(rng, format, inner):
     assert_equal(so.masked_matmul(a, a.T, mask).data, at_mask(product_of(a, a.T), mask), np.float32)
 
 
+@pytest.mark.parametrize("inner", [40, 10**12])
+def test_each_duplicate_meets_infinity_under_a_mask(inner):
+    a = so.CSR([0, 2, 4], [7, 7, 7, 7], [0.0, 1.0, 2.0, 1.0], shape=(2, inner))
+    b = so.CSC([0, 1], [7], [np.inf], shape=(inner, 1))
+    np.testing.assert_array_equal(
+        so.masked_matmul(a, b, so.CSR([0, 1, 2], [0, 0], shape=(2, 1))).data, [np.nan, np.inf]
+    )
+
+
+def test_indices_widen_with_the_number_of_entries(rng, monkeypatch):
+    """At the real limit, the result would take over 20 GB."""
+    monkeypatch.setattr(spgemm_plans, "_WIDE_FROM", 1000)
+    a = matrix(rng, uniform(rng, 200, 200, 3000), np.float32)
+    whole_product, top = a @ a, so.matmul_topk(a, a, 30)
+    assert whole_product.indices.dtype == whole_product.indptr.dtype == top.indices.dtype == np.int64
+    assert_entries(whole_product, product_of(a, a), np.float32)
+    assert_entries(top, largest(product_of(a, a), np.float32, 30), np.float32)
+
+
 def test_a_sum_of_zero_stays_an_entry():
     result = so.COO([0, 0], [0, 1], [1.0, -1.0], shape=(1, 2)) @ so.COO([0, 1], [2, 2], [3.0, 3.0], shape=(2, 4))
     assert (result.indices.tolist(), result.data.tolist()) == ([2], [0])
@@ -212,7 +231,9 @@ def test_a_sum_of_zero_stays_an_entry():
 def test_the_form_for_scipy_drops_zeros_and_owns_its_memory(rng, kind, dtype):
     left, left_nnz, right, right_nnz = KINDS[kind]
     a, b = matrix(rng, left(rng, 400, 400, left_nnz), dtype), matrix(rng, right(rng, 400, 900, right_nnz), dtype)
-    rows = multiply_nonzeros(*(sparse_operand(each._pattern, each._operand()) for each in (a, b)), np.dtype(dtype))
+    rows = spgemm_plans.multiply_nonzeros(
+        *(sparse_operand(each._pattern, each._operand()) for each in (a, b)), np.dtype(dtype)
+    )
     expected = (a.to_scipy() @ b.to_scipy()).sorted_indices()
     for ours, theirs in zip(rows, (expected.indptr, expected.indices, expected.data), strict=True):
         np.testing.assert_array_equal(ours, theirs)

@@ -18,6 +18,7 @@ _Pattern: TypeAlias = CheckedPattern[HostArray]
 _Allocate: TypeAlias = Callable[[tuple[int], DType], HostArray]
 
 _NO_LIMIT = 2**62
+_WIDE_FROM = 2**31  # The size that needs 64-bit indices.
 # A result that cannot exceed this is not compared with the machine's memory, which takes some system calls.
 _SURELY_FITTING_BYTES = 1 << 30
 # Room for this many entries is taken whether or not a threshold will leave them. More are counted first.
@@ -118,7 +119,7 @@ def _room_for(
     size, needed = product.size, _result_bytes(product, dtype)
     if needed > _available_bytes(needed):
         raise _too_large(product, dtype)
-    if size >= 2**31:
+    if size >= _WIDE_FROM:
         product.set_operands(product.a.widened(), product.b.widened())
         indptr = indptr.astype(INT64, copy=False)
     try:
@@ -128,7 +129,7 @@ def _room_for(
 
 
 def _result_bytes(product: "Product[_Rows]", dtype: DType) -> int:
-    return product.size * (dtype.itemsize + (INT64 if product.size >= 2**31 else product.a.indptr).itemsize)
+    return product.size * (dtype.itemsize + (INT64 if product.size >= _WIDE_FROM else product.a.indptr).itemsize)
 
 
 def _too_large(product: "Product[_Rows]", dtype: DType, about: str = "") -> MemoryError:
@@ -148,7 +149,7 @@ def _trimmed(result: CompressedRows[HostArray]) -> CompressedRows[HostArray]:
 def _narrowed(result: CompressedRows[HostArray], product: "Product[_Rows]") -> CompressedRows[HostArray]:
     """An operand may need 64-bit indices where the result does not."""
     indptr, indices, values = result
-    if indptr.dtype == INT32 or max(indptr.size - 1, product.b.columns, values.size) >= 2**31:
+    if indptr.dtype == INT32 or max(indptr.size - 1, product.b.columns, values.size) >= _WIDE_FROM:
         return result
     return CompressedRows(indptr.astype(INT32), indices.astype(INT32), values)
 
