@@ -8,7 +8,7 @@
 #include "products.h"
 
 /* Entries at a time. More leave less of L1 to the vector; fewer spend more on starting. */
-enum { INTEGER_TILE = 1024 };
+enum { INTEGER_TILE = 1024, LINE_VALUES = CACHE_LINE / sizeof(real_t) };
 
 /* Sets totals[i + 1] to totals[i] plus the product of entry begin + i, for at most a tile of entries. */
 KERNEL void run_totals(const so_mv *job, int64_t begin, int64_t count, real_t *totals) {
@@ -20,8 +20,18 @@ KERNEL void run_totals(const so_mv *job, int64_t begin, int64_t count, real_t *t
         return;
     }
     const real_t *values = widened(job->values, job->value_dtype, begin, count, totals + 1);
-    _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) totals[i + 1] = total +=
-        values[i] * x[indices[i]];
+    /* The next tile's values, and the next task's indices, arrive while this one is summed. */
+    const int64_t size = integer_bytes(job->value_dtype);
+    const char *next = (const char *)job->values + (begin + INTEGER_TILE) * size;
+    int64_t i = 0;
+    for (; i + LINE_VALUES <= count; i += LINE_VALUES) {
+        __builtin_prefetch(next + i * size);
+        __builtin_prefetch(indices + i + TASK_CYCLES, 0, 2);
+        UNROLL for (int j = 0; j < LINE_VALUES; j++) totals[i + j + 1] = total +=
+            values[i + j] * x[indices[i + j]];
+    }
+    for (; i < count; i++)
+        totals[i + 1] = total += values[i] * x[indices[i]];
 }
 
 /* The sums of the `rows` rows that begin at `indptr`. */

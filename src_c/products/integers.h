@@ -30,6 +30,10 @@ STAGE void widen_from(const void *values, int dtype, int64_t begin, int64_t coun
         tile[i] = integer_at(values, dtype, begin + i);
 }
 
+STAGE int64_t integer_bytes(int dtype) {
+    return dtype == SO_BOOL ? 1 : 1 << (dtype - SO_INT8) % (SO_UINT8 - SO_INT8);
+}
+
 /* `count` values from `begin` in 64 bits: the array's own if they are that wide, and otherwise in `tile`. */
 KERNEL __attribute__((returns_nonnull)) const real_t *
 widened(const void *restrict values, int dtype, int64_t begin, int64_t count, real_t *restrict tile) {

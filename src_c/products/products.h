@@ -90,6 +90,7 @@ typedef struct {
 /* out[rows][width] = matrix @ dense, for SciPy's DIA and BSR formats */
 typedef struct {
     const void *values; /* [diagonals][length], or [blocks][block_rows][block_columns] */
+    int value_dtype;    /* As in so_mv, for diagonals and a width of 1. */
     /* Item j of diagonal d is at (j - offsets[d], j). One that is zero, or outside the matrix, is no entry.
      */
     const int64_t *offsets;

@@ -36,12 +36,20 @@ STAGE void move_run(stored_t *target, const stored_t *source, int64_t width) {
         store_bytes(target, load_items(source, width, sizeof *source), width * (int64_t)sizeof *source);
 }
 
+/* Asks for some rows of an item, if they are adjacent. A fold has too many short runs for the hardware to
+ * follow. */
+STAGE void prefetch_rows(const stored_t *start, int64_t stride, int64_t rows, int64_t width) {
+    if (stride == width)
+        prefetch_items(start, rows * width, rows * width);
+}
+
 STAGE void move_runs(so_array to, so_array from, int64_t rows, int64_t items, int64_t width) {
     for (int64_t first = 0; first < rows; first += MOVED_ROWS) {
         const int64_t count = smaller(MOVED_ROWS, rows - first);
         for (int64_t item = 0; item < items; item++) {
             stored_t *target = (stored_t *)to.data + first * to.row + item * to.group;
             const stored_t *source = (const stored_t *)from.data + first * from.row + item * from.group;
+            prefetch_rows(source + count * from.row, from.row, count, width);
             _Pragma("GCC unroll 4") for (int64_t row = 0; row < count; row++)
                 move_run(target + row * to.row, source + row * from.row, width);
         }
@@ -73,6 +81,8 @@ static void multiply_fold(const stack_job *job, int64_t fold, int64_t first, int
         const so_array out = advanced(g.out, item * g.out.group);
         g.groups = 1, g.width = items * stack->width, g.dense = folded;
         g.out = (so_array){results, FOLDED_WIDTH, stack->width, false};
+        for (int64_t i = 0; i < items; i++)
+            prefetch_rows((const stored_t *)out.data + i * out.group, out.row, g.view.rows, stack->width);
         gather_rows(&g);
         move_items(out, g.out, g.view.rows, items, stack->width);
     }

@@ -4,6 +4,9 @@
 #include "common/element.h"
 #include "common/reduction.h"
 #include "products.h"
+#if SO_DTYPE == SO_INT64
+#include "integers.h"
+#endif
 
 enum {
     /* Vectors of a result row that are summed together. More share each entry's cost, and need registers. */
@@ -106,7 +109,12 @@ KERNEL void sum_diagonals(const so_structured *s, int64_t first, int64_t end, re
         const int64_t count = smaller(end - row, smaller(s->columns - column, s->length - item)) * PARTS;
         if (count <= 0)
             continue;
+#if SO_DTYPE == SO_INT64
+        real_t tile[DIAGONAL_SUMS];
+        const stored_t *weights = widened(s->values, s->value_dtype, d * s->length + item, count, tile);
+#else
         const stored_t *weights = (const stored_t *)s->values + (d * s->length + item) * PARTS;
+#endif
         const stored_t *x = (const stored_t *)s->dense + column * PARTS;
         real_t *target = sums + (row - first) * PARTS;
         int64_t i = 0;

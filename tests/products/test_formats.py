@@ -8,7 +8,7 @@ from samples import assert_equal, whole, widened
 
 import sparseops as so
 
-DTYPES = ["float32", "float64", "complex64", "complex128", "int64"]
+DTYPES = ["float32", "float64", "complex64", "complex128", "int64", "int8"]
 COLUMNS = [(), (1,), (3,), (16,), (83,)]
 
 
@@ -36,9 +36,9 @@ def test_any_shape_on_either_side(rng, make, dtype):
     for size in [5, 70] * 15 + [6000] * 4:
         a, columns = make(rng, dtype, size), COLUMNS[rng.integers(5)]
         x, y = whole(rng, (a.shape[1], *columns), dtype), whole(rng, (*columns, a.shape[0]), dtype)
-        csr = a.tocsr()
-        assert_equal(so.matmul(a, x), csr @ widened(x), dtype)
-        assert_equal(so.matmul(y, a), (csr.T @ widened(y).T).T, dtype)
+        csr, result = a.tocsr(), "int64" if dtype == "int8" else dtype
+        assert_equal(so.matmul(a, x), csr @ widened(x), result)
+        assert_equal(so.matmul(y, a), (csr.T @ widened(y).T).T, result)
 
 
 @pytest.mark.parametrize("format", ["dia", "bsr"])
@@ -65,6 +65,7 @@ def test_values_that_scipy_itself_cannot_convert(format, stored):
     a = sp.eye_array(2, 3, k=1).asformat(format)
     a.data = a.data.astype(stored)
     x, dtype = np.float16([1, 2, 3]), np.result_type(stored, "f2")
+    assert so.mv(a, np.int8(x)).tolist() == [2, 3]
     for result in (so.matmul(a, x), so.asparse(a) @ x):
         assert_equal(result, np.array([2, 3]), dtype)
     assert_equal(so.matmul(x[:2], a), np.array([0, 1, 2]), dtype)

@@ -56,6 +56,11 @@ CASES = {
         "m, x = sp.csc_array(ones(100_000, 120)), ones(120)",
         "so.mv(m, x)",
     ),
+    "stack": ("a, x = full(8, 300), ones(60_000, 300, 1)", "a @ x"),
+    "stack of long items": ("a, x = so.asparse(sp.eye_array(100_000, dtype='f4')), ones(20, 100_000, 1)", "a @ x"),
+    "wide addmm": ("a, x = full(8, 300), ones(300, 60_000)", "so.addmm(x[0], a, x)"),
+    "narrow integers": ("m, x = sp.csr_array(ones(300, 5000, dtype='i1')), ones(5000, dtype='i1')", "so.mv(m, x)"),
+    "diagonals": ("m, x = sp.dia_array((ones(99, 20_000), range(99)), (20_000,) * 2), ones(20_000)", "so.mv(m, x)"),
     "scatter in half precision": (
         COO.format(1000, (4000, 10)) + "; x = ones(10, 1000, dtype='f2')",
         "so.matmul(m, x)",

@@ -172,7 +172,9 @@ def diagonals_matmul(offsets, data, shape, bint transposed, cnp.ndarray x, out):
     if dtype is None or not is_integer_vector(offsets) or len(offsets) != len(data):
         return None
     result = empty(product_shape(shape[0], x), dtype)
-    multiply_diagonals(made_plain(offsets, INT64), made_plain(data, dtype), transposed, made_plain(x, dtype), result)
+    # Times a vector, the kernel widens integers as it goes.
+    data = made_plain(data, data.dtype if x.ndim == 1 and dtype == INT64 else dtype)
+    multiply_diagonals(made_plain(offsets, INT64), data, transposed, made_plain(x, dtype), result)
     return delivered(result, out)
 
 

@@ -56,6 +56,7 @@ cdef extern from "products/products.h" nogil:
 
     ctypedef struct so_structured:
         const void *values
+        int value_dtype
         const int64_t *offsets
         int64_t diagonals, length
         bint transposed
@@ -246,18 +247,18 @@ cdef int multiply_structured(int build, const so_structured *job, int64_t vector
 def multiply_diagonals(cnp.ndarray offsets, cnp.ndarray data, bint transposed, cnp.ndarray x, cnp.ndarray out):
     """out = a @ x or a.T @ x, 1-D or 2-D, for the arrays of a DIA matrix. All are contiguous, and the offsets int64."""
     cdef so_structured job = so_structured(
-        values=address(data), offsets=<int64_t *>address(offsets), diagonals=data.shape[0], length=data.shape[1],
-        transposed=transposed, indptr=NULL, indices=NULL, block_rows=0, block_columns=0, rows=out.shape[0],
-        columns=x.shape[0], width=row_items(x), dense=address(x), out=address(out))
+        values=address(data), value_dtype=value_code(data), offsets=<int64_t *>address(offsets),
+        diagonals=data.shape[0], length=data.shape[1], transposed=transposed, indptr=NULL, indices=NULL, block_rows=0,
+        block_columns=0, rows=out.shape[0], columns=x.shape[0], width=row_items(x), dense=address(x), out=address(out))
     multiply_structured(isa, &job, out.shape[0], out)
 
 
 def multiply_blocks(cnp.ndarray indptr, cnp.ndarray indices, cnp.ndarray data, cnp.ndarray x, cnp.ndarray out):
     """out = a @ x, for the arrays of a BSR matrix."""
     cdef so_structured job = so_structured(
-        values=address(data), offsets=NULL, diagonals=0, length=0, transposed=False, indptr=address(indptr),
-        indices=address(indices), block_rows=data.shape[1], block_columns=data.shape[2], rows=out.shape[0],
-        columns=x.shape[0], width=row_items(x), dense=address(x), out=address(out))
+        values=address(data), value_dtype=value_code(data), offsets=NULL, diagonals=0, length=0, transposed=False,
+        indptr=address(indptr), indices=address(indices), block_rows=data.shape[1], block_columns=data.shape[2],
+        rows=out.shape[0], columns=x.shape[0], width=row_items(x), dense=address(x), out=address(out))
     multiply_structured(build_for(indices), &job, data.shape[2], out)
 
 
