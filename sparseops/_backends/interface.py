@@ -222,6 +222,9 @@ class ProductKernels(Protocol[A]):
     def matmul_takes_transposes(self, a: SparseOperand[A], out: A, /) -> bool:
         """Whether `matmul` takes this `out`, a matrix in Fortran order, with an x contiguous along either axis."""
 
+    def matmul_folds_vectors(self, a: SparseOperand[A], dtype: DType, /) -> bool:
+        """Whether `matmul` is as quick with a long stack of vectors as with a matrix that has them as columns."""
+
     def masked_matmul_takes_transposes(self, mask: CheckedPattern[A], depth: int, dtype: DType, /) -> bool:
         """Whether `masked_matmul` takes an x and a y that are contiguous along either axis."""
 

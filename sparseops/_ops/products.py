@@ -19,6 +19,9 @@ from sparseops._ops.operation import DescribedMatrix, Operation, Result
 from sparseops._sparse.operand import Operand
 from sparseops._sparse.pattern import AnyPattern, Pattern
 
+# By how much a copy of an operand may outgrow the result, as a kernel's scratch may.
+_SMALL_COPY_BYTES = 1 << 20
+
 
 def result_dtype(a: DescribedMatrix, dense: Described) -> DType:
     return product_dtype(native(dense.dtype) if a.values is None else a.values.dtype, dense.dtype)
@@ -78,7 +81,9 @@ def _infer_masked_matmul(mask: AnyPattern, x: Described, y: Described) -> Result
 
 def _matmul(job: Job, a: Operand, x: Dense) -> Dense:
     out = job.output()
-    if x.ndim <= 3:
+    if x.ndim == 2 and (transposed := _times_rows(job, a, x.T, None)) is not None:
+        job.backend.memory.copy(transposed.T, out)
+    elif x.ndim <= 3:
         job.backend.products.matmul(a, contiguous(x, job.dtype, max(x.ndim - 1, 1)), out)
     else:
         stack = contiguous(x, job.dtype).reshape(_stacked(x.shape))
@@ -95,10 +100,30 @@ def _rmatmul(job: Job, a: Operand, x: Dense, epilogue: Epilogue[Dense] | None = 
     if x.ndim == 1:
         return _matmul(job, a.T, x)
     others, length, rank = x.shape[:-1], job.shape[-1], x.ndim
+    if job.backend.memory.is_contiguous(x, job.dtype, 0):
+        result = _times_rows(job, a.T, x.reshape((prod(others), x.shape[-1])), epilogue)
+        if result is not None:
+            return result.reshape(job.shape)
     columns = contiguous(x.transpose((rank - 1, *range(rank - 1))), job.dtype, 1).reshape((x.shape[-1], prod(others)))
     out = job.backend.memory.empty((length, prod(others)), job.dtype, x)
     job.backend.products.matmul(a.T, columns, out, epilogue)
     return out.reshape((length, *others)).transpose((*range(1, rank), 0))
+
+
+def _times_rows(job: Job, a: Operand, rows: Dense, epilogue: Epilogue[Dense] | None) -> Dense | None:
+    """(a @ rows.T).T with no transposed copy. None if that copy would be small, or the back end cannot do without."""
+    memory, products, dtype = job.backend.memory, job.backend.products, job.dtype
+    count, (m, n) = rows.shape[0], a.pattern.shape
+    if count * (n - m) * dtype.itemsize <= _SMALL_COPY_BYTES or count == 1 or not memory.is_contiguous(rows, dtype, 0):
+        return None
+    out = memory.empty((count, m), dtype, rows)
+    if products.matmul_takes_transposes(a, out.T):
+        products.matmul(a, rows.T, out.T, epilogue)
+    elif epilogue is None and products.matmul_folds_vectors(a, dtype):
+        products.matmul(a, rows.reshape((count, n, 1)), out.reshape((count, m, 1)))
+    else:
+        return None
+    return out
 
 
 def _addmm(job: Job, a: Operand, x: Dense, input: Dense | None, beta: complex, alpha: complex) -> Dense:

@@ -31,3 +31,15 @@ def test_items_of_any_number_and_width(rng, dtype):
 def test_large_stacks_on_any_threads(rng, same_bits_with_any_threads, m, n, nnz, items, width):
     a, x, _ = check(rng, samples.with_hubs(rng, m, n, nnz), items, width, "f4")
     same_bits_with_any_threads(lambda: so.matmul(a, x / 7))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
+@pytest.mark.parametrize(("m", "density"), [(1, 0.5), (7, 0.02), (256, 0.3)])
+def test_many_rows_times_a_matrix_with_few_columns(rng, m, density, dtype):
+    dense = whole(rng, (2000, m), dtype, 1) * (rng.random((2000, m)) < density)
+    a, x, bias = so.asparse(dense), whole(rng, (3, 110, 2000), dtype), whole(rng, m, dtype)
+    expected = samples.widened(x) @ samples.widened(dense)
+    assert_equal(x @ a, expected, dtype)
+    x, expected = x.reshape(330, -1), expected.reshape(330, -1)
+    assert_equal(a.T @ x.T, expected.T, dtype)
+    assert_equal(so.addmm(bias, x, a, alpha=2), bias + 2 * expected, dtype)

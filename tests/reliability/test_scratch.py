@@ -56,6 +56,8 @@ CASES = {
         "m, x = sp.csc_array(ones(100_000, 120)), ones(120)",
         "so.mv(m, x)",
     ),
+    "transposed operand": ("a, x = full(8, 300), ones(60_000, 300)", "a @ x.T"),
+    "operand on the left": ("a, x = full(300, 8), ones(600, 100, 300)", "x @ a"),
     "stack": ("a, x = full(8, 300), ones(60_000, 300, 1)", "a @ x"),
     "stack of long items": ("a, x = so.asparse(sp.eye_array(100_000, dtype='f4')), ones(20, 100_000, 1)", "a @ x"),
     "wide addmm": ("a, x = full(8, 300), ones(300, 60_000)", "so.addmm(x[0], a, x)"),

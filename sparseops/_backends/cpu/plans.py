@@ -19,6 +19,8 @@ _RUN_SAMPLES = 256
 _WORTH_TILING = 1 << 10
 # Coordinates with fewer entries a row would get no tiles, so they are not grouped to find that out.
 _WORTH_GROUPING = 32
+# Of longer vectors, too few fit a thread's scratch to fill its registers side by side.
+_FOLDED_VECTOR_BYTES = 48 << 10
 
 
 def matmul(
@@ -69,6 +71,10 @@ def _tiling(pattern: CheckedPattern[HostArray], axis: int) -> Tiling | None:
 def matmul_takes_transposes(a: SparseOperand[HostArray], out: HostArray) -> bool:
     tiling = None if a.values is None else _tiling(a.pattern, 0)
     return tiling is not None and tiling.for_matmul(out) is not None
+
+
+def matmul_folds_vectors(a: SparseOperand[HostArray], dtype: DType) -> bool:
+    return a.pattern.shape[1] * dtype.itemsize <= _FOLDED_VECTOR_BYTES
 
 
 class _Samples(NamedTuple):

@@ -115,6 +115,10 @@ def matmul_takes_transposes(a: SparseOperand[DeviceArray], out: DeviceArray) -> 
     return False
 
 
+def matmul_folds_vectors(a: SparseOperand[DeviceArray], dtype: DType) -> bool:
+    return False
+
+
 def masked_matmul_takes_transposes(mask: CheckedPattern[DeviceArray], depth: int, dtype: DType) -> bool:
     return False
 
