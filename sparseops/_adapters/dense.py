@@ -62,6 +62,15 @@ def as_dtype(dtype: Any) -> DType:
     return parsed
 
 
+def require_untraced(array: object, name: str) -> None:
+    """Refuse to read an array outside an operation if a traced program would keep what was read as a constant."""
+    if library_of(array).is_traced(array):
+        raise NotImplementedError(
+            f"{name} is being traced, so only operations on tensors can read it. "
+            "Make and convert the matrix outside the traced code."
+        )
+
+
 def export(dense: Any) -> Any:
     """An array that a caller can hold, on the memory of a `Dense`, from the library that allocated it."""
     return dense if isinstance(dense, np.ndarray) else dense.library.wrap(dense)

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from sparseops._adapters.registry import SPARSE_LIBRARIES, Parts, SparseLibrary
-from sparseops._adapters.torch import TORCH, is_tensor
+from sparseops._adapters.torch import TORCH, is_recording, is_tensor
 
 
 class _SparseTensors(SparseLibrary):
@@ -67,7 +67,7 @@ def _compressed_values(a: Any) -> Any:
 
 def _unviewed(values: Any) -> Any:
     """`torch.compile` fails on a view of a sparse tensor."""
-    return values.detach() if values.grad_fn is None else values.clone()
+    return values.detach() if values.grad_fn is None and not is_recording() else values.clone()
 
 
 def _refuse_second_order(grad: object) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sparseops._adapters.dense import as_dtype, library_of
+from sparseops._adapters.dense import as_dtype, library_of, require_untraced
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.scipy import to_scipy
 from sparseops._adapters.sparse import as_foreign, sparse_library_of
@@ -120,6 +120,7 @@ class Matrix(Sparse):
                 "the matrix's values require a gradient, which a SciPy or NumPy copy would lose. "
                 "Convert matrix.with_data(matrix.data.detach()), or do it under torch.no_grad()."
             )
+        require_untraced(shared, "the matrix's data")
         first, second = map(to_host, pattern.arrays)
         data = None if values is None else to_host(read(values, pattern))
         return to_scipy(self._format, first, second, data, pattern.shape)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sparseops._adapters.dense import as_dense, export, library_of
+from sparseops._adapters.dense import as_dense, export, library_of, require_untraced
 from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.registry import Parts
 from sparseops._backends.layout import move, to_host
@@ -16,6 +16,7 @@ from sparseops._sparse.values import Picked, values_from
 
 def nonzeros_of(array: object, *, copy: bool) -> Any:
     """In CSR, with sorted rows. NaN is not zero."""
+    require_untraced(array, "a")
     library, dense = library_of(array), as_dense(array, "a")
     if dense.ndim != 2:
         raise ValueError(f"a must be a sparse matrix or a 2-D array, but it has shape {dense.shape}")

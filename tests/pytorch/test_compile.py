@@ -11,7 +11,7 @@ from pytorch.cases import assert_same_gradients, every_function, graph, leaf
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import sparseops as so
-import sparseops._integrations.torch.routes  # Defines the operators.
+import sparseops.nn  # Defines the operators.
 from sparseops._integrations.torch.patterns import arguments_of
 
 compiled = partial(torch.compile, fullgraph=True, backend="aot_eager")

@@ -79,6 +79,12 @@ def test_a_trace_refuses_what_would_freeze_its_edges(use):
         torch.jit.trace(lambda edges: use(so.COO(edges[0], edges[1], shape=(6, 6))), torch.randint(6, (2, 9)))
 
 
+@pytest.mark.parametrize("use", [so.asparse, lambda dense: graph().with_data(dense[0]).toarray()])
+def test_a_trace_refuses_what_would_freeze_its_values(use):
+    with pytest.raises(NotImplementedError, match="outside the traced code"):
+        torch.jit.trace(use, torch.rand(2, 7))
+
+
 def test_a_trace_follows_a_sparse_tensor():
     first, second, x = torch.eye(3).to_sparse_csr(), torch.eye(3).flip(0).to_sparse_csr(), torch.arange(3.0)
 
@@ -120,7 +126,7 @@ def test_exported_programs_run_in_a_new_process(tmp_path):
         torch.export.save(export(model, example, dynamic_shapes=sizes), tmp_path / f"{number}.pt2")
         torch.save((inputs, model(*inputs).detach()), tmp_path / f"{number}.pt")
     script = """
-import torch, sparseops._integrations.torch.routes
+import torch, sparseops.nn
 for number in range(2):
     inputs, expected = torch.load(f"{number}.pt")
     torch.testing.assert_close(torch.export.load(f"{number}.pt2").module()(*inputs), expected)

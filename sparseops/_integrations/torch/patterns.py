@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sparseops._adapters.dense import require_untraced
 from sparseops._adapters.registry import Parts
-from sparseops._adapters.torch import TORCH
 from sparseops._integrations.torch.prepared import pattern_in, tensors_for
 from sparseops._sparse.checks import checked_pattern
 from sparseops._sparse.pattern import AnyPattern, Pattern
@@ -51,11 +51,8 @@ class TensorPattern:
         return TensorPattern(first, second, self.sizes, self.compressed, self.transposed)
 
     def resolve(self) -> Pattern:
-        if TORCH.is_traced(self.first) or TORCH.is_traced(self.second):
-            raise NotImplementedError(
-                "the matrix's indices are tensors that PyTorch is tracing, so only calls on tensors can use it. "
-                "Make and convert the matrix outside the traced code."
-            )
+        for indices in (self.first, self.second):
+            require_untraced(indices, "the matrix's pattern")
         return self.prepared()
 
     def prepared(self) -> Pattern:
@@ -86,7 +83,8 @@ def traced_pattern(parts: Parts, prefix: str) -> TensorPattern:
     first, second = (each if isinstance(each, Tensor) else torch.tensor(np.asarray(each)) for each in arrays)
     if len(parts.shape) != 2:
         raise ValueError(f"shape must be two sizes, but it is {parts.shape}")
-    rows, columns = parts.shape
+    # `torch.jit.trace` gives sizes as tensors, but records an operator's as constants. Converting one warns of that.
+    rows, columns = (int(each) if isinstance(each, Tensor) else each for each in parts.shape)
     first, second = _checked(first, second, rows, columns, parts.format, prefix)
     is_csc = parts.format == "csc"
     return TensorPattern(first, second, (columns, rows) if is_csc else (rows, columns), parts.format != "coo", is_csc)
