@@ -14,11 +14,15 @@
 #define LOOK_UP(at) ((vec){EACH_LANE(PICK, at)})
 #endif
 
-STAGE vec entry_products(const index_t *indices, const stored_t *values, const stored_t *x, int64_t e) {
+STAGE void prefetch_row_entries(const index_t *indices, const stored_t *values, int64_t e) {
     if (values)
         prefetch_stream(values + e);
     /* A task checks its indices before it starts, so they are fetched to L2 during the one before. */
     __builtin_prefetch(indices + e + TASK_CYCLES, 0, 2);
+}
+
+STAGE vec entry_products(const index_t *indices, const stored_t *values, const stored_t *x, int64_t e) {
+    prefetch_row_entries(indices, values, e);
     return values ? load(values + e) * LOOK_UP(indices + e) : LOOK_UP(indices + e);
 }
 
@@ -49,6 +53,11 @@ enum {
     /* Such rows are summed from a tile of products, this many at a time under a mask. */
     MASKED_RUN = LANES > 8 ? LANES : 8,
     PRODUCT_TILE = 512,
+    /* A stencil's rows come in runs of one length, and each length up to this has a loop with no branch. */
+    LONGEST_STENCIL = 9,
+    /* Rows are taken for a stencil's if, in a sample of this many, the length changes at most that often. */
+    STENCIL_SAMPLE = 32,
+    STENCIL_CHANGES = 4,
 };
 
 STAGE void long_rows(so_mv job, const stored_t *values, int64_t first, int64_t end, real_t *sums) {
@@ -93,9 +102,50 @@ STAGE void short_rows(const so_mv *shared, const stored_t *values, int64_t row, 
     }
 }
 
+/* Sums rows for as long as they have that length, and returns the first that has not. */
+STAGE int64_t equal_rows(so_mv job, int length, int64_t row, int64_t end, real_t *sums) {
+    const index_t *indptr = job.view.indptr;
+    for (int64_t e = indptr[row]; row < end && indptr[row + 1] == e + length; row++, e += length) {
+        real_t sum = 0;
+        prefetch_row_entries(job.view.indices, job.values, e);
+        UNROLL for (int i = 0; i < length; i++) sum +=
+            entry_product(job.view.indices, job.values, job.x, e + i);
+        *sums++ = sum;
+    }
+    return row;
+}
+
+/* For a matrix with values. */
+KERNEL void stencil_rows(const so_mv *job, int64_t first, int64_t end, real_t *sums) {
+    const index_t *indptr = job->view.indptr;
+    for (int64_t row = first; job->values && row < end;) {
+        const int64_t start = row;
+        UNROLL for (int length = 1; length <= LONGEST_STENCIL; length++) {
+            if (row == start && indptr[row + 1] - indptr[row] == length)
+                row = equal_rows(*job, length, row, end, sums + (row - first));
+        }
+        if (row == start)
+            sums[row++ - first] = span_dot(job, indptr + start);
+    }
+}
+
+STAGE bool is_stencil(const index_t *indptr, int64_t first, int64_t end) {
+    if (end - first <= STENCIL_SAMPLE || indptr[end] - indptr[first] > LONGEST_STENCIL * (end - first))
+        return false;
+    const index_t *sample = indptr + (first + end - STENCIL_SAMPLE) / 2;
+    int changes = 0;
+    for (int i = 0; i < STENCIL_SAMPLE; i++)
+        changes += sample[i + 2] - sample[i + 1] != sample[i + 1] - sample[i] || sample[i + 1] == sample[i];
+    return changes <= STENCIL_CHANGES;
+}
+
 KERNEL void sum_rows(const so_mv *job, int64_t first, int64_t end, real_t *sums) {
     const index_t *indptr = job->view.indptr;
-    if (indptr[end] - indptr[first] < SHORT_ROW * (end - first))
+    /* With only two lanes, the masks cost more than the branch that they save. */
+    const bool has_masks = LANES > 2;
+    if (!IS_HALF && job->values && is_stencil(indptr, first, end))
+        stencil_rows(job, first, end, sums);
+    else if (has_masks && indptr[end] - indptr[first] < SHORT_ROW * (end - first))
         job->values ? short_rows(job, job->values, first, end, sums)
                     : short_rows(job, NULL, first, end, sums);
     else
