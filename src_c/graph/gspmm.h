@@ -8,7 +8,11 @@
 /* Vectors reduced together: enough to hide the latency of an addition and share the cost of the decisions. */
 enum { BUNDLE = 4 };
 
+/* From this many entries, a bundle takes long enough to be worth a look for Ctrl-C. */
+enum { WATCHED_ENTRIES = 4096 };
+
 typedef struct {
+    const so_team *team;
     so_view view;
     so_messages messages;
     so_reduce reduce;
@@ -111,6 +115,8 @@ KERNEL void reduce_messages(const gspmm_job *job, const index_t *indptr, int64_t
                             bool is_piece, index_t *winners) {
     const so_messages *m = &job->messages;
     for (int64_t first = 0; first < m->groups * ceil_div(m->width, LANES); first += BUNDLE) {
+        if (first && indptr[rows] - indptr[0] >= WATCHED_ENTRIES && job->team->interrupted())
+            return;
         const bundle b = bundle_at(m, first);
         if (job->reduce == SO_MAX)
             reduce_bundle(job, SO_MAX, b, indptr, rows, out, is_piece, winners);
@@ -198,7 +204,7 @@ static bool gspmm(const so_team *team, const so_view *view, const so_messages *m
         if (g.dense.data && (is_copy || g.weights.data))
             return products->gather(team, &g);
     }
-    const gspmm_job job = {*view, with_prefetch(m), reduce, out, winners};
+    const gspmm_job job = {team, *view, with_prefetch(m), reduce, out, winners};
     const row_reduction reduction = {
         .job = &job,
         .indptr = view->indptr,

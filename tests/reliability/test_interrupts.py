@@ -44,6 +44,21 @@ def test_ctrl_c_ends_a_long_call(threads):
     work.check_all(work.matrix())
 
 
+LONG_TASKS = {
+    "scatter": lambda a, x: so.matmul(a.with_data(np.ones(a.nnz, x.dtype)).to_scipy(), x),
+    "gspmm": lambda a, x: so.gspmm(a, "add", "sum", x, np.ones((a.nnz, 1), x.dtype)),
+}
+
+
+@pytest.mark.parametrize("name", LONG_TASKS)
+def test_ctrl_c_ends_a_call_that_has_only_one_task(name):
+    a, x = duplicates(2_000_000, 500_000)
+    start = time.monotonic()
+    with alarm(signal.default_int_handler, 0.3), pytest.raises(KeyboardInterrupt):
+        LONG_TASKS[name](a, x)
+    assert time.monotonic() - start < PATIENCE
+
+
 @pytest.mark.parametrize(("rows", "spread"), [(1, 0), (1, 10**9), (1000, 1)])
 @pytest.mark.parametrize("product", [so.matmul, partial(so.matmul_topk, k=2)], ids=["whole", "top-k"])
 def test_ctrl_c_ends_a_long_product_of_sparse_matrices(product, rows, spread):

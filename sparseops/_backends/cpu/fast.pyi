@@ -6,11 +6,11 @@ from sparseops._core.broadcast import Shape
 
 def matmul(plans: Plans, transposed: bool, x: HostArray, out: object) -> HostArray | None: ...
 def unchecked_matmul(
-    indptr: object,
-    indices: object,
+    major: object,
+    minor: object,
     data: object,
     shape: object,
-    compressed_axis: int,
+    compressed_axis: int | None,
     x: HostArray,
     out: HostArray = ...,
 ) -> HostArray | None: ...

@@ -100,41 +100,52 @@ def matmul(dict plans, transposed, cnp.ndarray x, out):
     return out
 
 
-cdef bint is_sound(cnp.ndarray indptr, int64_t size, cnp.ndarray indices, cnp.ndarray data) except -1:
-    """Everything but the range of the indices."""
-    cdef const int *starts = <const int *>address(indptr)
+cdef int64_t index_at(cnp.ndarray indices, int64_t position) noexcept:
+    cdef void *start = address(indices)
+    return (<int64_t *>start)[position] if cnp.PyArray_ITEMSIZE(indices) == 8 else (<int *>start)[position]
+
+
+cdef bint is_sound(cnp.ndarray indptr, int64_t size, int64_t nnz) except -1:
     return (
-        indptr.shape[0] == size + 1 and starts[0] == 0 and starts[size] == indices.shape[0] == data.shape[0]
+        indptr.shape[0] == size + 1 and index_at(indptr, 0) == 0 and index_at(indptr, size) == nnz
         and first_decrease(indptr) < 0
     )
 
 
-def unchecked_matmul(indptr, indices, data, shape, int compressed_axis, cnp.ndarray x, cnp.ndarray out=None):
-    """The product of a CSR or CSC matrix that is seen for the first time. The kernel checks its indices as it goes.
+def unchecked_matmul(major, minor, data, shape, compressed_axis, cnp.ndarray x, cnp.ndarray out=None):
+    """The product of a matrix that is seen for the first time. The kernel checks the `minor` indices as it goes.
 
-    An `out` must be a new array of the result's shape and dtype, since a bad index leaves it spoilt.
+    `major` is the indptr; or, with no compressed axis, each entry's column. An `out` must be a new array of the
+    result's shape and dtype, since a bad index leaves it spoilt.
     """
     cdef bint are_integers = out is None and is_integer_vector(x) and is_integer_vector(data)
     if are_integers:
         x = x.astype(INT64, copy=False)
     cdef cnp.dtype dtype = <cnp.dtype>cnp.PyArray_DESCR(x)
+    # A product with a matrix repays narrowing the indices, which the general path does.
+    cdef cnp.dtype index_dtype = INT64 if x.ndim == 1 and is_plain(minor, INT64, 1) else INT32
     if not (
         dtype in PLAIN_DTYPES and 1 <= x.ndim <= 2 and is_plain(x, dtype, x.ndim) and cnp.PyArray_SIZE(x)
-        and is_plain(indptr, INT32, 1) and is_plain(indices, INT32, 1) and (are_integers or is_plain(data, dtype, 1))
+        and is_plain(major, index_dtype, 1) and is_plain(minor, index_dtype, 1)
+        and (are_integers or is_plain(data, dtype, 1)) and len(minor) == len(data)
         and len(shape) == 2 and 0 < shape[0] < 2**31 and shape[1] == x.shape[0] < 2**31
-        and is_sound(indptr, shape[compressed_axis], indices, data)
     ):
+        return None
+    if compressed_axis is None:
+        if len(major) != len(data) or first_outside(major, x.shape[0]) >= 0:
+            return None
+    elif not is_sound(major, shape[compressed_axis], len(data)):
         return None
     if out is None:
         out = empty(product_shape(shape[0], x), dtype)
     cdef c_bool fault = False
     cdef Gather a
-    if compressed_axis:
-        checking_scatter(indices, indptr, True, data, x, out, None, &fault)
-    else:
-        a = Gather(indptr, indices, x.shape[0], data, dtype, False)
+    if compressed_axis == 0:
+        a = Gather(major, minor, x.shape[0], data, dtype, False)
         a.view.fault = &fault
         a.run(x, out)
+    else:
+        checking_scatter(minor, major, compressed_axis is not None, data, x, out, None, &fault)
     return None if fault else out
 
 

@@ -7,7 +7,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from sparseops._backends.cpu.runtime cimport (
-    SO_AVX2, SO_AVX512, address, build_for, check_interrupt, dtype_code, empty, isa, narrowed,
+    SO_AVX2, SO_AVX512, SO_BASELINE, SO_WIDE, address, build_for, check_interrupt, dtype_code, empty, isa, narrowed,
     require_memory, so_team, team)
 
 cnp.import_array()
@@ -81,6 +81,10 @@ cdef extern from "products/products.h" nogil:
 cdef enum:
     # A stack of up to this many vectors is quicker one by one than folded side by side.
     FEW_VECTORS = 6
+
+
+cdef enum:
+    AVX2_BYTES = 32
 
 
 cdef const so_products_kernels *kernels_for(int build, cnp.ndarray out) except NULL:
@@ -218,7 +222,11 @@ cdef int checking_scatter(
 ) except -1:
     cdef int64_t width = x.shape[1] if x.ndim > 1 else 1
     cdef int build = build_for(targets)
-    cdef const so_products_kernels *kernels = kernels_for(narrowed(build, out, width) if width > 1 else build, out)
+    if width * parts(x) > 1 and build != SO_WIDE:
+        # A row is read back soon after it is written, which stalls if it is only a part of a vector.
+        is_short = out.itemsize >= 4 and width * out.itemsize < AVX2_BYTES
+        build = SO_BASELINE if is_short else narrowed(build, out, width)
+    cdef const so_products_kernels *kernels = kernels_for(build, out)
     cdef so_epilogue room
     cdef so_scatter job = so_scatter(
         address(targets), address(sources), compressed, address(values), value_code(values), out.shape[0], x.shape[0],

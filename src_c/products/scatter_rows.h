@@ -1,0 +1,147 @@
+/* The inner loops of a scatter with a matrix. Long columns keep their dense row in registers. Otherwise the
+ * entries of a share are first picked out of a tile, with no branch. */
+#pragma once
+
+#include "scatter_share.h"
+
+enum {
+    /* Shorter columns are expanded to ids, to save the mispredicted branch at the end of each. */
+    LONG_COLUMN = 12,
+    /* Each number of vectors up to this has a loop of its own. Beyond it, the sums' loads and stores rule. */
+    HELD_VECTORS = 4,
+};
+
+STAGE bool suits_columns(const so_scatter *s) {
+    return s->compressed && s->values && s->nnz >= LONG_COLUMN * s->columns &&
+           s->width <= HELD_VECTORS * LANES;
+}
+
+/* The last vector may overlap the others, so it is read before they are written. */
+STAGE void add_held(real_t *sums, const stored_t *value, const vec *held, int vectors, int64_t width) {
+    const vec weight = load_splat(value), turn = turn_of(value);
+    if (!vectors) {
+        store_real_first(sums, add_product(load_real_first(sums, width), weight, turn, held[0]), width);
+        return;
+    }
+    const vec last = add_product(load_real(sums + width - LANES), weight, turn, held[vectors - 1]);
+    UNROLL for (int i = 0; i < vectors - 1; i++)
+        store_real(sums + i * LANES, add_product(load_real(sums + i * LANES), weight, turn, held[i]));
+    store_real(sums + width - LANES, last);
+}
+
+/* No `vectors` stands for a part of one. A sorted column passes through a range once, so the test of each
+ * target is well predicted. */
+STAGE void add_columns_of(so_scatter s, scatter_share share, int vectors) {
+    const index_t *targets = s.targets, *indptr = s.sources;
+    const uint64_t rows = (uint64_t)(share.high - share.low);
+    for (int64_t e = share.begin, column = first_column(&s, share); e < share.end; column++) {
+        const stored_t *x = (const stored_t *)s.dense.data + column * s.dense.row;
+        vec held[HELD_VECTORS];
+        if (!vectors)
+            held[0] = load_first(x, s.width);
+        UNROLL for (int i = 0; i < vectors; i++) held[i] =
+            load(x + (i < vectors - 1 ? i * LANES : s.width - LANES));
+        for (const int64_t stop = smaller(indptr[column + 1], share.end); e < stop; e++) {
+            const uint64_t row = (uint64_t)targets[e] - (uint64_t)share.low;
+            if (row >= rows) {
+                if (UNLIKELY((uint64_t)targets[e] >= (uint64_t)s.rows) && s.fault)
+                    __atomic_store_n(s.fault, true, __ATOMIC_RELAXED);
+                continue;
+            }
+            if (share.prefetch) {
+                const uint64_t next =
+                    (uint64_t)targets[smaller(e + PREFETCH_AHEAD, s.nnz - 1)] - (uint64_t)share.low;
+                const real_t *ahead = share.sums + (next < rows ? next : row) * s.width;
+                __builtin_prefetch(ahead);
+                __builtin_prefetch(ahead + s.width - 1);
+            }
+            add_held(share.sums + row * s.width, (const stored_t *)s.values + e * PARTS, held, vectors,
+                     s.width);
+        }
+    }
+}
+
+KERNEL void add_columns(const so_scatter *s, scatter_share share) {
+    switch (s->width < LANES ? 0 : ceil_div(s->width, LANES)) {
+    case 0: add_columns_of(*s, share, 0); break;
+    case 1: add_columns_of(*s, share, 1); break;
+    case 2: add_columns_of(*s, share, 2); break;
+    case 3: add_columns_of(*s, share, 3); break;
+    default: add_columns_of(*s, share, HELD_VECTORS);
+    }
+}
+
+/* The sources of the entries [begin, end). `column` carries the position from one tile to the next. */
+STAGE const index_t *tile_sources(const so_scatter *s, int64_t *column, int64_t begin, int64_t end,
+                                  index_t *tile) {
+    if (!s->compressed)
+        return (const index_t *)s->sources + begin;
+    *column = expand_rows(s->sources, *column, begin, end, tile);
+    return tile;
+}
+
+STAGE vec add_weighted(vec sum, const stored_t *weight, vec x) {
+    return weight ? add_product(sum, load_splat(weight), turn_of(weight), x) : sum + x;
+}
+
+STAGE void add_row(real_t *sums, const stored_t *weight, const stored_t *x, int64_t width) {
+    if (width < LANES) {
+        store_real_first(sums, add_weighted(load_real_first(sums, width), weight, load_first(x, width)),
+                         width);
+        return;
+    }
+    /* The last vector may overlap the others, so it is read before they are written. */
+    const int64_t last = width - LANES;
+    const vec end = add_weighted(load_real(sums + last), weight, load(x + last));
+    for (int64_t k = 0; k < last; k += LANES)
+        store_real(sums + k, add_weighted(load_real(sums + k), weight, load(x + k)));
+    store_real(sums + last, end);
+}
+
+STAGE void add_picked_of(so_scatter s, scatter_share share, bool weighted, int64_t width) {
+    s.width = width;
+    real_t *sums = share.sums;
+    const int64_t low = share.low, high = share.high;
+    index_t tile[SCATTER_TILE + ID_RUN];
+    uint16_t picked[SCATTER_TILE + PREFETCH_AHEAD] = {0};
+    for (int64_t begin = share.begin, column = first_column(&s, share); begin < share.end;
+         begin += SCATTER_TILE) {
+        const index_t *targets = (const index_t *)s.targets + begin;
+        const int64_t size = smaller(SCATTER_TILE, share.end - begin);
+        if (!admit_indices(targets, 0, size, s.rows, s.fault))
+            return;
+        int64_t count = 0;
+        _Pragma("GCC unroll 4") for (int64_t i = 0; i < size; i++) {
+            picked[count] = (uint16_t)i;
+            count += (uint64_t)(targets[i] - low) < (uint64_t)(high - low);
+        }
+        if (!count)
+            continue;
+        UNROLL for (int i = 0; i < PREFETCH_AHEAD; i++) picked[count + i] = picked[0];
+        const index_t *sources = tile_sources(&s, &column, begin, begin + size, tile);
+        for (int64_t i = 0; i < count; i++) {
+            if (share.prefetch) {
+                const real_t *next = sums + (targets[picked[i + PREFETCH_AHEAD]] - low) * s.width;
+                __builtin_prefetch(next);
+                __builtin_prefetch(next + s.width - 1);
+            }
+            const int64_t e = picked[i];
+            stored_t weight[2] = {0};
+            if (weighted)
+                memcpy(weight, (const stored_t *)s.values + (begin + e) * PARTS, PARTS * sizeof *weight);
+            add_row(sums + (targets[e] - low) * s.width, weighted ? weight : NULL,
+                    (const stored_t *)s.dense.data + sources[e] * s.dense.row, s.width);
+        }
+    }
+}
+
+static void add_picked(const so_scatter *s, scatter_share share) {
+    if (!s->values)
+        add_picked_of(*s, share, false, s->width);
+    else if (s->width == LANES)
+        add_picked_of(*s, share, true, LANES);
+    else if (s->width == 2 * LANES)
+        add_picked_of(*s, share, true, 2 * LANES);
+    else
+        add_picked_of(*s, share, true, s->width);
+}
