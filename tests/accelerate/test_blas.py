@@ -66,9 +66,7 @@ def alternate(clock, monkeypatch):
     """Takes turns at a product and at other work, which last that long on the clock."""
 
     def run(product, between, turns):
-        monkeypatch.setattr(
-            "sparseops._integrations.accelerate.products._dense_product", lambda *_, **__: clock.wait(product)
-        )
+        monkeypatch.setattr("sparseops._integrations.accelerate.operators.product", lambda *_: clock.wait(product))
         for _ in range(turns):
             clock.wait(between)
             A @ X

@@ -91,6 +91,21 @@ def test_info_counts_products_and_small_ones_are_left(monkeypatch):
     assert so.info()["accelerate"] == {"taken": before["taken"] + 2, "left": before["left"] + 3}
 
 
+def test_products_that_would_gain_nothing_are_left(monkeypatch):
+    monkeypatch.delenv("SPARSEOPS_ACCELERATE_THRESHOLD")
+    n = 100_000
+    diagonal, band = (
+        sp.eye_array(n, format="csr"),
+        sp.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(n, n), format="csr"),
+    )
+    with so.accelerate():
+        with counted() as slow:
+            diagonal @ diagonal, np.ones((2, n)) @ band, band.T @ np.ones(n, complex)
+        with counted() as fast:
+            band @ band, band @ np.ones((n, 2)), np.ones(n) @ band, np.ones((8, n)) @ band
+    assert (slow, fast) == ({"taken": 0, "left": 3}, {"taken": 4, "left": 0})
+
+
 @pytest.mark.parametrize(
     ("value", "error"), [(0, ValueError), (2**40, ValueError), ("all", ValueError), (1.0, TypeError), (True, TypeError)]
 )

@@ -22,17 +22,13 @@ from sparseops._sparse.operand import sparse_operand
 _RESULT_DTYPES = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex128", "int64")))
 # SciPy accepts some malformed matrices, and may need less memory.
 _REFUSALS = (MemoryError, TypeError, ValueError)
-_COMPRESSED_AXES = {"csr": 0, "csc": 1}
 
 
-def scipy_product(a: Any, other: Any) -> Any:
-    """a @ other, where `other` is a NumPy array or another of SciPy's matrices."""
-    return _dense_product(a, other, reflected=False) if type(other) is np.ndarray else _sparse_product(a, other)
-
-
-def reflected_product(a: Any, x: HostArray) -> HostArray | None:
-    """x @ a"""
-    return _dense_product(a, x.T, reflected=True)
+def product(a: Any, other: Any, reflected: bool) -> Any:
+    """a @ other, for a NumPy array or another of SciPy's matrices; or if `reflected`, an array's other @ a."""
+    if type(other) is np.ndarray:
+        return _dense_product(a, other.T if reflected else other, reflected)
+    return _sparse_product(a, other)
 
 
 @cache
@@ -43,7 +39,7 @@ def _result_dtype(first: DType, second: DType) -> DType | None:
     return None
 
 
-def _dense_product(a: Any, x: HostArray, *, reflected: bool) -> HostArray | None:
+def _dense_product(a: Any, x: HostArray, reflected: bool) -> HostArray | None:
     """a @ x, or if `reflected` the transpose of a.T @ x."""
     shape, dtype = a.shape[::-1] if reflected else a.shape, _result_dtype(a.data.dtype, x.dtype)
     # With one row, some of SciPy's classes give a scalar.
@@ -54,16 +50,26 @@ def _dense_product(a: Any, x: HostArray, *, reflected: bool) -> HostArray | None
         return None
     result = np.empty((*x.shape[1:], shape[0]), dtype, "F") if reflected else np.empty((shape[0], *x.shape[1:]), dtype)
     out = result.T if reflected else result
+    if x.shape[1:] == (1,):  # As a LinearOperator passes its vectors.
+        x, out = x[:, 0], out[:, 0]
     try:
-        dense: Any = contiguous(x, dtype)
-        if (axis := _COMPRESSED_AXES.get(a.format)) is not None:
-            values = np.asarray(a.data, dtype)
-            if fast.unchecked_matmul(a.indptr, a.indices, values, shape, axis ^ reflected, dense, out) is not None:
-                return result
-        matmul(a.T if reflected else a, dense, out=out)
+        if not _multiply_directly(a, shape, reflected, x, out):
+            matmul(a.T if reflected else a, x, out=out)
     except _REFUSALS:
         return None
     return result
+
+
+def _multiply_directly(a: Any, shape: tuple[int, int], reflected: bool, x: HostArray, out: HostArray) -> bool:
+    """Try the fast path, which checks the indices within the product."""
+    if a.format == "coo":
+        (minor, major), axis = a.coords[::-1] if reflected else a.coords, None
+    else:
+        major, minor, axis = a.indptr, a.indices, int((a.format == "csc") != reflected)
+    if x.ndim == 2 and minor.itemsize == 8:  # It would decline, and the conversions would be wasted.
+        return False
+    dense: Any = contiguous(x, out.dtype)
+    return fast.unchecked_matmul(major, minor, np.asarray(a.data, out.dtype), shape, axis, dense, out) is not None
 
 
 def _sparse_product(a: Any, b: Any) -> Any:

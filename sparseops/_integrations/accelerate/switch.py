@@ -14,7 +14,7 @@ BlasThreads: TypeAlias = Literal["auto"] | int | None
 
 _THRESHOLD_VARIABLE = "SPARSEOPS_ACCELERATE_THRESHOLD"
 # Multiplications. With fewer, a product gains less than our checks cost.
-_THRESHOLD = 20_000
+_THRESHOLD = 30_000
 
 
 class Acceleration:
