@@ -30,6 +30,11 @@ typedef struct {
     int workers;
 } contention;
 
+static inline void begin_rest(contention *c, const contention_clocks *clocks) {
+    c->since = c->looked = clocks->now();
+    c->rivals_used = clocks->rivals_cpu_time();
+}
+
 /* Books a region in which the caller worked that long, and a worker held it up or came late by `delay`.
  * Returns whether a rest has now begun. */
 static inline bool book_region(contention *c, const contention_clocks *clocks, double worked, double delay) {
@@ -37,8 +42,7 @@ static inline bool book_region(contention *c, const contention_clocks *clocks, d
     c->debt = c->debt > 0 ? c->debt : 0;
     if (c->debt <= MOST_DEBT)
         return false;
-    c->since = c->looked = clocks->now();
-    c->rivals_used = clocks->rivals_cpu_time();
+    begin_rest(c, clocks);
     return true;
 }
 

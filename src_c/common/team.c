@@ -148,6 +148,12 @@ const so_team *so_start_team(int cpu_quota, so_signal_check *check, unsigned lon
     return &team;
 }
 
+void so_rest(void) {
+    if (!pool.contention.workers)
+        pool.contention.workers = team_size() - 1;
+    begin_rest(&pool.contention, &clocks);
+}
+
 void so_hold_interrupts(int change) {
     if (on_main_thread())
         signals.holds += change;

@@ -113,6 +113,16 @@ def test_a_few_products_between_long_dense_calls_begin_no_hold(alternate):
         assert threads() == NORMAL
 
 
+@pytest.mark.parametrize(("rivals", "ours", "rests"), [(1, 2, True), (0.1, 2, False), (1, 16, False)])
+def test_products_give_way_to_rivals_that_fill_the_cores(clock, alternate, monkeypatch, rivals, ours, rests):
+    clock.rivals, begun = rivals, []
+    so.set_num_threads(ours)
+    monkeypatch.setattr(hold.runtime, "rest", lambda: begun.append(clock.now))
+    with so.accelerate():
+        alternate(0.001, 0.1, 3)
+    assert len(begun) == 3 * rests
+
+
 def test_one_thread_of_ours_needs_no_hold(alternate):
     so.set_num_threads(1)
     with so.accelerate():

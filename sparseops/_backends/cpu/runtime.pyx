@@ -26,6 +26,7 @@ cdef extern from "common/runtime.h" nogil:
     int so_get_limit()
     int so_openmp_threads()
     double so_rivals_cpu_time()
+    void so_rest()
     void so_hold_interrupts(int change)
 
 
@@ -89,6 +90,10 @@ def openmp_threads():
 
 def rivals_cpu_time():
     return so_rivals_cpu_time()
+
+
+def rest():
+    so_rest()
 
 
 cdef void hold_interrupts(int change) noexcept nogil:

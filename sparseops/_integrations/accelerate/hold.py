@@ -27,6 +27,7 @@ _LEAST_CREDIT, _MOST_CREDIT = 0.002, 0.1
 _MOST_DEBT = 0.15
 # CPU time is counted in the scheduler's ticks, so a shorter look would show nothing.
 _LOOK = 0.004
+# Rivals that keep this many cores busy are in the way. A spinning thread may get only half of one.
 _BUSY_CORES = 0.25
 
 # Guards all of the acceleration's changes to the process.
@@ -39,6 +40,13 @@ class _HeldCount(int):
     restore: Callable[[], None]
 
 
+class _Look(threading.local):
+    """When a thread last looked at its rivals, and their CPU time then. Each thread has other rivals."""
+
+    def __init__(self) -> None:
+        self.time, self.used = monotonic(), runtime.rivals_cpu_time()
+
+
 class Hold:
     """The automatic hold, from its creation until `close`."""
 
@@ -48,7 +56,7 @@ class Hold:
         self._released = threading.Event()
         self._paid_until = monotonic()  # When the credit runs out.
         self._running = 0
-        self._last_look = monotonic(), runtime.rivals_cpu_time()
+        self._last_look = _Look()
         self._patches: ExitStack | None = None
 
     def around(self, product: Callable[..., _T], *operands: Any) -> _T:
@@ -57,8 +65,8 @@ class Hold:
         credit = max(self._paid_until - start, -_MOST_DEBT)
         self._running += 1
         try:
-            if credit > _LEAST_CREDIT and self._restore is None and self._has_rivals(start):
-                self._begin()
+            if start - self._last_look.time >= _LOOK:
+                self._look(start, credit)
             return product(*operands)
         finally:
             end = monotonic()
@@ -80,12 +88,15 @@ class Hold:
             if self._patches is not None:
                 self._patches.close()
 
-    def _has_rivals(self, now: float) -> bool:
-        then, used_then = self._last_look
-        if now - then < _LOOK:
-            return False
-        self._last_look = _, used = now, runtime.rivals_cpu_time()
-        return used - used_then > _BUSY_CORES * (now - then) and runtime.get_threads() > 1
+    def _look(self, now: float, credit: float) -> None:
+        """Act on how many cores other threads have kept busy since the last look."""
+        last, used = self._last_look, runtime.rivals_cpu_time()
+        busy, workers = (used - last.used) / (now - last.time), runtime.get_threads() - 1
+        last.time, last.used = now, used
+        if workers and busy > _BUSY_CORES and credit > _LEAST_CREDIT and self._restore is None:
+            self._begin()
+        if workers and busy > workers / 2:  # Held or not, they will spin for a while yet.
+            runtime.rest()
 
     def _begin(self) -> None:
         with lock, suppress(RuntimeError):  # If the watcher cannot start, nothing could end the hold.
