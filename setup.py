@@ -22,6 +22,7 @@ LINKED = {
     "products": ["products"],
     "tiles": ["tiles"],
     "graph": ["graph", "products"],
+    "gnn": ["gnn"],
     "spgemm": ["spgemm"],
     "attention": ["attention", "products"],
 }

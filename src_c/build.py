@@ -50,6 +50,7 @@ FAMILIES = {
     "graph": Family(SPARSE_BUILDS, FLOATS, ("-ffp-contract=fast",)),
     # Unfused, so that terms which cancel give an exact zero, as in SciPy.
     "spgemm": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), UNFUSED),
+    "gnn": Family(SPARSE_BUILDS, ("float32", "float64"), ("-ffp-contract=fast",)),
     "attention": Family(SPARSE_BUILDS, FLOATS, ("-ffp-contract=fast",)),
 }
 

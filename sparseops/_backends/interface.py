@@ -313,6 +313,32 @@ class FusedAttentionKernels(Protocol[A]):
         """out[e, p] = whether `masked_attention` keeps entry e in the p-th matrix of its query."""
 
 
+class GnnKernels(Protocol[A]):
+    """Arrays here are C-contiguous.
+
+    The `operands` of additive attention are key, query and edge, (length, heads, depth), and vector, (heads, depth).
+    `edge` may be None.
+    """
+
+    def additive_weights(self, graph: CheckedPattern[A], operands: Sequence[A | None], slope: float, out: A, /) -> None:
+        """The softmax, at each destination v, of vector[h] . leaky_relu(key[u, h] + query[v, h] + edge[e, h])."""
+
+    def additive_gradients(
+        self,
+        graph: CheckedPattern[A],
+        operands: Sequence[A | None],
+        slope: float,
+        weights: A,
+        grad: A,
+        gradients: Sequence[A],
+        /,
+    ) -> None:
+        """From those weights and their gradient to those of the operands and of the scores. Any may be empty."""
+
+    def sum_at_ties(self, graph: CheckedPattern[A], sources: A, destinations: A, terms: A | None, out: A, /) -> None:
+        """out[v, k] = the sum of terms[u, k], or of ones, over the edges with sources[u, k] == destinations[v, k]."""
+
+
 class ElementwiseKernels(Protocol):
     def elementwise(self, call: Elementwise, x: Any, y: Any, out: Any, keep_out: bool, /) -> bool:
         """out = x op y, as src_c/elementwise/scalar.h defines it, with any alignment and byte order.
@@ -335,3 +361,4 @@ class Backend(Generic[A]):
     fused_attention: FusedAttentionKernels[A] | None  # Without it, gradients are made of the graph kernels.
     elementwise: ElementwiseKernels
     spgemm: SpgemmKernels[A] | None = None
+    gnn: GnnKernels[A] | None = None

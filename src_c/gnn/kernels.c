@@ -1,0 +1,5 @@
+#include "additive_gradients.h"
+#include "additive_weights.h"
+#include "ties.h"
+
+const so_gnn_kernels SO_VARIANT(so_gnn) = {additive_weights, additive_gradients, sum_at_ties};
