@@ -14,6 +14,7 @@ nav:
   - pytorch.md
   - modules.md
   - attention.md
+  - pyg.md
   - dask.md
   - gpu.md
   - porting.md

@@ -1,0 +1,39 @@
+"""The aggregation modules, with which a model pools its nodes."""
+
+import torch
+import torch_geometric.nn as gnn
+from torch import Tensor
+
+from sparseops._integrations.pyg.graph import Graph, as_plain
+from sparseops._integrations.pyg.layer import is_covered, is_index, plain_copy
+
+
+class _Aggregation(gnn.Aggregation):  # type: ignore[misc]
+    def reduce(
+        self,
+        x: Tensor,
+        index: Tensor | None = None,
+        ptr: Tensor | None = None,
+        dim_size: int | None = None,
+        dim: int = -2,
+        reduce: str = "sum",
+    ) -> Tensor:
+        if dim_size is None or not (is_covered(x) and is_index(index, 1) and dim in (0, -x.ndim)):
+            return super().reduce(x, index, ptr, dim_size, dim, reduce)
+        index = as_plain(index)
+        edges = torch.stack([torch.arange(index.shape[0]), index])
+        return Graph(edges, (index.shape[0], dim_size), 0).reduce(x, reduce)
+
+    __prepare_scriptable__ = plain_copy
+
+
+class SumAggregation(_Aggregation, gnn.SumAggregation):  # type: ignore[misc]
+    pass
+
+
+class MeanAggregation(_Aggregation, gnn.MeanAggregation):  # type: ignore[misc]
+    pass
+
+
+class MaxAggregation(_Aggregation, gnn.MaxAggregation):  # type: ignore[misc]
+    pass

@@ -1,0 +1,104 @@
+"""What the faster layers share: deciding whether a call is one that they cover.
+
+PyG's private names are used here alone, but for the cache of `GCNConv`.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import torch
+import torch_geometric.nn as gnn
+from torch import Tensor
+from torch_geometric import EdgeIndex
+
+from sparseops._adapters.torch_private import has_own_hooks
+from sparseops._integrations.pyg.graph import Graph, graph_of
+
+# Something on the sources, and on the destinations. PyG lets the second be None.
+Pair: TypeAlias = Sequence[Any]
+Size: TypeAlias = Sequence[Any] | None
+
+_REDUCTIONS = {
+    gnn.SumAggregation: "sum",
+    gnn.MeanAggregation: "mean",
+    gnn.MaxAggregation: "max",
+    gnn.MinAggregation: "min",
+}
+_STEPS = ("message", "aggregate", "update", "edge_update")
+_HOOKS = tuple(
+    f"_{step}_forward_{kind}"
+    for step in ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
+    for kind in ("pre_hooks", "hooks")
+)
+
+
+def as_pair(x: Tensor | Pair) -> Pair:
+    return x if isinstance(x, (tuple, list)) else (x, x)
+
+
+def _is_on_cpu(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.layout == torch.strided and x.is_cpu
+
+
+def is_covered(x: Any) -> bool:
+    """Whether it holds features of a kind that the kernels take, and gives PyG's result dtype on them."""
+    return _is_on_cpu(x) and x.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled("cpu")
+
+
+def is_index(index: Any, rank: int) -> bool:
+    """Whether it is a tensor of indices on the CPU, of that rank and not empty."""
+    return _is_on_cpu(index) and index.dtype in (torch.int64, torch.int32) and index.ndim == rank and index.numel() > 0
+
+
+def plain_copy(module: Any) -> Any:
+    """PyG's own module with the same parameters, for TorchScript, which cannot call the kernels."""
+    plain: Any = object.__new__(type(module).__bases__[-1])
+    plain.__setstate__(module.__dict__)
+    return plain
+
+
+class Layer(gnn.MessagePassing):  # type: ignore[misc]
+    """Comes before one of PyG's layers among the bases of its faster subclass. It adds no state."""
+
+    @property
+    def _source(self) -> int:
+        """The row of `edge_index` that messages come from."""
+        return int(self.flow == "target_to_source")
+
+    @property
+    def _reduction(self) -> str:
+        """Empty if the layer has another aggregation."""
+        return _REDUCTIONS.get(type(self.aggr_module), "")
+
+    def _graph(self, x: Pair, edge_index: Any, size: Size = None) -> Graph | None:
+        """The graph of a call, or None if PyG's code must run it, which includes reporting a wrong shape."""
+        if self._is_observed() or not self._reduction or self.node_dim not in (0, -2):
+            return None
+        if not (is_index(edge_index, 2) and edge_index.shape[0] == 2 and len(x) == 2):
+            return None
+        if x[0] is None or not all(each is None or (is_covered(each) and each.ndim == 2) for each in x):
+            return None
+        stated = edge_index.sparse_size() if isinstance(edge_index, EdgeIndex) else size or (None, None)
+        sizes: list[Any] = [count if each is None else each.shape[0] for each, count in zip(x, stated, strict=True)]
+        if any(count is not None and count != found for count, found in zip(stated, sizes, strict=True)):
+            return None
+        sources, destinations = sizes[0], sizes[0] if sizes[1] is None else sizes[1]
+        if self._source and sources != destinations:  # PyG's layers disagree on which size then belongs to which row.
+            return None
+        return graph_of(edge_index, (sources, destinations), self._source)
+
+    def _is_observed(self) -> bool:
+        """Whether somebody expects to see or change the messages, which the kernels never form."""
+        state = self.__dict__
+        if self.explain or any(state[name] for name in _HOOKS) or any(name in state for name in _STEPS):
+            return True
+        return self.aggr_module is not None and has_own_hooks(self.aggr_module)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """As PyG's class, since PyG would generate `propagate` again for a subclass, and break explainers."""
+        faster = type(self)
+        self.__class__ = faster.__bases__[-1]
+        self.__setstate__(state)
+        self.__class__ = faster
+
+    __prepare_scriptable__ = plain_copy
