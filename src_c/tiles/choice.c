@@ -1,10 +1,11 @@
 /* Decides which patterns get tiles or a bitmap, and how wide their bands are. */
 #include "plan.h"
 
-#include <math.h>
-
 enum {
-    SAMPLED_STRIPS = 8,
+    /* The sample: every few rows of a few ranges of strips. The step is odd, so as to fall out of step with
+       blocks. */
+    SAMPLED_RANGES = 5,
+    ROW_STEP = 7,
     /* Bands that a sample can tell apart. */
     SEEN_BANDS = 1024,
     /* A band's panel should fit in this much of L1. A wider one spills, but is taken to get long segments. */
@@ -16,12 +17,12 @@ enum {
     MIN_STRIPS = 4,
     MAX_IMBALANCE = 3,
     /* With shorter rows, the detour of the sums through a buffer costs more than tiles save. */
-    MIN_ROW_ENTRIES = 48,
+    MIN_ROW_ENTRIES = 64,
     /* A bitmap's cost follows the matrix's size, and beats that of indices if one item in so many is an
        entry. */
     BITMAP_ITEMS_PER_ENTRY = 4,
     /* Shorter rows are faster side by side; with longer ones, the vector leaves L2. */
-    MIN_BITMAP_COLUMNS = 128,
+    MIN_BITMAP_COLUMNS = 384,
     MAX_BITMAP_COLUMNS = 1 << 16,
 };
 
@@ -29,7 +30,7 @@ enum {
  * other kernels find them in the cache too. */
 static const struct {
     double segment, packed_row;
-} min_entries[] = {[SO_NARROW_PRODUCT] = {17, 40}, [SO_WIDE_PRODUCT] = {10, 6}};
+} min_entries[] = {[SO_NARROW_PRODUCT] = {17, 40}, [SO_WIDE_PRODUCT] = {12, 16}};
 
 /* What a product costs beside its entries, for each of them: segments, and rows of the dense operand to pack.
  */
@@ -37,34 +38,45 @@ typedef struct {
     double segments, packed_rows;
 } overhead;
 
-/* Adds the strip's runs of entries within a band, and the bands that it touches. */
-static void sample_strip(const so_rows *pattern, int64_t strip, int64_t band, int64_t *runs, int64_t *bands) {
+typedef struct {
+    int64_t entries, runs, bands;
+} sample;
+
+/* Counts the runs of entries within a band, and the bands that they touch. */
+static sample sample_rows(const so_rows *pattern, int64_t first, int64_t end, int64_t band) {
     bool is_seen[SEEN_BANDS] = {0};
-    for (int64_t row = rows_before(pattern, strip); row < rows_before(pattern, strip + 1); row++) {
+    sample found = {0};
+    for (int64_t row = first; row < end; row += ROW_STEP) {
+        found.entries += pattern->indptr[row + 1] - pattern->indptr[row];
         for (int64_t e = pattern->indptr[row], limit = 0; e < pattern->indptr[row + 1]; e++) {
             if (pattern->indices[e] < limit)
                 continue;
             const int64_t number = pattern->indices[e] / band;
-            ++*runs;
-            *bands += !is_seen[number % SEEN_BANDS];
+            found.runs++;
+            found.bands += !is_seen[number % SEEN_BANDS];
             is_seen[number % SEEN_BANDS] = true;
             limit = (number + 1) * band;
         }
     }
+    return found;
 }
 
 static overhead sampled_overhead(const so_rows *pattern, int64_t band) {
-    const int64_t strips = strips_of(pattern), samples = smaller(strips, SAMPLED_STRIPS);
-    int64_t runs = 0, bands = 0, entries = 1;
+    const int64_t strips = strips_of(pattern), ranges = ceil_div(strips, RANGE_STRIPS);
+    const int64_t samples = smaller(ranges, SAMPLED_RANGES);
+    int64_t runs = 0, sampled_entries = 1, packed_rows = 0, entries = 1;
     for (int64_t i = 0; i < samples; i++) {
-        const int64_t strip = (2 * i + 1) * strips / (2 * samples);
-        sample_strip(pattern, strip, band, &runs, &bands);
-        entries += entries_before(pattern, strip + 1) - entries_before(pattern, strip);
+        const int64_t range = (2 * i + 1) * ranges / (2 * samples);
+        const int64_t first = rows_before(pattern, part_start(strips, ranges, range));
+        const int64_t end = rows_before(pattern, part_start(strips, ranges, range + 1));
+        const sample found = sample_rows(pattern, first, end, band);
+        runs += found.runs, sampled_entries += found.entries;
+        /* Where many bands look alike to the sample, or most lie in the rows that it skips, assume all. */
+        const bool is_whole = found.bands < SEEN_BANDS / 2 && found.runs >= 2 * found.bands;
+        packed_rows += is_whole ? smaller(found.bands * band, pattern->columns) : pattern->columns;
+        entries += pattern->indptr[end] - pattern->indptr[first];
     }
-    const double for_each_tile = (double)(bands * band) / (double)entries;
-    const double for_each_range = (double)ceil_div(strips, RANGE_STRIPS) * (double)pattern->columns /
-                                  (double)entries_before(pattern, strips);
-    return (overhead){(double)runs / (double)entries, fmin(for_each_tile, for_each_range)};
+    return (overhead){(double)runs / (double)sampled_entries, (double)packed_rows / (double)entries};
 }
 
 int64_t so_band_for(const so_rows *pattern, int64_t row_bytes) {

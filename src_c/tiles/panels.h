@@ -6,8 +6,16 @@
 #include "transpose.h"
 
 /* A wider panel spreads the cost of an entry over more products; a narrower one fits more rows in L1. */
-enum { PANEL_VECTORS = 4 };
+#if VECTOR_BYTES > 16
+#define PANEL_VECTORS 4
 #define PANEL_SIZES(X) X(1) X(2) X(3) X(4)
+#else
+#define PANEL_VECTORS 8
+#define PANEL_SIZES(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8)
+#endif
+
+/* Rows between a prefetch and its use: enough to cover memory latency, few enough to stay in L1. */
+enum { ROWS_AHEAD = 16 };
 
 /* Some adjacent columns of an operand. */
 typedef struct {
@@ -56,6 +64,13 @@ STAGE stored_t *address_in(so_strided matrix, int64_t row, int64_t column) {
     return (stored_t *)matrix.data + row * matrix.row + column * matrix.column;
 }
 
+/* A panel takes a short run from each row of a wide operand, which the hardware does not foresee. */
+STAGE void prefetch_row(const stored_t *base, int64_t offset, int64_t width) {
+    const uintptr_t start = (uintptr_t)base + (uintptr_t)offset * sizeof(stored_t);
+    for (uintptr_t at = 0; at < (uintptr_t)width * sizeof(stored_t) + CACHE_LINE - 1; at += CACHE_LINE)
+        __builtin_prefetch((const void *)(start + at));
+}
+
 /* target[i * step] = item i of each of `lines` runs of `length` items, for every i below LANES. */
 KERNEL void load_transposed(const stored_t *source, int64_t stride, int64_t lines, int64_t length,
                             vec *target, int64_t step) {
@@ -78,6 +93,7 @@ KERNEL void pack(so_strided dense, int64_t first, int64_t end, panel_span span, 
     const int64_t rows = end - first, width = span.width, n = span.vectors;
     if (dense.column == 1) {
         for (int64_t row = 0; row < rows; row++) {
+            prefetch_row(source, (row + ROWS_AHEAD) * dense.row, width);
             for (int v = 0; v < n; v++)
                 panel[row * n + v] = load_up_to(source + row * dense.row + v * LANES, width - v * LANES);
         }

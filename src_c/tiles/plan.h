@@ -65,8 +65,8 @@ static inline int64_t entries_before(const so_rows *pattern, int64_t strip) {
 }
 
 typedef enum {
-    SO_NARROW_PRODUCT,     /* The dense rows fill at most a cache line. */
-    SO_WIDE_PRODUCT,       /* They are longer; or any masked product. */
+    SO_NARROW_PRODUCT,     /* A panel's rows fill at most two cache lines. */
+    SO_WIDE_PRODUCT,       /* They are longer. */
     SO_TRANSPOSED_PRODUCT, /* Other kernels would need transposed copies of the dense operand and result. */
 } so_tile_use;
 

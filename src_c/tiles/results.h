@@ -13,6 +13,7 @@ STAGE void store_sums(const so_epilogue *epilogue, vec sums, int64_t line, int64
 KERNEL void store_by_rows(const vec *sums, const so_epilogue *epilogue, so_strided out, int64_t first,
                           int64_t end, panel_span span) {
     for (int64_t row = first; row < end; row++) {
+        prefetch_row(address_in(out, row, span.first), ROWS_AHEAD * out.row, span.width);
         for (int64_t c = 0; c < span.width; c += LANES)
             store_sums(epilogue, *sums++, row, span.first + c, span.width - c,
                        address_in(out, row, span.first + c));

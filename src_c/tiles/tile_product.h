@@ -52,7 +52,7 @@ STAGE vec splat_of_round(const stored_t *values, int i, int length) {
 }
 
 /* Independent sums for each vector of the panel, which hide the latency of an addition. */
-STAGE int chains_for(int n) { return n <= 2 ? 4 : 2; }
+STAGE int chains_for(int n) { return n <= 2 ? 4 : n <= 4 ? 2 : 1; }
 
 STAGE void add_round(vec sums[][PANEL_VECTORS], const stored_t *values, const uint8_t *offsets,
                      const vec *panel, int length, int n) {
@@ -122,7 +122,9 @@ STAGE void multiply_block(const tile_product *job, const so_segment *segments, c
 STAGE void multiply_tile(const tile_product job, int n) {
     const so_segment *segment = job.segments;
     const uint8_t *offsets = job.offsets;
-    for (int b = 0; b < job.blocks; b++, offsets += segment->count, segment += BLOCK_ROWS) {
+    /* In the narrowest vectors, a block's many splats cost more than the loads that it saves. */
+    const int blocks = VECTOR_BYTES > 16 ? job.blocks : 0;
+    for (int b = 0; b < blocks; b++, offsets += segment->count, segment += BLOCK_ROWS) {
         for (int r = 0; r < BLOCK_ROWS; r++)
             prefetch_ahead(segment + r, job.values, 0, sizeof(stored_t), n);
         int first = 0;
@@ -131,9 +133,11 @@ STAGE void multiply_tile(const tile_product job, int n) {
         if (n % BLOCK_VECTORS)
             multiply_block(&job, segment, offsets, n, first, n % BLOCK_VECTORS);
     }
-    for (const so_segment *end = segment + job.singles; segment < end; offsets += segment++->count) {
+    for (int i = (blocks - job.blocks) * BLOCK_ROWS; i < job.singles; i++, segment++) {
         prefetch_ahead(segment, job.values, 0, sizeof(stored_t), n);
         multiply_single(&job, *segment, offsets, n);
+        if (i >= 0 || (i + 1) % BLOCK_ROWS == 0) /* The rows of a block share their offsets. */
+            offsets += segment->count;
     }
 }
 

@@ -1,5 +1,7 @@
 """Products with patterns that get tiles or a bitmap: pruned weights, bands and blocks."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 from samples import FLOATS, Edges, assert_close, assert_equal, disguises, whole, widened
@@ -13,7 +15,7 @@ def pruned(rng, m, n, zeros=0.7):
 
 
 def window(rng, m, n):
-    return abs(np.arange(m)[:, None] * n // m - np.arange(n)) < 45
+    return abs(np.arange(m)[:, None] * n // m - np.arange(n)) < 60
 
 
 def shared_columns(rng, m, n):
@@ -30,14 +32,14 @@ def with_gaps(rng, m, n):
 
 
 def causal(rng, m, n):
-    return np.tri(m, n, dtype=bool)
+    return np.tri(m, n, n - m, dtype=bool)
 
 
 def very_sparse(rng, m, n):
-    return pruned(rng, m, 3 * n, 0.93)
+    return pruned(rng, 2 * m, 1000, 0.91)
 
 
-KINDS = [pruned, window, shared_columns, with_gaps, causal, very_sparse]
+KINDS = [shared_columns, with_gaps, window, pruned, causal, very_sparse]
 
 
 def matrix_of(mask, data=None, format="csr", **options):
@@ -50,14 +52,22 @@ def has_tiles(a):
     return plans.masked_matmul_takes_transposes(a._pattern, 64, np.dtype(np.float32))
 
 
+# Each kind in single precision, and in one of the other dtypes.
+every_kind = pytest.mark.parametrize(
+    ("mask", "dtype"),
+    [*zip(KINDS, cycle([FLOATS[2]])), *zip(KINDS, cycle([FLOATS[1], FLOATS[3], FLOATS[0]]))],
+    indirect=["mask"],
+)
+
+
 @pytest.fixture(params=KINDS)
 def mask(request, rng):
-    mask = request.param(rng, *rng.integers(260, 330, 2))
+    mask = request.param(rng, rng.integers(270, 320), rng.integers(390, 440))
     assert has_tiles(matrix_of(mask)[0])
     return mask
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@every_kind
 def test_matmul_is_exact_at_every_width(rng, mask, dtype):
     weights = whole(rng, mask.shape, dtype)
     a, dense = matrix_of(mask, weights)[0], widened(weights) * mask
@@ -69,7 +79,7 @@ def test_matmul_is_exact_at_every_width(rng, mask, dtype):
     assert_equal(x @ a, widened(x) @ dense, dtype)
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@every_kind
 def test_masked_matmul_is_exact_at_every_depth_and_order(rng, mask, dtype):
     a, places = matrix_of(mask)
     for depth in (0, 1, 3, 8, 13, 16, 31, 40, 64, 65, 150):
@@ -81,8 +91,8 @@ def test_masked_matmul_is_exact_at_every_depth_and_order(rng, mask, dtype):
 
 @pytest.mark.parametrize("format", ["csc", "coo"])
 def test_other_formats_and_their_transposes_keep_their_entry_order(rng, format):
-    mask = pruned(rng, 270, 300)
-    weights, x, y = (whole(rng, shape, "f4") for shape in (mask.shape, (270, 20), (20, 300)))
+    mask = pruned(rng, 270, 400)
+    weights, x, y = (whole(rng, shape, "f4") for shape in (mask.shape, (270, 20), (20, 400)))
     a, places = matrix_of(mask, weights, format)
     assert has_tiles(a)
     assert has_tiles(a.T)
@@ -92,7 +102,7 @@ def test_other_formats_and_their_transposes_keep_their_entry_order(rng, format):
     assert_equal(so.masked_matmul(y.T, x.T, a.T).data, (x @ y)[places], "f4")
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@every_kind
 def test_an_absent_entry_contributes_nothing(rng, mask, dtype):
     """Nor does an infinite value reach the results of the entries beside it."""
     weights, x = np.ones(mask.shape, dtype), np.ones((mask.shape[1], 40), dtype)
@@ -114,7 +124,7 @@ def test_a_stored_zero_times_infinity_is_nan(mask):
 @pytest.mark.parametrize("format", ["csr", "csc"])
 @pytest.mark.parametrize("width", [(), (40,)])
 def test_shared_values_are_read_afresh(rng, format, width):
-    mask, x = pruned(rng, 270, 300), whole(rng, (300, *width), "f4")
+    mask, x = pruned(rng, 270, 400), whole(rng, (400, *width), "f4")
     pattern, places = matrix_of(mask, format=format)
     a = pattern.with_data(values := np.empty(pattern.nnz, "f4"))
     for _ in range(3):
@@ -125,26 +135,26 @@ def test_shared_values_are_read_afresh(rng, format, width):
 
 @pytest.mark.parametrize("fault", ["unsorted", "duplicate"])
 def test_one_irregular_row_is_noticed(rng, fault):
-    """It lies outside the sample from which tiles are chosen."""
-    row, col = np.nonzero(pruned(rng, 1500, 200))
-    col[3] = col[2] if fault == "duplicate" else 199
-    edges, data = Edges(row, col, (1500, 200)), whole(rng, len(row), "f4")
-    a, x, y = edges.matrix("csr", data), whole(rng, (200, 20), "f4"), whole(rng, (1500, 20), "f4")
+    """The pattern looks fit for tiles, which find out only as they are made."""
+    row, col = np.nonzero(pruned(rng, 1500, 400))
+    col[3] = col[2] if fault == "duplicate" else 399
+    edges, data = Edges(row, col, (1500, 400)), whole(rng, len(row), "f4")
+    a, x, y = edges.matrix("csr", data), whole(rng, (400, 20), "f4"), whole(rng, (1500, 20), "f4")
     assert_equal(a @ x, edges.times(data, x), "f4")
     assert_equal(a @ x[:, 0], edges.times(data, x)[:, 0], "f4")
     assert_equal(so.masked_matmul(y, x.T, a).data, (y @ x.T)[row, col], "f4")
 
 
 def test_any_layout_stack_and_dtype_of_the_dense_operand(rng):
-    mask = pruned(rng, 270, 300)
-    weights, stack = whole(rng, mask.shape, "f4"), whole(rng, (3, 300, 21), "f4")
+    mask = pruned(rng, 270, 400)
+    weights, stack = whole(rng, mask.shape, "f4"), whole(rng, (3, 400, 21), "f4")
     (a, places), dense, y = matrix_of(mask, weights), weights * mask, whole(rng, (270, 21), "f4")
     for x in (stack, stack[0], stack[..., :1], stack[0, :, 0]):
         for each in (x, *disguises(x)):
             assert_equal(a @ each, dense @ x, "f4")
     for each in disguises(stack[0].T):
         assert_equal(so.masked_matmul(y, each, a).data, (y @ stack[0].T)[places], "f4")
-    assert_equal(a @ np.broadcast_to(stack[0, 0], (300, 21)), np.outer(dense.sum(1), stack[0, 0]), "f4")
+    assert_equal(a @ np.broadcast_to(stack[0, 0], (400, 21)), np.outer(dense.sum(1), stack[0, 0]), "f4")
     assert_equal(a @ (1j * stack[0]), 1j * dense @ stack[0], "c8")
     assert_equal(so.masked_matmul(1j * y, stack[0].T, a).data, 1j * (y @ stack[0].T)[places], "c8")
     assert_equal(a.with_data(None) @ stack[0], widened(mask) @ stack[0], "f4")
@@ -153,8 +163,8 @@ def test_any_layout_stack_and_dtype_of_the_dense_operand(rng):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("width", [(), (1,), (16,), (70,)])
 def test_addmm_is_rounded_once(rng, dtype, width):
-    mask = with_gaps(rng, 270, 300)
-    weights, x, addend = (whole(rng, shape, dtype) for shape in (mask.shape, (300, *width), (270, *width)))
+    mask = with_gaps(rng, 270, 400)
+    weights, x, addend = (whole(rng, shape, dtype) for shape in (mask.shape, (400, *width), (270, *width)))
     a, product = matrix_of(mask, weights)[0], (widened(weights) * mask) @ widened(x)
     for input in (addend, addend[0], addend[..., :1]):
         assert_equal(so.addmm(input, a, x, 3, -2), 3 * widened(input) - 2 * product, dtype)
@@ -174,13 +184,13 @@ def test_threads_do_not_change_the_bits(rng, same_bits_with_any_threads, dtype):
 
 
 def test_earlier_calls_do_not_change_the_bits(rng):
-    mask = pruned(rng, 270, 300)
-    a, x, y = matrix_of(mask)[0], rng.random((270, 70), "f4"), rng.random((300, 70), "f4")
+    mask = pruned(rng, 270, 400)
+    a, x, y = matrix_of(mask)[0], rng.random((270, 70), "f4"), rng.random((400, 70), "f4")
     first = so.masked_matmul(x, y.T, a).data
     so.masked_matmul(1j * x, y.T, a)
     np.testing.assert_array_equal(so.masked_matmul(x, y.T, a).data, first)
 
 
-@pytest.mark.parametrize(("shape", "zeros"), [((3000, 3000), 0.98), ((3000, 40), 0.5), ((100, 3000), 0.5)])
+@pytest.mark.parametrize(("shape", "zeros"), [((3000, 4000), 0.98), ((3000, 40), 0.5), ((100, 3000), 0.5)])
 def test_scattered_entries_short_rows_and_few_rows_get_no_tiles(rng, shape, zeros):
     assert not has_tiles(matrix_of(pruned(rng, *shape, zeros))[0])

@@ -282,7 +282,7 @@ def test_a_pattern_has_values_only_if_it_is_trained():
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
 @pytest.mark.parametrize(
-    ("inputs", "outputs", "zeros"), [(300, 270, 0.6), (70, 133, 0.8), (900, 1, 0.0), (2000, 1600, 0.999), (5, 3, 1.0)]
+    ("inputs", "outputs", "zeros"), [(400, 270, 0.6), (70, 133, 0.8), (900, 1, 0.0), (2000, 1600, 0.999), (5, 3, 1.0)]
 )
 def test_a_layer_and_its_gradients_are_those_of_the_dense_one(on, dtype, inputs, outputs, zeros):
     """Small whole numbers make every sum exact."""

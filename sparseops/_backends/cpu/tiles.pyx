@@ -4,7 +4,7 @@ import numpy as np
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
 
 from sparseops._backends.cpu.products cimport epilogue_in, so_epilogue, step
 from sparseops._backends.cpu.runtime cimport (
@@ -84,9 +84,15 @@ cdef const so_tiles_kernels *kernels_for(int build, cnp.dtype dtype) except? NUL
     return so_tiles[build][dtype_code(dtype)]
 
 
-cdef int64_t lines_in(int64_t width, cnp.dtype dtype) noexcept:
-    """The cache lines that a dense row fills once it is unrounded."""
-    return (width * max(dtype.itemsize, 4) + <int>CACHE_LINE - 1) // <int>CACHE_LINE
+cdef int64_t panel_bytes(int64_t width, cnp.dtype dtype) except -1:
+    """Those of a panel's row, in whole cache lines, for dense rows of that many items; 0 for a dtype with no tiles."""
+    cdef const so_tiles_kernels *kernels = kernels_for(isa, dtype)
+    cdef int64_t line = CACHE_LINE, lines = (max(width, 1) * max(dtype.itemsize, 4) + line - 1) // line
+    return 0 if kernels == NULL else min(lines * line, kernels.row_bytes)
+
+
+cdef so_tile_use use_of(int64_t row_bytes) noexcept:
+    return SO_NARROW_PRODUCT if row_bytes <= 2 * <int>CACHE_LINE else SO_WIDE_PRODUCT
 
 
 cdef so_strided strided(cnp.ndarray array) noexcept:
@@ -203,12 +209,7 @@ cdef class Tiling:
             self.verdicts[use] = so_tiles_pay(&self.pattern, use)
         return self.verdicts[use]
 
-    cdef Tiles tiles_for(self, int64_t width, cnp.dtype dtype):
-        """For dense rows of that many items, which a panel holds in whole cache lines."""
-        cdef const so_tiles_kernels *kernels = kernels_for(isa, dtype)
-        if kernels == NULL:
-            return None
-        cdef int64_t lines = max(lines_in(width, dtype), 1), row_bytes = min(lines * <int>CACHE_LINE, kernels.row_bytes)
+    cdef Tiles tiles_for(self, int64_t row_bytes):
         if row_bytes not in self.bands:
             self.bands[row_bytes] = so_band_for(&self.pattern, row_bytes)
         band = self.bands[row_bytes]
@@ -226,14 +227,16 @@ cdef class Tiling:
 
     def for_masked_matmul(self, int64_t depth, cnp.dtype dtype):
         """The tiles, or None if other kernels are faster."""
-        return self.tiles_for(depth, dtype) if self.pays(SO_WIDE_PRODUCT) else None
+        cdef int64_t row_bytes = panel_bytes(depth, dtype)
+        # A dot product costs other kernels more, so narrow panels gain as much as the widest do.
+        return self.tiles_for(row_bytes) if row_bytes and self.pays(use_of(panel_bytes(INT32_MAX, dtype))) else None
 
     def for_matmul(self, cnp.ndarray out):
         """The tiles for a result that is a matrix or a stack of them, or None if other kernels are faster."""
-        cdef int64_t width = out.shape[out.ndim - 1]
-        cdef bint pays = self.pays(SO_NARROW_PRODUCT if lines_in(width, out.dtype) == 1 else SO_WIDE_PRODUCT) or (
-            not cnp.PyArray_IS_C_CONTIGUOUS(out) and self.pays(SO_TRANSPOSED_PRODUCT))
-        return self.tiles_for(width, out.dtype) if pays else None
+        cdef int64_t row_bytes = panel_bytes(out.shape[out.ndim - 1], out.dtype)
+        cdef bint pays = row_bytes and (
+            self.pays(use_of(row_bytes)) or not cnp.PyArray_IS_C_CONTIGUOUS(out) and self.pays(SO_TRANSPOSED_PRODUCT))
+        return self.tiles_for(row_bytes) if pays else None
 
     def multiply(self, cnp.ndarray values, cnp.ndarray x, cnp.ndarray out, epilogue):
         """`Gather.run`, if a form here is faster. Returns whether one was."""
