@@ -9,6 +9,7 @@ nav:
   - products.md
   - sparse-products.md
   - graphs.md
+  - scatter.md
   - elementwise.md
   - scipy.md
   - pytorch.md

@@ -23,6 +23,7 @@ LINKED = {
     "tiles": ["tiles"],
     "graph": ["graph", "products"],
     "gnn": ["gnn"],
+    "groups": ["groups"],
     "spgemm": ["spgemm"],
     "attention": ["attention", "products"],
 }

@@ -4,6 +4,7 @@ import sparseops._integrations.torch.tracker as _tracker  # noqa: F401  # It reg
 from sparseops._api import devices as _devices
 from sparseops._api import elementwise as _elementwise
 from sparseops._api import graph as _graph
+from sparseops._api import groups as _groups
 from sparseops._api import matrix as _matrix
 from sparseops._api import products as _products
 from sparseops._api import runtime as _runtime
@@ -11,6 +12,7 @@ from sparseops._api import spgemm as _spgemm
 from sparseops._api.devices import *  # noqa: F403
 from sparseops._api.elementwise import *  # noqa: F403
 from sparseops._api.graph import *  # noqa: F403
+from sparseops._api.groups import *  # noqa: F403
 from sparseops._api.matrix import *  # noqa: F403
 from sparseops._api.products import *  # noqa: F403
 from sparseops._api.runtime import *  # noqa: F403
@@ -22,6 +24,7 @@ __all__ = ["__version__", "accelerate"]
 __all__ += _devices.__all__
 __all__ += _elementwise.__all__
 __all__ += _graph.__all__
+__all__ += _groups.__all__
 __all__ += _matrix.__all__
 __all__ += _products.__all__
 __all__ += _runtime.__all__

@@ -48,6 +48,7 @@ FAMILIES = {
     "products": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), ("-ffp-contract=fast",)),
     "tiles": Family(ISAS, FLOATS, ("-ffp-contract=fast",), ("choice", "plan", "bitmap")),
     "graph": Family(SPARSE_BUILDS, FLOATS, ("-ffp-contract=fast",)),
+    "groups": Family(SPARSE_BUILDS, (*FLOATS, "int64"), ("-ffp-contract=fast",)),
     # Unfused, so that terms which cancel give an exact zero, as in SciPy.
     "spgemm": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), UNFUSED),
     "gnn": Family(SPARSE_BUILDS, ("float32", "float64"), ("-ffp-contract=fast",)),

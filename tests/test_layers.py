@@ -68,6 +68,7 @@ def enumerators(path, name):
         (interface.MESSAGES[:-1], "src_cuda/graph/message.cuh", "Operation"),
         (interface.REDUCTIONS, "src_c/products/products.h", "so_reduce"),
         (interface.REDUCTIONS, "src_cuda/graph/gspmm.cu", "Reducer"),
+        ([f"group_{each}" for each in interface.GROUP_REDUCTIONS], "src_c/groups/groups.h", "so_group_reduce"),
         (NUMBERS, "src_cuda/common/copy.cu", "Dtype"),
     ],
 )

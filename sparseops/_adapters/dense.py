@@ -41,6 +41,10 @@ def result_library(arguments: Iterable[object]) -> Library:
     return NUMPY
 
 
+def expects_backward(argument: object) -> bool:
+    return type(argument) not in PLAIN and library_of(argument).expects_backward(argument)
+
+
 def as_dense(array: object, name: str) -> Dense:
     """View an argument's memory, with whatever strides and byte order it has."""
     dense: Dense = array if type(array) is np.ndarray else library_of(array).view(array, name)

@@ -47,6 +47,10 @@ class Library(ABC):
         """Whether a copy of its memory would lose a derivative."""
         return False
 
+    def expects_backward(self, array: Any) -> bool:
+        """Whether a backward pass through it is likely. It is only a hint, of what is worth keeping."""
+        return False
+
     def needs_gradient(self, array: Any) -> bool:
         """Whether what is computed from it now must be differentiable."""
         return False

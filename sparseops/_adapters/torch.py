@@ -23,6 +23,12 @@ def is_device(device: object) -> bool:
     return "torch" in sys.modules and isinstance(device, sys.modules["torch"].device)
 
 
+def is_symbol(value: object) -> bool:
+    """Whether it is a size that is being traced."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.SymInt)
+
+
 def is_dtype(dtype: object) -> bool:
     return "torch" in sys.modules and isinstance(dtype, sys.modules["torch"].dtype)
 
@@ -126,8 +132,11 @@ class _Torch(Library):
     def is_trainable(self, array: Any) -> bool:
         return array.requires_grad or has_tangent(array)
 
+    def expects_backward(self, array: Any) -> bool:
+        return bool(array.requires_grad and sys.modules["torch"].is_grad_enabled())
+
     def needs_gradient(self, array: Any) -> bool:
-        return (array.requires_grad and sys.modules["torch"].is_grad_enabled()) or has_tangent(array)
+        return self.expects_backward(array) or has_tangent(array)
 
     def is_traced(self, array: Any) -> bool:
         return is_recording() or is_transforming() or has_no_memory(array)

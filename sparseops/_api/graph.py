@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from sparseops._adapters.dense import expects_backward
 from sparseops._backends.interface import REDUCTIONS
 from sparseops._core.arrays import ArrayLike
 from sparseops._ops.attention import ATTENTION
 from sparseops._ops.call import call
 from sparseops._ops.features import TARGETS
-from sparseops._ops.messages import GSDDMM, GSPMM, OPS
+from sparseops._ops.gradients.extremes import EXTREMES
+from sparseops._ops.messages import GSDDMM, GSPMM, GSPMM_ARGMAX, OPS
 from sparseops._ops.operation import choice, real_number
 from sparseops._ops.softmax import EDGE_SOFTMAX
 from sparseops._sparse.matrix import SparseLike, as_pattern
@@ -77,7 +79,10 @@ def gspmm(g: SparseLike, op: str, reduce_op: str, lhs_data: ArrayLike | None, rh
     array([20., 15.,  0.])
     """
     op, reduce_op = choice(op, "op", OPS), choice(reduce_op, "reduce_op", REDUCTIONS)
-    return call(GSPMM, (as_pattern(g, "g"),), _used(op, lhs_data, rhs_data), (op, reduce_op))
+    graph, operands = as_pattern(g, "g"), _used(op, lhs_data, rhs_data)
+    if reduce_op in EXTREMES and (expects_backward(operands[0]) or expects_backward(operands[1])):
+        return call(GSPMM_ARGMAX, (graph,), operands, (op, reduce_op))[0]
+    return call(GSPMM, (graph,), operands, (op, reduce_op))
 
 
 def _used(op: str, lhs_data: object, rhs_data: object) -> tuple[object, object]:

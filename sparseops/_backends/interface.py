@@ -38,6 +38,7 @@ ELEMENTWISE = (
 )
 MESSAGES = ("add", "sub", "mul", "div", "copy", "dot")
 REDUCTIONS = ("sum", "mean", "max", "min")
+GROUP_REDUCTIONS = (*REDUCTIONS, "logsumexp")
 
 # Where a back end keeps what it has prepared. Threads may race to fill an item, with finished and equal values.
 Plans: TypeAlias = dict[Hashable, Any]
@@ -277,6 +278,32 @@ class GraphKernels(Protocol[A]):
         """Normalise C-contiguous logits (nnz, heads) over the edges of each destination."""
 
 
+class GroupKernels(Protocol[A]):  # type: ignore[misc]  # It only takes arrays, but shares `A` with the others.
+    """`src` is 2-D, and may have no rows. It holds floats or 64-bit integers. Indices are int32 or int64, as they came.
+
+    An empty group gets 0, or -inf for logsumexp. `argmax` is as for `gspmm`, with rows for edges.
+    """
+
+    def scatter(self, reduce: str, src: A, index: A, argmax: A | None, out: A, /) -> None:
+        """Reduce row i into row index[i] of `out`."""
+
+    def segment(self, reduce: str, src: A, indptr: A, argmax: A | None, out: A, /) -> None:
+        """Reduce src[indptr[j]:indptr[j + 1]] into row j of `out`. `indptr` need not start at 0, or cover all."""
+
+    def softmax(self, src: A, index: A, size: int, out: A, /) -> None:
+        """Normalise C-contiguous floats over the rows of each of `size` groups."""
+
+
+class ArgmaxKernels(Protocol[A]):
+    """`values` and `argmax` are 2-D and of one shape. The latter is C-contiguous, and may hold any numbers."""
+
+    def spread_to_argmax(self, values: A, index: A, argmax: A, out: A, /) -> None:
+        """out[i] = values[index[i]] where argmax[index[i]] is i, else 0. `values` is C-contiguous."""
+
+    def sum_from_argmax(self, graph: CheckedPattern[A], values: A, argmax: A, out: A, /) -> None:
+        """out[u] = the sum, over the edges e from u to any v, of values[v] where argmax[v] is e."""
+
+
 class AttentionKernels(Protocol[A]):
     def attention(
         self, graph: CheckedPattern[A], query: A, key: A, value: A, scale: float, bias: A | None, out: A, /
@@ -360,5 +387,7 @@ class Backend(Generic[A]):
     attention: AttentionKernels[A]
     fused_attention: FusedAttentionKernels[A] | None  # Without it, gradients are made of the graph kernels.
     elementwise: ElementwiseKernels
+    groups: GroupKernels[A]
     spgemm: SpgemmKernels[A] | None = None
     gnn: GnnKernels[A] | None = None
+    argmax: ArgmaxKernels[A] | None = None  # Without it, the gradient of an extreme is a scatter of its elements.

@@ -55,6 +55,11 @@ def promote(first: DType, second: DType) -> DType:
     return brain if result == FLOAT16 else result
 
 
+def index_dtype(*sizes: int) -> DType:
+    """The dtype in which kernels take the indices of a call with those sizes."""
+    return INT32 if max(sizes) < 2**31 else INT64
+
+
 def accumulator(dtype: DType) -> DType:
     """The dtype in which a floating dtype is computed."""
     return FLOAT32 if dtype.itemsize == 2 else dtype

@@ -7,9 +7,10 @@ from sparseops._backends.cpu import fast
 from sparseops._backends.interface import REDUCTIONS, Features
 from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import Dense, Described
-from sparseops._core.dtypes import FLOATS, INT64, DType, promote
+from sparseops._core.dtypes import FLOATS, DType, index_dtype, promote
 from sparseops._ops.features import TARGETS, as_rows, feature_shape, flat, plan_features, require_on
 from sparseops._ops.gradients import messages as gradients
+from sparseops._ops.gradients.extremes import EXTREMES
 from sparseops._ops.job import Job
 from sparseops._ops.operation import Operation, Result
 from sparseops._sparse.pattern import AnyPattern, Pattern
@@ -68,14 +69,14 @@ def _infer_argmax(
     g: AnyPattern, lhs: Described | None, rhs: Described | None, op: str, reduce_op: str
 ) -> tuple[Result, Result]:
     result = _infer_gspmm(g, lhs, rhs, op, reduce_op)
-    return result, Result(result.shape, INT64)
+    return result, Result(result.shape, index_dtype(g.nnz))
 
 
 def _argmax(job: Job, g: Pattern, lhs: Dense, rhs: Dense, op: str, reduce_op: str) -> tuple[Dense, Dense]:
     out, edges = job.empty(), job.backend.memory.empty(job.shape, g.entries.index_dtype, job.like)
     if out.size:
         job.backend.graph.gspmm(g, op, reduce_op, *_prepared(op, lhs, rhs, job.dtype), as_rows(edges), as_rows(out))
-    return out, contiguous(edges, INT64)
+    return out, contiguous(edges, job.results[1].dtype)
 
 
 _messages = partial(
@@ -99,5 +100,10 @@ GSPMM = _messages(
 )
 # `gspmm`, and for each element the first edge that attains it, or -1.
 GSPMM_ARGMAX = _messages(
-    "gspmm_argmax", _infer_argmax, _argmax, options={"op": OPS, "reduce_op": ("max", "min")}, results=2
+    "gspmm_argmax",
+    _infer_argmax,
+    _argmax,
+    options={"op": OPS, "reduce_op": EXTREMES},
+    results=2,
+    gradient=gradients.GSPMM_ARGMAX,
 )

@@ -23,7 +23,7 @@ def checked_pattern(parts: Parts, prefix: str = "", *, kept: bool = True) -> Pat
     first, second = _index_array(parts.first, first_name), _index_array(parts.second, second_name)
     require_device(second, second_name, first.device, first_name)
     # Copied before they are checked, so that no write by the caller can come in between.
-    dtype, convert = _index_dtype(first, second), copy_of if kept else contiguous
+    dtype, convert = narrowest_index_dtype(first, second), copy_of if kept else contiguous
     first, second = convert(first, dtype), convert(second, dtype)
     if parts.format != "coo":
         _check_indptr(first, first_name, sizes[0], axes[0], second.shape[0], second_name)
@@ -63,31 +63,35 @@ def _index_array(array: object, name: str) -> Dense:
     return dense
 
 
-def _index_dtype(*arrays: Dense) -> DType:
+def narrowest_index_dtype(*arrays: Dense) -> DType:
     needs_64_bits = any(a.dtype.kind in "iu" and a.itemsize >= (8 if a.dtype.kind == "i" else 4) for a in arrays)
     return INT64 if needs_64_bits else INT32
 
 
-def _item(indices: Dense, position: int) -> int:
+def index_at(indices: Dense, position: int) -> int:
     """The back end is that of the array, since a scalar of NumPy 2.0 has no device."""
     return int(backend_of(indices.device).memory.to_host(indices[position]))
+
+
+def require_rising(indptr: Dense, name: str) -> None:
+    if (i := backend_of(indptr.device).pattern.first_decrease(indptr)) >= 0:
+        before, after = index_at(indptr, i), index_at(indptr, i + 1)
+        raise ValueError(f"{name} must never fall, but {name}[{i}] is {before} and {name}[{i + 1}] is {after}")
 
 
 def _check_indptr(indptr: Dense, name: str, size: int, axis: str, nnz: int, indices_name: str) -> None:
     if indptr.shape[0] != size + 1:
         raise ValueError(f"{name} must have {size + 1} elements for {size} {axis}, but it has {indptr.shape[0]}")
-    if (start := _item(indptr, 0)) != 0:
+    if (start := index_at(indptr, 0)) != 0:
         raise ValueError(f"{name} must start at 0, but {name}[0] is {start}")
-    if (i := backend_of(indptr.device).pattern.first_decrease(indptr)) >= 0:
-        before, after = _item(indptr, i), _item(indptr, i + 1)
-        raise ValueError(f"{name} must never fall, but {name}[{i}] is {before} and {name}[{i + 1}] is {after}")
-    if (end := _item(indptr, size)) != nnz:
+    require_rising(indptr, name)
+    if (end := index_at(indptr, size)) != nnz:
         raise ValueError(f"{name} ends at {end}, but {indices_name} has {nnz} entries")
 
 
 def _check_range(indices: Dense, name: str, size: int, axis: str) -> None:
     if (i := backend_of(indices.device).pattern.first_outside(indices, size)) >= 0:
-        value = _item(indices, i)
+        value = index_at(indices, i)
         if value < 0:
             raise ValueError(f"{name}[{i}] is {value}, but an index cannot be negative")
         hint = ". Are the indices 1-based?" if value == size else ""

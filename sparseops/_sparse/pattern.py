@@ -6,7 +6,7 @@ from sparseops._backends.dispatch import backend_of
 from sparseops._backends.interface import Plans, RowGroups
 from sparseops._backends.layout import contiguous, copy_of, move
 from sparseops._core.arrays import Dense
-from sparseops._core.dtypes import INT32, INT64, promote
+from sparseops._core.dtypes import INT64, index_dtype, promote
 from sparseops._core.tracking import Mirrored
 
 
@@ -43,7 +43,7 @@ class Entries(Mirrored):
     def __init__(self, arrays: tuple[Dense, Dense], shape: tuple[int, int], *, compressed: bool, kept: bool) -> None:
         self.arrays, self.shape, self.compressed = arrays, shape, compressed
         self.nnz, self.device = arrays[1].shape[0], arrays[1].device
-        self.index_dtype = INT32 if max(*shape, self.nnz) < 2**31 else INT64
+        self.index_dtype = index_dtype(*shape, self.nnz)
         self.plans: Plans | None = {} if kept else None
         self._ids: list[Dense | None] = [None, None]
         self._groups: list[RowGroups[Dense] | None] = [None, None]

@@ -41,8 +41,9 @@ def samples(on):
         "checked_pattern": [(*g[:4], "coo", "")],
         "row_ids": [g],
         "row_starts": [g],
-        "gspmm_argmax": [(*g, new(4, 2).detach(), new(7).detach(), "add", "min")],
-        "sum_at": [(new(4), torch.tensor([0, 2, 2, 1], device=on), 4)],
+        "gspmm_argmax": [(*g, new(4, 2), new(7), "add", "min")],
+        "scatter": [(new(4, 2), torch.tensor([0, 2, 2, 1], device=on), 4, "max", "narrow")],
+        "segment": [(new(4), torch.tensor([0, 2, 2, 3], device=on), "mean", "none")],
     }
 
 

@@ -141,6 +141,28 @@ def edge_softmax(g, logits, norm_by):
     return scores
 
 
+def as_graph(index, size):
+    """Each row of src is an edge to its group."""
+    index = [operator.index(each) for each in array_of(index)]
+    size = max(index, default=-1) + 1 if size is None else operator.index(size)
+    return scipy.sparse.coo_array((np.ones(len(index)), ([0] * len(index), index)), shape=(1, size))
+
+
+def scatter(src, index, size, reduce):
+    return gspmm(as_graph(index, size), "copy_rhs", reduce, None, src)
+
+
+def segment(src, indptr, reduce):
+    bounds = [operator.index(each) for each in array_of(indptr)]
+    assert 0 <= bounds[0] <= bounds[-1] <= len(dense(src))
+    index = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+    return scatter(dense(src)[bounds[0] : bounds[-1]], index, len(bounds) - 1, reduce)
+
+
+def scatter_softmax(src, index, size):
+    return edge_softmax(as_graph(index, size), src, "dst")
+
+
 def attention(g, query, key, value, scale, bias):
     q, k, v = on_edges(g, query, "v"), on_edges(g, key, "u"), on_edges(g, value, "u")
     assert (q.shape, q.shape[:-1]) == (k.shape, v.shape[:-1])

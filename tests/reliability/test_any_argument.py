@@ -115,6 +115,19 @@ def attention(draw, g):
     }
 
 
+def scatter_softmax(draw, g):
+    return {"src": draw(arrays((g.nnz, *draw(features)), FLOATS)), "index": oracle.entries_of(g)[1], "size": g.shape[1]}
+
+
+def scatter(draw, g):
+    return scatter_softmax(draw, g) | {"reduce": draw(st.sampled_from(list(oracle.REDUCTIONS)))}
+
+
+def segment(draw, g):
+    arguments = scatter(draw, g)
+    return {"indptr": np.searchsorted(np.sort(arguments.pop("index")), range(arguments.pop("size") + 1)), **arguments}
+
+
 def asparse(draw, a):
     return {"a": a}
 
@@ -162,6 +175,7 @@ def exercise(draw, function, reference, good, *, takes_out=False, spoil=lambda n
 
 
 SPARSE = [mv, matmul, addmm, matmul_topk, masked_matmul, gsddmm, gspmm, edge_softmax, attention, asparse]
+SPARSE += [scatter, segment, scatter_softmax]
 
 
 @pytest.mark.parametrize("call", SPARSE)

@@ -1,7 +1,13 @@
-from sparseops._backends.interface import ElementwiseKernels, GnnKernels, GraphKernels
+from typing import Protocol
+
+from sparseops._backends.interface import ElementwiseKernels, GnnKernels, GraphKernels, RowGroups
 from sparseops._core.arrays import HostArray
 
-# These compiled modules hold just the functions of the interface, with which tests/test_layers.py compares them.
+class _Graph(GraphKernels[HostArray], Protocol):
+    def softmax(self, groups: RowGroups[HostArray], ids: HostArray, logits: HostArray, out: HostArray, /) -> None:
+        """`edge_softmax`, for entries that are grouped by their `ids`."""
+
+# These compiled modules hold the functions of the interface, with which tests/test_layers.py compares them.
 elementwise: ElementwiseKernels
 gnn: GnnKernels[HostArray]
-graph: GraphKernels[HostArray]
+graph: _Graph

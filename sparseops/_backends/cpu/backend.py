@@ -1,9 +1,29 @@
 """The CPU's families."""
 
-from sparseops._backends.cpu import attention_plans, elementwise, gnn, graph, memory, pattern, plans, spgemm_plans
+from sparseops._backends.cpu import (
+    attention_plans,
+    elementwise,
+    gnn,
+    graph,
+    group_plans,
+    memory,
+    pattern,
+    plans,
+    spgemm_plans,
+)
 from sparseops._backends.interface import Backend
 from sparseops._core.arrays import HostArray
 
 CPU: Backend[HostArray] = Backend(
-    memory, pattern, plans, graph, attention_plans, attention_plans, elementwise, spgemm_plans, gnn=gnn
+    memory,
+    pattern,
+    plans,
+    graph,
+    attention_plans,
+    attention_plans,
+    elementwise,
+    group_plans,
+    spgemm=spgemm_plans,
+    gnn=gnn,
+    argmax=group_plans,
 )

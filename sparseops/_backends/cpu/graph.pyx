@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from sparseops._backends.cpu.groups import segment
 from sparseops._backends.interface import MESSAGES, REDUCTIONS
 
 cimport cython
@@ -85,6 +86,8 @@ def gspmm(graph, str op, str reduce, cnp.ndarray lhs, cnp.ndarray rhs, how, cnp.
     groups = graph.groups(1)
     cdef so_view rows = view_of(groups, len(lhs))
     lhs_ids = groups.order if op == "copy_rhs" else groups.indices
+    if argmax is not None and op.startswith("copy"):
+        return segment(reduce, lhs, groups.indptr, lhs_ids, groups.order, argmax, out)
     call = Messages(op, lhs, lhs_ids, rhs, groups.order, how, rows.nnz, groups.indices, out)
     call.reduces, call.rows, call.reduction = True, rows, CODES[reduce]
     call.arrays += (groups,)
@@ -93,8 +96,10 @@ def gspmm(graph, str op, str reduce, cnp.ndarray lhs, cnp.ndarray rhs, how, cnp.
 
 
 def edge_softmax(graph, cnp.ndarray logits, cnp.ndarray out):
-    groups = graph.groups(1)
-    cdef cnp.ndarray ids = graph.ids(1)
+    softmax(graph.groups(1), graph.ids(1), logits, out)
+
+
+def softmax(groups, cnp.ndarray ids, cnp.ndarray logits, cnp.ndarray out):
     cdef const so_graph_kernels *kernels = kernels_for(ids, out, logits.size)
     cdef so_view rows = view_of(groups, 0)
     cdef bint done

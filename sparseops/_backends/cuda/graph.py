@@ -6,13 +6,14 @@ from math import prod
 from sparseops._backends.cuda.launch import STEP, Field, divisor, indices, launch, nest, pack_size, variant
 from sparseops._backends.cuda.products import dot, operand
 from sparseops._backends.cuda.rows import log2_columns_for, reduce_packs, reduce_rows
-from sparseops._backends.interface import MESSAGES, REDUCTIONS, CheckedPattern, Features
+from sparseops._backends.interface import MESSAGES, REDUCTIONS, CheckedPattern, Features, RowGroups
 from sparseops._core.broadcast import LoopNest, merge_loops
 from sparseops._core.dtypes import accumulator
 from sparseops._cuda.array import DeviceArray, empty
 
 Ids = DeviceArray | None
 Graph = CheckedPattern[DeviceArray]
+Groups = RowGroups[DeviceArray]
 
 
 def _message(
@@ -48,7 +49,19 @@ def gsddmm(
 def gspmm(
     graph: Graph, op: str, reduce: str, lhs: DeviceArray, rhs: DeviceArray, how: Features, argmax: Ids, out: DeviceArray
 ) -> None:
-    groups = graph.groups(1)
+    reduce_messages(graph.groups(1), op, reduce, lhs, rhs, how, argmax, out)
+
+
+def reduce_messages(
+    groups: Groups,
+    op: str,
+    reduce: str,
+    lhs: DeviceArray,
+    rhs: DeviceArray,
+    how: Features,
+    argmax: Ids,
+    out: DeviceArray,
+) -> None:
     pack, message = _message(op, lhs, groups.order if op == "copy_rhs" else groups.indices, rhs, groups.order, how, out)
     if reduce in ("sum", "mean"):
         kernel, item_bytes = "gspmm_total", accumulator(out.dtype).itemsize
@@ -59,7 +72,11 @@ def gspmm(
 
 
 def edge_softmax(graph: Graph, logits: DeviceArray, out: DeviceArray) -> None:
-    groups, ids, heads = graph.groups(1), graph.ids(1), logits.shape[1]
+    softmax(graph.groups(1), graph.ids(1), logits, out)
+
+
+def softmax(groups: Groups, ids: DeviceArray, logits: DeviceArray, out: DeviceArray) -> None:
+    heads = logits.shape[1]
     denominators = empty((groups.indptr.size - 1, heads, 2), accumulator(out.dtype), out)
     fields = indices(groups.order), logits, heads, denominators
     reduce_packs(

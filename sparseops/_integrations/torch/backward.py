@@ -35,7 +35,9 @@ def to_save(
         shapes.append(tuple(operand.shape) if is_tensor else ())
         reals.append(is_tensor and not operand.is_complex())
     ctx.call = gradient, others, options, shapes, reals, needed
-    return [*saved, *results] if gradient.saves_results else saved
+    if gradient.saves_results:
+        return [*saved, *results]
+    return [*saved, *[None if each.is_floating_point() or each.is_complex() else each for each in results]]
 
 
 def gradients(

@@ -103,10 +103,14 @@ class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
         operation, ctx.patterns, options = call
         results = run_on_tensors(operation, ctx.patterns, operands, options)
         ctx.save_for_backward(*to_save(ctx, operation, operands, options, results, ctx.needs_input_grad[1:]))
+        if operation.results == 2 and results[1].dtype in (torch.int32, torch.int64):
+            ctx.set_materialize_grads(False)  # Or autograd would fill an array with zeros for the argmax.
         return results
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        if grads[0] is None:
+            return (None,) * len(ctx.needs_input_grad)
         return None, *gradients(ctx, run, ctx.patterns, ctx.saved_tensors, grads)
 
 

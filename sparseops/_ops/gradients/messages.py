@@ -5,11 +5,11 @@ from math import prod
 from typing import NamedTuple
 
 from sparseops._core.broadcast import Shape
-from sparseops._ops.gradients.extremes import extreme_gradients
+from sparseops._ops.gradients.extremes import EXTREMES, extreme_gradients
 from sparseops._ops.gradients.graph import Graph
 from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, widened
 
-_EXTREMES, _PRODUCTS = ("max", "min"), ("mul", "dot", "div")
+_PRODUCTS = ("mul", "dot", "div")
 
 
 class _Side(NamedTuple):
@@ -20,8 +20,11 @@ class _Side(NamedTuple):
 
 
 def _saves(needed: Sequence[bool], op: str, reduce_op_or_target: str, *_: str) -> Sequence[bool]:
-    is_extreme, is_product = reduce_op_or_target in _EXTREMES, op in _PRODUCTS
-    return is_extreme or (is_product and needed[1]), is_extreme or (is_product and needed[0]) or op == "div"
+    return (True, True) if reduce_op_or_target in EXTREMES else _saves_factors(needed, op)
+
+
+def _saves_factors(needed: Sequence[bool], op: str, *_: str) -> Sequence[bool]:
+    return op in _PRODUCTS and needed[1], (op in _PRODUCTS and needed[0]) or op == "div"
 
 
 def _gsddmm(back: Backward, grad: Tensor) -> Gradients:
@@ -30,13 +33,18 @@ def _gsddmm(back: Backward, grad: Tensor) -> Gradients:
 
 def _gspmm(back: Backward, grad: Tensor) -> Gradients:
     reduce_op = back.options[1]
-    if reduce_op in _EXTREMES:
-        return extreme_gradients(back, grad)
+    if reduce_op in EXTREMES:  # The call did not expect a backward pass, or it would have been `gspmm_argmax`.
+        detached = [None if each is None else each.detach() for each in back.operands]
+        return extreme_gradients(back, grad, back.run("gspmm_argmax", back.patterns, detached, back.options)[1])
     if reduce_op == "mean":
         degrees = back.run("row_starts", (back.patterns[0].T,), ()).diff()
         wide = widened(grad)
         grad = (wide / _with_rank(degrees.clamp(min=1), grad.ndim).to(wide.dtype)).to(grad.dtype)
     return _gradients(back, _Side(grad.contiguous(), "v"), "ue")
+
+
+def _gspmm_argmax(back: Backward, grad: Tensor, _: Tensor) -> Gradients:
+    return extreme_gradients(back, grad, back.results[1])
 
 
 def _gradients(back: Backward, grad: _Side, targets: Sequence[str]) -> Gradients:
@@ -125,3 +133,4 @@ def _sum_products(graph: Graph, op: str, lhs: _Side, rhs: _Side, target: str, fe
 
 GSDDMM = Gradient(_gsddmm, _saves)
 GSPMM = Gradient(_gspmm, _saves)
+GSPMM_ARGMAX = Gradient(_gspmm_argmax, _saves_factors)

@@ -27,7 +27,7 @@ class Backward(NamedTuple):
     options: Sequence[Any]
     shapes: Sequence[Shape]  # Of the operands that are tensors.
     needed: Sequence[bool]
-    results: Sequence[Tensor]  # If they were saved.
+    results: Sequence[Tensor]  # Integers, such as an argmax, are always saved. The others are None unless asked for.
 
 
 def _all_operands(needed: Sequence[bool], *options: Any) -> Sequence[bool]:

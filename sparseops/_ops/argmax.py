@@ -1,0 +1,67 @@
+"""Passing each element of an array back to the entry that its argmax names. An argmax of -1 names none."""
+
+from sparseops._backends.interface import ArgmaxKernels
+from sparseops._backends.layout import contiguous
+from sparseops._core.arrays import Dense, Described
+from sparseops._core.dtypes import FLOATS, index_dtype, native
+from sparseops._ops.features import as_rows, flat, require_on
+from sparseops._ops.gradients import extremes as gradients
+from sparseops._ops.groups import checked_index, infer_spread
+from sparseops._ops.job import Job
+from sparseops._ops.operation import Operation, Result
+from sparseops._sparse.pattern import AnyPattern, Pattern
+
+
+def _kernels(job: Job) -> ArgmaxKernels[Dense]:
+    if job.backend.argmax is None:
+        raise ValueError(f"this operator runs on the CPU only, but its arguments are on {job.like.device}")
+    return job.backend.argmax
+
+
+def _require_argmax(values: Described, argmax: Described) -> None:
+    if argmax.shape != values.shape or argmax.dtype.kind != "i":
+        raise ValueError(f"argmax must be integers of shape {values.shape}, but it is {argmax.dtype} {argmax.shape}")
+
+
+def _infer_spread(values: Described, index: Described, argmax: Described) -> Result:
+    _require_argmax(values, argmax)
+    return infer_spread(values, index)
+
+
+def _spread(job: Job, values: Dense, index: Dense, argmax: Dense) -> Dense:
+    (index, _), out = checked_index(job, index, values.shape[0]), job.empty()
+    rows = as_rows(contiguous(argmax, index_dtype(index.size)))
+    _kernels(job).spread_to_argmax(as_rows(contiguous(values, job.dtype)), index, rows, as_rows(out))
+    return out
+
+
+def _infer_sum(g: AnyPattern, values: Described, argmax: Described) -> Result:
+    _require_argmax(require_on(g, "v", values, "values"), argmax)
+    return Result((g.shape[0], *values.shape[1:]), native(values.dtype))
+
+
+def _sum(job: Job, g: Pattern, values: Dense, argmax: Dense) -> Dense:
+    edges, out = as_rows(contiguous(argmax, g.entries.index_dtype)), job.empty()
+    _kernels(job).sum_from_argmax(g, flat(values, job.dtype), edges, as_rows(out))
+    return out
+
+
+# Row i is values[index[i]] where argmax[index[i]] is i, and elsewhere 0.
+SPREAD_TO_ARGMAX = Operation(
+    "spread_to_argmax",
+    _infer_spread,
+    _spread,
+    operands=("values", "index", "argmax"),
+    dtypes=FLOATS,
+    gradient=gradients.SPREAD_TO_ARGMAX,
+)
+# At each source, the sum of the destinations' values whose argmax is one of its edges.
+SUM_FROM_ARGMAX = Operation(
+    "sum_from_argmax",
+    _infer_sum,
+    _sum,
+    patterns=("g",),
+    operands=("values", "argmax"),
+    dtypes=FLOATS,
+    gradient=gradients.SUM_FROM_ARGMAX,
+)

@@ -1,0 +1,79 @@
+"""The gradients of reductions over groups of rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sparseops._ops.gradients.extremes import EXTREMES, has_argmax_kernels, summed_at
+from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, widened
+
+
+def _to_rows(back: Backward, grad: Tensor, index: Tensor, argmax: Tensor) -> Tensor:
+    """The gradient of src, from that of its groups."""
+    run, reduce, size = back.run, back.options[-2], grad.shape[0]
+    if reduce in EXTREMES:
+        if has_argmax_kernels(grad):
+            return run("spread_to_argmax", (), (grad, index, argmax))
+        return summed_at(run, grad, argmax, back.shapes[0])
+    if reduce == "logsumexp":
+        weights = run("scatter_softmax", (), (widened(back.operands[0]), index), (size,))
+        return run("spread", (), (grad, index)) * weights
+    if reduce == "mean":
+        counts = run("scatter", (), (index.new_ones(index.shape).double(), index), (size, "sum", "none"))[0]
+        wide = widened(grad)
+        grad = (wide / counts.clamp(min=1).reshape(size, *(1,) * (grad.ndim - 1)).to(wide.dtype)).to(grad.dtype)
+    return run("spread", (), (grad, index))
+
+
+def _argmax(back: Backward, name: str) -> Tensor:
+    """It is found again if the call did not expect a backward pass, as when a program was exported without one."""
+    *options, reduce, argmax = back.options
+    if reduce not in EXTREMES or argmax != "none":
+        return back.results[1]
+    src, indices = back.operands
+    return back.run(name, (), (src.detach(), indices), (*options, reduce, "narrow"))[1]
+
+
+def _scatter(back: Backward, grad: Tensor, _: Tensor) -> Gradients:
+    return _to_rows(back, grad, back.operands[1], _argmax(back, "scatter")), None
+
+
+def _padded(groups: Tensor) -> Tensor:
+    padded = groups.new_zeros((groups.shape[0] + 2, *groups.shape[1:]))
+    padded[1:-1] = groups
+    return padded
+
+
+def _segment(back: Backward, grad: Tensor, _: Tensor) -> Gradients:
+    """That of a scatter with two more groups, for the rows before the first segment and after the last."""
+    indptr, rows = back.operands[1].long(), back.shapes[0][0]
+    index = indptr.new_zeros(rows + 1).index_add(0, indptr, indptr.new_ones(indptr.shape)).cumsum(0)[:-1]
+    return _to_rows(back, _padded(grad), index, _padded(_argmax(back, "segment"))), None
+
+
+def _saves_for_reduction(needed: Sequence[bool], *options: Any) -> Sequence[bool]:
+    reduce, argmax = options[-2:]
+    return reduce == "logsumexp" or (reduce in EXTREMES and argmax == "none"), True
+
+
+def _group_totals(back: Backward, grad: Tensor) -> Gradients:
+    return back.run("group_totals", (), (grad, back.operands[1]), back.options), None
+
+
+def _softmax(back: Backward, grad: Tensor) -> Gradients:
+    weights, grad = widened(back.results[0]), widened(grad)
+    return (grad - _group_totals(back, weights * grad)[0]) * weights, None
+
+
+def _spread(back: Backward, grad: Tensor) -> Gradients:
+    return back.run("scatter", (), (grad, back.operands[1]), (back.shapes[0][0], "sum", "none"))[0], None
+
+
+def _saves_index(needed: Sequence[bool], *options: Any) -> Sequence[bool]:
+    return False, True
+
+
+SCATTER = Gradient(_scatter, _saves_for_reduction)
+SEGMENT = Gradient(_segment, _saves_for_reduction)
+SCATTER_SOFTMAX = Gradient(_softmax, _saves_index, saves_results=True)
+GROUP_TOTALS = Gradient(_group_totals, _saves_index)
+SPREAD = Gradient(_spread, _saves_index)

@@ -1,0 +1,180 @@
+/* An unsorted index, without grouping it. Each of a fixed number of parts reduces its share of the rows into
+ * a table of its own, and the tables are merged in order. */
+#pragma once
+
+#include "common/scratch.h"
+#include "lanes.h"
+
+enum {
+    /* More parts use more cores, but each must clear and merge a table. */
+    MAX_PARTS = 32,
+    /* So a part needs about this many rows for each group. */
+    PART_DENSITY = 4,
+    /* Beside rows of more than a cache line grouping is cheap, and is preferred to fewer parts than this. */
+    ENOUGH_PARTS = 8,
+    /* Between two questions about Ctrl-C. */
+    POLLED_ITEMS = 1 << 20,
+};
+
+typedef struct {
+    so_group_reduction r;
+    so_index index;
+    int64_t parts, merge_tasks;
+    const so_team *team;
+    real_t *tables;  /* [parts - IN_RESULT][table_items]: sums, or keys */
+    index_t *counts; /* [parts][count_items], unless it is a plain sum */
+} accumulate_job;
+
+/* Unless it must be rounded, the first table is the result itself. */
+enum { IN_RESULT = !IS_HALF };
+
+/* Both are padded, so that parts share no cache line. */
+STAGE int64_t table_items(const so_group_reduction *r) {
+    return round_up(r->groups * r->width, CACHE_LINE / REAL_BYTES);
+}
+STAGE int64_t count_items(const so_group_reduction *r) {
+    return r->reduce == SO_GROUP_SUM ? 0 : round_up(r->groups, CACHE_LINE / sizeof(index_t));
+}
+
+STAGE real_t *table_of(const accumulate_job *job, int64_t part) {
+    return part < IN_RESULT ? job->r.out : job->tables + (part - IN_RESULT) * table_items(&job->r);
+}
+
+STAGE double row_cycles(const so_group_reduction *r) { return 3 + 2 * (double)r->width / LANES; }
+
+static int64_t part_count(const so_group_reduction *r) {
+    const int64_t table_bytes = table_items(r) * REAL_BYTES;
+    const int64_t room =
+        scratch_limit(r->groups * r->width * (int64_t)sizeof(stored_t)) + IN_RESULT * table_bytes;
+    const int64_t fitting = room / (table_bytes + count_items(r) * (int64_t)sizeof(index_t));
+    const int64_t wanted = smaller(task_count((double)r->rows * row_cycles(r)), MAX_PARTS);
+    const int64_t parts = smaller(smaller(wanted, fitting), larger(r->rows / (PART_DENSITY * r->groups), 1));
+    if (r->width * REAL_BYTES > CACHE_LINE && parts < smaller(wanted, ENOUGH_PARTS))
+        return 0;
+    return parts > 1 ? parts - parts % 2 : parts;
+}
+
+STAGE vec joined(bool extreme, vec held, vec later) {
+    return extreme ? larger_key(held, later) : held + later;
+}
+
+STAGE void take_lanes(bool extreme, ivec bits, real_t *held, const stored_t *source, int64_t count) {
+    const vec x = load_some(source, count);
+    store_some_reals(held, joined(extreme, load_some_reals(held, count), extreme ? flipped(x, bits) : x),
+                     count);
+}
+
+STAGE void take_rows(const accumulate_job *job, bool extreme, int64_t width, int64_t part, int64_t begin,
+                     int64_t end) {
+    const so_group_reduction r = job->r;
+    const so_index index = job->index;
+    const ivec bits = key_bits(&r);
+    const int64_t whole = width - width % LANES;
+    const bool prefetch = table_items(&r) * REAL_BYTES > CACHED_BYTES;
+    real_t *table = table_of(job, part);
+    index_t *counts = job->counts + part * count_items(&r);
+    for (int64_t row = begin; row < end; row++) {
+        const int64_t group = group_of(index, row);
+        const stored_t *source = (const stored_t *)r.src + row * r.stride;
+        if (prefetch)
+            __builtin_prefetch(table + group_of(index, smaller(row + 2 * PREFETCH_AHEAD, end - 1)) * width);
+        if (r.reduce != SO_GROUP_SUM)
+            counts[group]++;
+        for (int64_t column = 0; column < whole; column += LANES) {
+            prefetch_stream(source + column);
+            take_lanes(extreme, bits, table + group * width + column, source + column, LANES);
+        }
+        if (whole < width)
+            take_lanes(extreme, bits, table + group * width + whole, source + whole, width - whole);
+    }
+}
+
+STAGE void take_rows_of_any_width(const accumulate_job *job, bool extreme, int64_t part, int64_t begin,
+                                  int64_t end) {
+    if (job->r.width == 1)
+        take_rows(job, extreme, 1, part, begin, end);
+    else
+        take_rows(job, extreme, job->r.width, part, begin, end);
+}
+
+static void part_task(const void *job_, int64_t part) {
+    const accumulate_job *job = job_;
+    const so_group_reduction *r = &job->r;
+    const bool extreme = is_extreme(r->reduce);
+    const int64_t items = r->groups * r->width, step = ceil_div(POLLED_ITEMS, r->width);
+    const vec start = extreme ? LOWEST_KEY : splat(0);
+    real_t *table = table_of(job, part);
+    for (int64_t i = 0; i + LANES <= items; i += LANES)
+        store_real(table + i, start);
+    if (items % LANES)
+        store_real_first(table + items - items % LANES, start, items % LANES);
+    memset(job->counts + part * count_items(r), 0, (size_t)count_items(r) * sizeof(index_t));
+    const int64_t end = part_start(r->rows, job->parts, part + 1);
+    for (int64_t row = part_start(r->rows, job->parts, part); row < end; row += step) {
+        if (extreme)
+            take_rows_of_any_width(job, true, part, row, smaller(row + step, end));
+        else
+            take_rows_of_any_width(job, false, part, row, smaller(row + step, end));
+        if (row + step < end && job->team->interrupted())
+            return;
+    }
+}
+
+/* `sizes` holds the number of rows in each lane's group. */
+STAGE void merge_lanes(const accumulate_job *job, int64_t at, vec sizes, int64_t count) {
+    const bool extreme = is_extreme(job->r.reduce);
+    vec x = load_some_reals(table_of(job, 0) + at, count);
+    for (int64_t part = 1; part < job->parts; part++)
+        x = joined(extreme, x, load_some_reals(table_of(job, part) + at, count));
+    if (extreme)
+        x = SELECT(sizes > 0, flipped(x, key_bits(&job->r)), splat(0));
+    else if (IS_FLOAT && job->r.reduce == SO_GROUP_MEAN)
+        x /= SELECT(sizes > 0, sizes, splat(1));
+    store_as(job->r.out, at, x, count, false);
+}
+
+STAGE real_t group_size(const accumulate_job *job, int64_t group) {
+    int64_t size = 0;
+    for (int64_t part = 0; job->r.reduce != SO_GROUP_SUM && part < job->parts; part++)
+        size += job->counts[part * count_items(&job->r) + group];
+    return (real_t)size;
+}
+
+static void merge_task(const void *job_, int64_t task) {
+    const accumulate_job job = *(const accumulate_job *)job_;
+    const int64_t width = job.r.width, end = part_start(job.r.groups, job.merge_tasks, task + 1);
+    int64_t group = part_start(job.r.groups, job.merge_tasks, task);
+    for (; width == 1 && group + LANES <= end; group += LANES) {
+        real_t sizes[LANES];
+        for (int64_t lane = 0; lane < LANES; lane++)
+            sizes[lane] = group_size(&job, group + lane);
+        merge_lanes(&job, group, load_real(sizes), LANES);
+    }
+    for (; group < end; group++) {
+        const vec sizes = splat(group_size(&job, group));
+        int64_t column = 0;
+        for (; column + LANES <= width; column += LANES)
+            merge_lanes(&job, group * width + column, sizes, LANES);
+        if (column < width)
+            merge_lanes(&job, group * width + column, sizes, width - column);
+    }
+}
+
+static bool accumulate(const so_team *team, const so_group_reduction *r, so_index index, int64_t parts) {
+    const accumulate_job job = {
+        .r = *r,
+        .index = index,
+        .parts = parts,
+        .merge_tasks = task_count((double)(parts * r->groups) * row_cycles(r)),
+        .team = team,
+        .tables = allocate(parts - IN_RESULT, table_items(r) * REAL_BYTES),
+        .counts = allocate(parts, count_items(r) * (int64_t)sizeof(index_t)),
+    };
+    const bool has_memory = job.tables && job.counts;
+    const bool is_final = parts == IN_RESULT && r->reduce == SO_GROUP_SUM;
+    if (has_memory && team->run(part_task, &job, parts) && !is_final)
+        team->run(merge_task, &job, job.merge_tasks);
+    free(job.tables);
+    free(job.counts);
+    return has_memory;
+}
