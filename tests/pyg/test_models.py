@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+import tracemalloc
 import weakref
 
 import pytest
@@ -20,11 +21,12 @@ from pyg_layers import (
     with_twin,
     without_messages,
 )
+from torch.nn.utils import prune
 from torch_geometric import EdgeIndex
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.utils import to_torch_csr_tensor
 
-from sparseops._integrations.pyg.graph import graph_of
+from sparseops._integrations.pyg.indices import graph_of
 from sparseops.pyg import accelerate
 
 
@@ -174,6 +176,14 @@ def test_hooks_on_a_layers_parts_run(graph):
         torch.testing.assert_close(*(results_of(each, *graph) for each in layers))
 
 
+def test_a_pruned_part_is_masked_on_each_call(graph):
+    layers = with_twin(layer_of("SAGEConv"))
+    for layer in layers:
+        prune.l1_unstructured(layer.lin_r, "weight", 0.5)
+        layer.lin_r.weight_orig.data += 1
+    assert_agree(*layers, *graph)
+
+
 def test_an_explainer_finds_the_same_mask(graph):
     plain, ours = with_twin(Network(["GCNConv", "GATConv"]).float())
     ours, x, masks = copy.deepcopy(ours), graph[0].detach().float(), []
@@ -222,4 +232,9 @@ def test_nothing_as_large_as_the_messages_is_allocated(name):
     layer = accelerate(layer_of(name, outputs=width))
     with torch.profiler.profile(profile_memory=True) as profile:
         layer(features(50, WIDTH), edges).sum().backward()
-    assert 0 < max(event.cpu_memory_usage for event in profile.events()) < edges.shape[1] * width * 8 / 2
+    tracemalloc.start()  # The kernels' results are NumPy's memory, which the profiler does not see.
+    layer(features(50, WIDTH), edges).sum().backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    for size in (peak, max(event.cpu_memory_usage for event in profile.events())):
+        assert 0 < size < edges.shape[1] * width * 8 / 2

@@ -18,6 +18,7 @@ from pyg_layers import (
     results_of,
     with_twin,
 )
+from torch.autograd import forward_ad
 from torch_geometric import EdgeIndex, Index
 
 AGGREGATIONS = [gnn.SumAggregation, gnn.MeanAggregation, gnn.MaxAggregation]
@@ -54,6 +55,29 @@ def test_float32_and_narrow_or_strided_indices_agree(name):
     expected = results_of(plain, x, edges)
     for same in (edges.int(), edges.T.contiguous().T):
         torch.testing.assert_close(results_of(ours, x, same), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"bias": False}, {"flow": "target_to_source"}])
+@pytest.mark.parametrize("name", ["SAGEConv", "GraphConv", "TransformerConv"])
+def test_a_sampled_batch_agrees_and_hooks_see_all_its_nodes(name, options):
+    """Only its first nodes receive messages."""
+    x, edges, lengths = features(20, WIDTH), awkward_edges(20, 5), set()
+    edges = edges.flip(0) if "flow" in options else edges
+    plain, ours = with_twin(layer_of(name, **options))
+    assert_agree(plain, ours, x, edges)
+    for part in ours.children():
+        if isinstance(part, gnn.Linear):
+            part.register_forward_hook(lambda _, __, out: lengths.add(len(out)))
+    assert_agree(plain, ours, x, edges)
+    assert lengths == {20}
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_forward_mode_agrees(name):
+    x, tangent, edges = features(9, WIDTH), features(9, WIDTH), awkward_edges()
+    with forward_ad.dual_level():
+        duals = [layer(forward_ad.make_dual(x, tangent), edges) for layer in with_twin(layer_of(name))]
+        torch.testing.assert_close(*(forward_ad.unpack_dual(each).tangent for each in duals))
 
 
 @pytest.mark.parametrize("aggr", ["max", "min"])
@@ -121,7 +145,7 @@ def test_an_aggregation_agrees(kind):
     assert_agree(plain, ours, features(12, 2, 3), index, dim=0)
     for data, options in ((x, {"ptr": torch.tensor([0, 5, 5, 12])}), (features(2, 12, 3), {"index": index})):
         torch.testing.assert_close(results_of(ours, data, **options), results_of(plain, data, **options))
-    with pytest.raises(ValueError, match="index"):
+    with pytest.raises(ValueError, match="dim_size"):
         ours(x, index, dim_size=2)
 
 

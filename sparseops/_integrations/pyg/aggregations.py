@@ -1,10 +1,9 @@
 """The aggregation modules, with which a model pools its nodes."""
 
-import torch
 import torch_geometric.nn as gnn
 from torch import Tensor
 
-from sparseops._integrations.pyg.graph import Graph, as_plain
+from sparseops._integrations.pyg.indices import graph_of_groups
 from sparseops._integrations.pyg.layer import is_covered, is_index, plain_copy
 
 
@@ -20,9 +19,7 @@ class _Aggregation(gnn.Aggregation):  # type: ignore[misc]
     ) -> Tensor:
         if dim_size is None or not (is_covered(x) and is_index(index, 1) and dim in (0, -x.ndim)):
             return super().reduce(x, index, ptr, dim_size, dim, reduce)
-        index = as_plain(index)
-        edges = torch.stack([torch.arange(index.shape[0]), index])
-        return Graph(edges, (index.shape[0], dim_size), 0).reduce(x, reduce)
+        return graph_of_groups(index, dim_size).reduce(x, reduce)
 
     __prepare_scriptable__ = plain_copy
 

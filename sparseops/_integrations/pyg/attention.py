@@ -9,7 +9,8 @@ from torch.nn.functional import dropout
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
 from sparseops._integrations.pyg.graph import Graph
-from sparseops._integrations.pyg.layer import Layer, Pair, Size, as_pair
+from sparseops._integrations.pyg.indices import ends_of
+from sparseops._integrations.pyg.layer import Layer, Pair, Size, as_pair, is_plain_linear, padded
 from sparseops._ops.attention import ATTENTION
 from sparseops._ops.call import call
 from sparseops._ops.gnn import ADDITIVE_WEIGHTS
@@ -43,7 +44,7 @@ class _Additive(_Attention):
         if edge_attr is None and not returns_edges:
             return graph.with_loops(count), edge_index, None
         edge_index, edge_attr = add_self_loops(*remove_self_loops(edge_index, edge_attr), self.fill_value, count)
-        return graph.with_loops(count, edge_index), edge_index, edge_attr
+        return graph.with_loops(count, ends_of(edge_index, self._source)), edge_index, edge_attr
 
     def _attend(self, graph: Graph, terms: Pair, values: Tensor, root: Tensor | None) -> tuple[Tensor, Tensor]:
         """The layer's output and weights, from the operands of `ADDITIVE_WEIGHTS`."""
@@ -51,7 +52,7 @@ class _Additive(_Attention):
         out = self._joined(graph.reduce(values, "sum", weights.unsqueeze(2)))
         if self.res is not None and root is not None:
             out = out + self.res(root)
-        return out if self.bias is None else out + self.bias, weights
+        return self._with_bias(out), weights
 
 
 def _head_dots(x: Tensor, *vectors: Tensor) -> Tensor:
@@ -75,7 +76,7 @@ class GATConv(_Additive, gnn.GATConv):  # type: ignore[misc]
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
         count = min(size or [each.shape[0] for each in pair if each is not None])
         graph, edge_index, edge_attr = self._looped(graph, count, edge_index, edge_attr, return_attention_weights)
-        values, scores = self._on_nodes(pair, graph.sizes[1])
+        values, scores = self._on_nodes(pair, graph.pattern.shape[1])
         on_edges = None
         if edge_attr is not None and self.lin_edge is not None:
             on_edges = _head_dots(self._in_heads(self.lin_edge, edge_attr), self.att_edge)[:, 0]
@@ -107,7 +108,7 @@ class GATv2Conv(_Additive, gnn.GATv2Conv):  # type: ignore[misc]
         is_valid = pair[1] is not None and (edge_attr is None or self.lin_edge is not None)
         if self._reduction != "sum" or not is_valid or (graph := self._graph(pair, edge_index)) is None:
             return super().forward(x, edge_index, edge_attr, return_attention_weights)
-        count = min(graph.sizes)
+        count = min(graph.pattern.shape)
         graph, edge_index, edge_attr = self._looped(graph, count, edge_index, edge_attr, return_attention_weights)
         key = self._in_heads(self.lin_l, pair[0])
         query = key if self.share_weights and pair[1] is pair[0] else self._in_heads(self.lin_r, pair[1])
@@ -128,13 +129,14 @@ class TransformerConv(_Attention, gnn.TransformerConv):  # type: ignore[misc]
         is_valid = pair[1] is not None and (edge_attr is None) == (self.lin_edge is None)
         if self._reduction != "sum" or not is_valid or (graph := self._graph(pair, edge_index)) is None:
             return super().forward(x, edge_index, edge_attr, return_attention_weights)
-        query = self._in_heads(self.lin_query, pair[1])
+        whole, graph = graph, graph.trimmed() if is_plain_linear(self.lin_query) else graph
+        query = self._in_heads(self.lin_query, pair[1] if graph is whole else pair[1][: graph.pattern.shape[1]])
         key, value = self._in_heads(self.lin_key, pair[0]), self._in_heads(self.lin_value, pair[0])
         if edge_attr is None and not returns_weights and not (self.training and self.dropout):
             heads, weights = call(ATTENTION, (graph.pattern,), (query, key, value, None), (None,)), None
         else:
             heads, weights = self._by_edges(graph, query, key, value, edge_attr)
-        out = self._with_root(self._joined(heads), pair[1])
+        out = self._with_root(padded(self._joined(heads), pair[1].shape[0]), pair[1])
         return (out, (edge_index, weights)) if returns_weights else out
 
     def _by_edges(

@@ -1,122 +1,115 @@
-"""An ``edge_index`` as kernels read it, prepared once for as long as the tensor lives and holds the same edges."""
+"""The graph of a layer's call. Its sources send messages to its destinations."""
 
-import weakref
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric import EdgeIndex, Index
 
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.torch import TORCH
+from sparseops._core.arrays import HostArray
+from sparseops._integrations.pyg.product import constant_product
 from sparseops._ops.call import call
 from sparseops._ops.gnn import TIED_EXTREME
 from sparseops._ops.messages import GSPMM
-from sparseops._ops.products import ADDMM, MATMUL
 from sparseops._sparse.matrix import pattern_from
-from sparseops._sparse.pattern import AnyPattern
-from sparseops._sparse.values import values_from
+from sparseops._sparse.pattern import AnyPattern, Entries, Pattern
+from sparseops._sparse.values import Owned
+
+# With a larger share of the destinations in use, leaving out the rest saves less than padding the result costs.
+_WORTH_TRIMMING = 0.75
 
 
-class NodeIndexError(IndexError, ValueError):
-    """An index that names no node. PyG's callers expect the first kind of error, and ours the second."""
+class Graph(ABC):
+    """What layers ask of a graph, from operations that a tracer can follow."""
 
+    def __init__(self, pattern: AnyPattern) -> None:
+        self.pattern = pattern  # Sources by destinations, in the order of the edges.
 
-class Graph:
-    """Edges (2, n) that nobody else writes, between `sizes` nodes. Messages flow from the row `source` to the other.
+    @abstractmethod
+    def with_loops(self, count: int, ends: Sequence[Tensor] | None = None) -> "Graph":
+        """The edges that are not loops, and then a loop at each of the first nodes.
 
-    Each form is built on first use. Threads may race to store one, with finished and equal values.
-    """
+        A caller that has those edges' `ends` must pass them: a tracer cannot tell that it has counted them twice.
+        """
 
-    def __init__(self, edges: Tensor, sizes: tuple[int, int], source: int) -> None:
-        self.edges, self.sizes, self.source = edges, sizes, source
-        self._forms: dict[Any, Any] = {}
-
-    @property
-    def pattern(self) -> AnyPattern:
-        """Sources by destinations, in the order of the edges."""
-        if "pattern" not in self._forms:
-            pattern = pattern_from(Parts("coo", self.edges[0], self.edges[1], None, self.sizes), "edge_index.")
-            self._forms["pattern"] = pattern.T if self.source else pattern
-        return self._forms["pattern"]
-
-    def with_loops(self, count: int, edges: Tensor | None = None) -> "Graph":
-        """The edges that are not loops, and then a loop at each of the first nodes. A caller may have those already."""
-        if ("loops", count) not in self._forms:
-            if edges is None:
-                others = self.edges[:, self.edges[0] != self.edges[1]]
-                edges = torch.cat([others, torch.arange(count).expand(2, count)], 1)
-            else:
-                edges = as_plain(edges).clone()
-            self._forms["loops", count] = Graph(edges, self.sizes, self.source)
-        return self._forms["loops", count]
+    def trimmed(self) -> "Graph":
+        """Perhaps without the last destinations, if they have no edges, as in the last hop of a sampled batch."""
+        return self
 
     def reduce(self, x: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
         """The sum, mean, max or min of each destination's sources. The first two take weights, which broadcast."""
-        if weights is not None:
-            return call(GSPMM, (self.pattern,), (x, weights), ("mul", reduction))
-        if reduction == "sum" or (reduction == "mean" and x.ndim != 2):
-            return call(GSPMM, (self.pattern,), (x, None), ("copy_lhs", reduction))
-        if reduction == "mean":
-            return call(MATMUL, (self.pattern.T,), (self._shares(x.dtype, symmetric=False), x))
-        return call(TIED_EXTREME, (self.pattern,), (x,), (reduction,)).clone()  # The gradient needs it unchanged.
+        if reduction in ("max", "min"):
+            return call(TIED_EXTREME, (self.pattern,), (x,), (reduction,)).clone()  # The gradient needs it unchanged.
+        return call(GSPMM, (self.pattern,), (x, weights), ("copy_lhs" if weights is None else "mul", reduction))
 
-    def convolve(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        """The sum of each destination's sources, each over the root of the two ends' degrees, and a bias."""
-        shares = self._shares(x.dtype, symmetric=True)
-        return call(ADDMM, (self.pattern.T,), (shares, x, bias), (0 if bias is None else 1, 1))
-
-    def _shares(self, dtype: torch.dtype, *, symmetric: bool) -> Any:
-        """Values that divide each edge by the number of edges into its destination, or by the root of both ends'."""
-        if (dtype, symmetric) not in self._forms:
-            pattern, sources, destinations = self.pattern, self.edges[self.source], self.edges[1 - self.source]
-            degrees = call(GSPMM, (pattern,), (torch.ones(pattern.shape[0], dtype=dtype), None), ("copy_lhs", "sum"))
-            if symmetric:
-                roots = degrees.rsqrt().nan_to_num(posinf=0)
-                shares = roots.index_select(0, sources) * roots.index_select(0, destinations)
-            else:
-                shares = degrees.reciprocal().index_select(0, destinations)
-            values = values_from(shares, pattern, copy=True)
-            assert values is not None
-            self._forms[dtype, symmetric] = values.operand()
-        return self._forms[dtype, symmetric]
+    def convolve(self, x: Tensor) -> Tensor:
+        """The sum of each destination's sources, each divided by the roots of the numbers of edges into both ends."""
+        roots = self.reduce(x.new_ones(x.shape[0], 1), "sum").rsqrt().nan_to_num(posinf=0)
+        return self.reduce(x * roots, "sum") * roots
 
 
-class _Known(NamedTuple):
-    tensor: "weakref.ref[Tensor]"  # The record goes when it does.
-    edges: Tensor
-    graphs: dict[tuple[tuple[int, int], int], Graph]
+class TracedGraph(Graph):
+    """Its indices cannot be read now. The traced program checks and prepares them on each run."""
+
+    def __init__(self, sources: Tensor, destinations: Tensor, shape: tuple[int, int]) -> None:
+        super().__init__(pattern_from(Parts("coo", sources, destinations, None, shape), "edge_index."))
+        self._ends = sources, destinations
+
+    def with_loops(self, count: int, ends: Sequence[Tensor] | None = None) -> Graph:
+        if ends is None:
+            edges = torch.stack(self._ends)
+            ends = torch.cat([edges[:, edges[0] != edges[1]], torch.arange(count).expand(2, count)], 1).unbind()
+        return TracedGraph(ends[0], ends[1], self.pattern.shape)
 
 
-_known: dict[int, _Known] = {}
+class PreparedGraph(Graph):
+    """On indices that have been checked, and that nobody else writes.
 
+    Each form is built on first use, with NumPy, whose calls cost a small graph far less than PyTorch's. Threads may
+    race to store one, with finished and equal values.
+    """
 
-def as_plain(indices: Tensor) -> Tensor:
-    """The ordinary tensor within one of PyG's."""
-    return indices.as_tensor() if isinstance(indices, (EdgeIndex, Index)) else indices
+    pattern: Pattern
 
+    def __init__(self, sources: HostArray, destinations: HostArray, shape: tuple[int, int]) -> None:
+        super().__init__(Pattern(Entries((sources, destinations), shape, compressed=False, kept=True)))
+        self._ends = sources, destinations
+        self._forms: dict[Any, Any] = {}
 
-def graph_of(edge_index: Tensor, sizes: tuple[int, int], source: int) -> Graph:
-    """The edges are compared with a copy on each call, since a write through NumPy or `data` leaves no other trace."""
-    edges = as_plain(edge_index)
-    if TORCH.is_traced(edges):  # The traced program checks them.
-        return Graph(edges, sizes, source)
-    key, records = id(edge_index), _known
-    known = records.get(key)
-    if known is None or not known.edges.equal(edges):
-        copy = edges.clone(memory_format=torch.contiguous_format)
-        known = records[key] = _Known(weakref.ref(edge_index, lambda _: records.pop(key, None)), copy, {})
-    if (sizes, source) not in known.graphs:
-        _require_nodes(known.edges, sizes)
-        known.graphs[sizes, source] = Graph(known.edges, sizes, source)
-    return known.graphs[sizes, source]
+    def with_loops(self, count: int, ends: Sequence[Tensor] | None = None) -> Graph:
+        if ("loops", count) not in self._forms:
+            is_kept, loops = self._ends[0] != self._ends[1], np.arange(count)
+            others = self._ends if is_kept.all() else [each[is_kept] for each in self._ends]
+            sources, destinations = (np.concatenate([each, loops]) for each in others)
+            self._forms["loops", count] = PreparedGraph(sources, destinations, self.pattern.shape)
+        return self._forms["loops", count]
 
+    def trimmed(self) -> Graph:
+        if "trimmed" not in self._forms:
+            (sources, destinations), reached = self.pattern.shape, int(self._ends[1].max()) + 1
+            pays = reached <= _WORTH_TRIMMING * destinations
+            self._forms["trimmed"] = PreparedGraph(*self._ends, (sources, reached)) if pays else None
+        return self._forms["trimmed"] or self
 
-def _require_nodes(edges: Tensor, sizes: tuple[int, int]) -> None:
-    for row, (ids, size) in enumerate(zip(edges.numpy(), sizes, strict=True)):
-        if ids.min() < 0 or ids.max() >= size:
-            edge = ((ids < 0) | (ids >= size)).argmax()
-            raise NodeIndexError(
-                f"edge_index[{row}, {edge}] is {ids[edge]}, but the indices in that row must be in [0, {size}), "
-                "the range of its nodes"
-            )
+    def reduce(self, x: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
+        if weights is not None or x.ndim != 2 or reduction not in ("sum", "mean"):
+            return super().reduce(x, reduction, weights)
+        return constant_product(self.pattern.T, None if reduction == "sum" else self._shares(x.dtype, False), x)
+
+    def convolve(self, x: Tensor) -> Tensor:
+        return constant_product(self.pattern.T, self._shares(x.dtype, True), x)
+
+    def _shares(self, dtype: torch.dtype, is_symmetric: bool) -> Owned:
+        """Each edge's weight in `convolve`, or else in a mean."""
+        if (dtype, is_symmetric) not in self._forms:
+            sources, destinations = self._ends
+            degrees = np.bincount(destinations, minlength=self.pattern.shape[1])
+            inverses: Any = np.zeros(len(degrees), np.float32 if dtype == torch.float32 else np.float64)
+            np.divide(1, np.sqrt(degrees) if is_symmetric else degrees, out=inverses, where=degrees > 0)
+            shares = inverses[sources] * inverses[destinations] if is_symmetric else inverses[destinations]
+            self._forms[dtype, is_symmetric] = Owned(shares, TORCH, self.pattern.plans)
+        return self._forms[dtype, is_symmetric]

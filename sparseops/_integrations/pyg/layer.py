@@ -12,7 +12,8 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 
 from sparseops._adapters.torch_private import has_own_hooks
-from sparseops._integrations.pyg.graph import Graph, graph_of
+from sparseops._integrations.pyg.graph import Graph
+from sparseops._integrations.pyg.indices import graph_of
 
 # Something on the sources, and on the destinations. PyG lets the second be None.
 Pair: TypeAlias = Sequence[Any]
@@ -48,6 +49,21 @@ def is_covered(x: Any) -> bool:
 def is_index(index: Any, rank: int) -> bool:
     """Whether it is a tensor of indices on the CPU, of that rank and not empty."""
     return _is_on_cpu(index) and index.dtype in (torch.int64, torch.int32) and index.ndim == rank and index.numel() > 0
+
+
+def is_plain_linear(linear: Any) -> bool:
+    """Whether nobody would notice if it were given only some of the rows, or if its weight were used without it."""
+    is_own = type(linear) is gnn.Linear and "forward" not in linear.__dict__
+    return is_own and not has_own_hooks(linear) and isinstance(linear.weight, torch.nn.Parameter)
+
+
+def padded(rows: Tensor, length: int, filler: Tensor | None = None) -> Tensor:
+    """The result on a trimmed graph, with zeros or a filler for the destinations that were left out."""
+    if rows.shape[0] == length:
+        return rows
+    return torch.cat(
+        [rows, (rows.new_zeros(()) if filler is None else filler).expand(length - rows.shape[0], rows.shape[1])]
+    )
 
 
 def plain_copy(module: Any) -> Any:
@@ -87,10 +103,13 @@ class Layer(gnn.MessagePassing):  # type: ignore[misc]
             return None
         return graph_of(edge_index, (sources, destinations), self._source)
 
+    def _with_bias(self, out: Tensor) -> Tensor:
+        return out if self.bias is None else out + self.bias
+
     def _is_observed(self) -> bool:
         """Whether somebody expects to see or change the messages, which the kernels never form."""
         state = self.__dict__
-        if self.explain or any(state[name] for name in _HOOKS) or any(name in state for name in _STEPS):
+        if self.explain or any(map(state.get, _HOOKS)) or any(map(state.get, _STEPS)):
             return True
         return self.aggr_module is not None and has_own_hooks(self.aggr_module)
 

@@ -1,0 +1,36 @@
+"""Products with a matrix that has no gradient, at the least cost for each call. On a small batch that is most of it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sparseops._adapters.torch import TORCH
+from sparseops._adapters.torch_private import is_in_forward_mode
+from sparseops._ops.call import call, execute
+from sparseops._ops.products import MATMUL
+from sparseops._sparse.pattern import Pattern
+from sparseops._sparse.values import Owned
+
+
+def constant_product(pattern: Pattern, values: Owned | None, x: Tensor) -> Tensor:
+    """matrix @ x, for a 2-D tensor of float32 or float64 on the CPU."""
+    if TORCH.is_traced(x) or is_in_forward_mode():
+        return call(MATMUL, (pattern,), (values, x))
+    return _apply(pattern, values, x)
+
+
+class _Product(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, pattern: Pattern, values: Owned | None, x: Tensor) -> Tensor:
+        ctx.matrix = pattern, values
+        return execute(MATMUL, (pattern,), (values, x.numpy(force=True)), (), None, TORCH).contiguous()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor]:
+        pattern, values = ctx.matrix
+        return None, None, constant_product(pattern.T, values, grad)
+
+
+# Without the Python layer of `Function.apply`, which only serves `torch.func`.
+_apply = super(torch.autograd.Function, _Product).apply
