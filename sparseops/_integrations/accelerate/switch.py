@@ -21,7 +21,7 @@ class Acceleration:
     """What `accelerate` returns. The acceleration is on until each one has been undone, in any order."""
 
     def __init__(self, blas_threads: BlasThreads) -> None:
-        self.blas_threads = blas_threads
+        self._blas_threads = blas_threads
 
     def undo(self) -> None:
         """Turn this acceleration off. Doing so again has no effect."""
@@ -102,12 +102,12 @@ def _apply() -> None:
     """Bring the process in line with the active handles. The latest number holds throughout; else the latest rules."""
     _blas_changes.close()
     _router.hold = None
-    numbers = [handle.blas_threads for handle in _active if isinstance(handle.blas_threads, int)]
+    numbers = [handle._blas_threads for handle in _active if isinstance(handle._blas_threads, int)]
     if not _active:
         _patches.close()
     elif numbers:
         _blas_changes.callback(blas.limit(blas.linked_libraries(), numbers[-1]))
-    elif _active[-1].blas_threads == "auto":
+    elif _active[-1]._blas_threads == "auto":
         _router.hold = Hold()
         _blas_changes.callback(_router.hold.close)
 
