@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from sparseops._adapters.registry import LIBRARIES, Library
-from sparseops._adapters.torch_private import has_modes, is_transforming
+from sparseops._adapters.torch_private import is_transforming, may_be_recording
 from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import NUMBERS, DType, bfloat16, name_of
 
@@ -40,10 +40,13 @@ def is_compiling() -> bool:
 
 def is_recording() -> bool:
     """Whether a tracer is at work that records operators, and may do so on real tensors."""
-    if is_compiling() or sys.modules["torch"].jit.is_tracing():
+    torch = sys.modules["torch"]
+    if torch.compiler.is_dynamo_compiling():
         return True
+    if not may_be_recording():
+        return False
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    return proxies is not None and has_modes() and proxies.get_proxy_mode() is not None
+    return torch.jit.is_tracing() or (proxies is not None and proxies.get_proxy_mode() is not None)
 
 
 def has_no_memory(tensor: Any) -> bool:

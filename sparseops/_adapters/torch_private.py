@@ -15,10 +15,10 @@ def is_transforming() -> bool:
     return sys.modules["torch"]._C._are_functorch_transforms_active()
 
 
-def has_modes() -> bool:
-    """Whether any mode intercepts operators. It is far quicker than asking for a certain one."""
-    torch = sys.modules["torch"]
-    return torch._C._len_torch_dispatch_stack() > 0 or torch.overrides.has_torch_function((None,))
+def may_be_recording() -> bool:
+    """Whether `torch.jit.trace` or any mode intercepts operators. It is far quicker than the public questions."""
+    core = sys.modules["torch"]._C
+    return core._is_tracing() or core._len_torch_dispatch_stack() > 0 or core._is_torch_function_mode_enabled()
 
 
 def is_in_forward_mode() -> bool:

@@ -22,18 +22,19 @@ def to_save(
     gradient, results = operation.gradient, results if isinstance(results, tuple) else (results,)
     if gradient is None:
         raise TypeError(f"{operation.name} has no gradient. Detach its operands, or call it under torch.no_grad().")
-    if gradient.is_real_only and results[0].is_complex():
+    is_complex = results[0].is_complex()
+    if gradient.is_real_only and is_complex:
         raise TypeError(
             f"{operation.name} has a gradient for real numbers only, but {' and '.join(operation.operands)} give "
             f"{results[0].dtype}. Detach them, or call it under torch.no_grad()."
         )
-    saved, others, shapes, reals = [], [], [], []
+    saved, others, shapes = [], [], []
     for operand, is_read in zip(operands, gradient.saves(needed, *options), strict=True):
         is_tensor = isinstance(operand, Tensor)
         saved.append(operand if is_tensor and is_read else None)
         others.append(None if is_tensor else operand)
         shapes.append(tuple(operand.shape) if is_tensor else ())
-        reals.append(is_tensor and not operand.is_complex())
+    reals = [isinstance(each, Tensor) and not each.is_complex() for each in operands] if is_complex else None
     ctx.call = gradient, others, options, shapes, reals, needed
     if gradient.saves_results:
         return [*saved, *results]
@@ -42,11 +43,13 @@ def to_save(
 
 def gradients(
     ctx: Any, run: Run, patterns: Sequence[AnyPattern], saved: Sequence[Tensor | None], grads: Sequence[Tensor]
-) -> list[Tensor | None]:
+) -> Sequence[Tensor | None]:
     """Those of the operands, from what `to_save` returned."""
     gradient, others, options, shapes, reals, needed = ctx.call
     operands = [other if tensor is None else tensor for other, tensor in zip(others, saved, strict=False)]
     found = gradient.rule(Backward(run, patterns, operands, options, shapes, needed, saved[len(others) :]), *grads)
+    if reals is None:
+        return found
     return [
         each.real if is_real and each is not None and each.is_complex() else each
         for each, is_real in zip(found, reals, strict=True)

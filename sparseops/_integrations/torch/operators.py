@@ -30,6 +30,8 @@ from sparseops._sparse.values import Owned, require_values
 
 _TYPES: dict[Any, str] = {bool: "bool", int: "SymInt", float: "float", complex: "Scalar"}
 _TYPES_IN_SCHEMA = {**_TYPES, **{kind | None: f"{text}?" for kind, text in _TYPES.items()}}
+# Small calls spend most of their time on viewing tensors, so these are viewed without the adapter.
+_USUAL_DTYPES = (torch.float32, torch.float64)
 _SYMBOLS = {torch.SymBool: False, torch.SymInt: 0, torch.SymFloat: 0.0}
 
 
@@ -97,7 +99,13 @@ def run_on_tensors(
     operation: Operation, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any]
 ) -> Any:
     """Results are contiguous, as the fake kernels promise."""
-    results = execute(operation, patterns, operands, options, None, TORCH)
+    arrays = [
+        each.numpy(force=True) if isinstance(each, Tensor) and each.is_cpu and each.dtype in _USUAL_DTYPES else each
+        for each in operands
+    ]
+    if operation.repeat and (result := operation.repeat(patterns[0], arrays, options)) is not None:
+        return TORCH.wrap(result)
+    results = execute(operation, patterns, arrays, options, None, TORCH)
     return results.contiguous() if operation.results == 1 else tuple([each.contiguous() for each in results])
 
 

@@ -50,8 +50,13 @@ def follow(
         narrow is None or not any(isinstance(each, Tensor) for each in operands[operation.matrices :])
     ):
         return None
-    names = ("data",) * operation.matrices + operation.operands
-    operands = [_as_operand(operation, each, name, tensors[0]) for each, name in zip(operands, names, strict=True)]
+    operands = list(operands)
+    for position, name in enumerate(("data",) * operation.matrices + operation.operands):
+        operand = operands[position]
+        if isinstance(operand, Tensor):
+            require_strided(operand, name)
+        elif not (operand is None and (name == "data" or name in operation.optional)):
+            operands[position] = _as_operand(operation, operand, name, tensors[0])
     if narrow is not None:
         operands = [_narrowed(each, narrow, way is call_operator) for each in operands]
     result = way(operation, patterns, operands, options)
@@ -111,7 +116,13 @@ class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         if grads[0] is None:
             return (None,) * len(ctx.needs_input_grad)
-        return None, *gradients(ctx, run, ctx.patterns, ctx.saved_tensors, grads)
+        given = [each for each in grads if each is not None]
+        is_followed = torch.is_grad_enabled() or _way(given) is not run_on_tensors
+        return None, *gradients(ctx, run if is_followed else _run_unseen, ctx.patterns, ctx.saved_tensors, grads)
+
+
+def _run_unseen(name: str, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any] = ()) -> Any:
+    return run_on_tensors(OPERATIONS[name], patterns, operands, options)
 
 
 # Without the Python layer of `Function.apply`, which only serves `torch.func`.
@@ -120,12 +131,7 @@ _apply = super(torch.autograd.Function, _Differentiated).apply
 
 def _as_operand(operation: Operation, operand: Any, name: str, like: Tensor) -> Any:
     """Another library's array is copied, as PyTorch could not tell if it changed before the backward pass."""
-    if isinstance(operand, Tensor):
-        require_strided(operand, name)
-        return operand
-    if isinstance(operand, Owned) or (operand is None and (name == "data" or name in operation.optional)):
-        return operand
-    if operation.takes_scalars and type(operand) in PYTHON_SCALARS:
+    if isinstance(operand, Owned) or (operation.takes_scalars and type(operand) in PYTHON_SCALARS):
         return operand
     operand = array_of(operand)
     if torch.compiler.is_dynamo_compiling():

@@ -1,12 +1,13 @@
 """A graph as gradient rules use it."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from sparseops._ops.gradients.rule import Run, Tensor
 from sparseops._sparse.pattern import AnyPattern
 
 
-class Graph(NamedTuple):
+@dataclass(slots=True)
+class Graph:
     """Its methods are the public functions."""
 
     run: Run

@@ -1,8 +1,8 @@
 """The gradients of `gsddmm` and `gspmm`, each of which computes the other's."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple
 
 from sparseops._core.broadcast import Shape
 from sparseops._ops.gradients.extremes import EXTREMES, extreme_gradients
@@ -12,7 +12,8 @@ from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor,
 _PRODUCTS = ("mul", "dot", "div")
 
 
-class _Side(NamedTuple):
+@dataclass(slots=True)
+class _Side:
     """Data on the sources, the destinations or the edges."""
 
     data: Tensor
@@ -126,7 +127,10 @@ def _sum_products(graph: Graph, op: str, lhs: _Side, rhs: _Side, target: str, fe
     while kept and features[kept - 1] == 1 and lhs.data.shape[kept] == rhs.data.shape[kept]:
         kept -= 1
     if op == "mul" and prod(lhs.data.shape[kept + 1 :]) > 1:
-        dots = graph.gsddmm("dot", lhs.data.flatten(kept + 1), rhs.data.flatten(kept + 1), lhs.target, rhs.target)
+        left, right = lhs.data, rhs.data
+        if kept + 1 < len(features):
+            left, right = left.flatten(kept + 1), right.flatten(kept + 1)
+        dots = graph.gsddmm("dot", left, right, lhs.target, rhs.target)
         return _sum(graph, _Side(_with_last_axes(dots, len(features) + 1), "e"), target, features)
     return _sum(graph, _combine(graph, op, lhs, rhs), target, features)
 

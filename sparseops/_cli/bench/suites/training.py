@@ -1,4 +1,4 @@
-"""Forward plus backward in PyTorch: matmul, a GAT layer and windowed attention, and their memory."""
+"""Forward plus backward in PyTorch: matmul, a GAT layer, windowed attention and a tiny gspmm, and their memory."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -30,6 +30,8 @@ _NODES, _EDGES, _WIDE = 110_000, 860_000, 200
 _GATCONV_COPIES = 6
 # A sequence, how far a token attends each way, and its heads.
 _TOKENS, _REACH, _HEADS = 2048, 128, 8
+# Nodes, edges and a width at which a call is nearly all overhead.
+_TINY = 30, 100, 8
 
 
 def run(bench: Bench) -> Iterator[Table]:
@@ -47,6 +49,9 @@ def run(bench: Bench) -> Iterator[Table]:
         yield Table("A GAT layer, forward and backward", layers)
     windows = [_window(bench, width) for width in bench.widths or [GRAPH_WIDTH]]
     yield Table("Attention in a sliding window, forward and backward, against PyTorch's with the same mask", windows)
+    yield Table(
+        "A tiny gspmm, forward and backward, against index_add", [_tiny(bench, op) for op in ("copy_lhs", "mul")]
+    )
 
 
 def _uniform(bench: Bench) -> Csr:
@@ -143,6 +148,26 @@ def _window(bench: Bench, width: int) -> Row:
     steps: dict[str, _Step] = {who: partial(_step, forward, leaves, grad) for who, forward in forwards.items()}
     labels = "train attention", f"{len(at):,} tokens", f"{_HEADS} heads of {width}, float32"
     return _compare(bench, labels, steps, [expected])
+
+
+def _tiny(bench: Bench, op: str) -> Row:
+    import torch
+
+    nodes, edges, width = _TINY
+    sources, destinations = torch.tensor(bench.rng.integers(nodes, size=(2, edges)))
+    x, weights, grad = (
+        torch.tensor(bench.random(shape, FLOAT32)) for shape in [(nodes, width), (edges, 1), (nodes, width)]
+    )
+    leaves = [each.requires_grad_() for each in ((x, weights) if op == "mul" else (x,))]
+
+    def theirs() -> Any:
+        messages = x[sources] * weights if op == "mul" else x[sources]
+        return torch.zeros(nodes, width).index_add(0, destinations, messages)
+
+    ours = partial(so.gspmm, so.COO(sources, destinations, shape=(nodes, nodes)), op, "sum", x, weights)
+    steps: dict[str, _Step] = {OURS: partial(_step, ours, leaves, grad), "torch": partial(_step, theirs, leaves, grad)}
+    expected = [each.detach().double().numpy() for each in steps["torch"]()]
+    return _compare(bench, ("train gspmm", f"{edges} edges", f"{op}, width {width}, float32"), steps, expected)
 
 
 def _compare(bench: Bench, labels: tuple[str, str, str], steps: dict[str, _Step], expected: Sequence[Any]) -> Row:
