@@ -98,11 +98,12 @@ def test_products_that_would_gain_nothing_are_left(monkeypatch):
         sp.eye_array(n, format="csr"),
         sp.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(n, n), format="csr"),
     )
+    wider = band @ band
     with so.accelerate():
         with counted() as slow:
             diagonal @ diagonal, np.ones((2, n)) @ band, band.T @ np.ones(n, complex)
         with counted() as fast:
-            band @ band, band @ np.ones((n, 2)), np.ones(n) @ band, np.ones((8, n)) @ band
+            wider @ wider, band @ np.ones((n, 2)), np.ones(n) @ band, np.ones((8, n)) @ band
     assert (slow, fast) == ({"taken": 0, "left": 3}, {"taken": 4, "left": 0})
 
 

@@ -12,8 +12,9 @@ _REPAYING_NARROWING = 500_000
 # A scatter gains from rows of a whole vector. Narrower ones gain only from long columns, and barely.
 _VECTOR_BYTES = 32
 _LONG_COLUMN = 12
-# A product of sparse matrices has work for each row, and checks each entry, even of rows that it never reads.
-_TERMS_PER_ROW = 2
+# We sort each row of a sparse product, and SciPy does not. That is repaid by long rows, or by entries that are reused.
+_TERMS_PER_ROW, _TERMS_PER_ENTRY = 48, 2
+# We also check every entry, even of rows that are never read.
 _CHECKS_PER_TERM = 20
 
 
@@ -22,7 +23,9 @@ def is_faster(a: Any, other: Any, reflected: bool) -> bool:
     nnz, summed = a.data.size, max(a.shape[0 if reflected else -1], 1)
     terms = nnz * other.size / summed
     if type(other) is not np.ndarray:
-        return terms >= _TERMS_PER_ROW * a.shape[0] and terms * _CHECKS_PER_TERM >= nnz + other.size
+        entries = nnz + other.size
+        repays_sorting = terms >= _TERMS_PER_ROW * a.shape[0] or terms >= _TERMS_PER_ENTRY * entries
+        return repays_sorting and terms * _CHECKS_PER_TERM >= entries
     width, itemsize = other.size // summed, max(a.data.itemsize, other.itemsize)
     scatters = a.format != ("csc" if reflected else "csr")
     if width > 1 and (a.coords[0] if a.format == "coo" else a.indices).itemsize == 8:
