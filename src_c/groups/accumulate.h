@@ -23,6 +23,8 @@ typedef struct {
     const so_team *team;
     real_t *tables;  /* [parts - IN_RESULT][table_items]: sums, or keys */
     index_t *counts; /* [parts][count_items], unless it is a plain sum */
+    index_t *argmax,
+        *argmax_tables; /* The result, which the first part uses, or NULL; [parts - 1][table_items] */
 } accumulate_job;
 
 /* Unless it must be rounded, the first table is the result itself. */
@@ -40,13 +42,18 @@ STAGE real_t *table_of(const accumulate_job *job, int64_t part) {
     return part < IN_RESULT ? job->r.out : job->tables + (part - IN_RESULT) * table_items(&job->r);
 }
 
+STAGE index_t *argmax_of(const accumulate_job *job, int64_t part) {
+    return part && job->argmax ? job->argmax_tables + (part - 1) * table_items(&job->r) : job->argmax;
+}
+
 STAGE double row_cycles(const so_group_reduction *r) { return 3 + 2 * (double)r->width / LANES; }
 
-static int64_t part_count(const so_group_reduction *r) {
-    const int64_t table_bytes = table_items(r) * REAL_BYTES;
-    const int64_t room =
-        scratch_limit(r->groups * r->width * (int64_t)sizeof(stored_t)) + IN_RESULT * table_bytes;
-    const int64_t fitting = room / (table_bytes + count_items(r) * (int64_t)sizeof(index_t));
+static int64_t part_count(const so_group_reduction *r, bool has_argmax) {
+    const int64_t argmax_bytes = has_argmax ? sizeof(index_t) : 0;
+    const int64_t room = scratch_limit(r->groups * r->width * ((int64_t)sizeof(stored_t) + argmax_bytes)) +
+                         table_items(r) * (IN_RESULT * REAL_BYTES + argmax_bytes);
+    const int64_t fitting =
+        room / (table_items(r) * (REAL_BYTES + argmax_bytes) + count_items(r) * (int64_t)sizeof(index_t));
     const int64_t wanted = smaller(task_count((double)r->rows * row_cycles(r)), MAX_PARTS);
     const int64_t parts = smaller(smaller(wanted, fitting), larger(r->rows / (PART_DENSITY * r->groups), 1));
     if (r->width * REAL_BYTES > CACHE_LINE && parts < smaller(wanted, ENOUGH_PARTS))
@@ -58,10 +65,24 @@ STAGE vec joined(bool extreme, vec held, vec later) {
     return extreme ? larger_key(held, later) : held + later;
 }
 
-STAGE void take_lanes(bool extreme, ivec bits, real_t *held, const stored_t *source, int64_t count) {
-    const vec x = load_some(source, count);
-    store_some_reals(held, joined(extreme, load_some_reals(held, count), extreme ? flipped(x, bits) : x),
-                     count);
+/* Joins later keys to those that are held. An entry of -1 stands for no row yet. */
+STAGE vec join_entries(vec held, entry_vec *entries, vec later, const entry_vec *later_entries) {
+    const ivec wins = beats(later, held);
+    replace_entries(entries, wins | __builtin_convertvector(*entries < 0, ivec), later_entries);
+    return SELECT(wins, later, held);
+}
+
+STAGE void take_lanes(bool extreme, ivec bits, real_t *table, index_t *argmax, int64_t at, int64_t row,
+                      const stored_t *source, int64_t count) {
+    const vec x = load_some(source, count), held = load_some_reals(table + at, count);
+    if (extreme && argmax) {
+        entry_vec entries, entry = (entry_vec){0} + (index_t)row;
+        load_entries(&entries, argmax + at, count);
+        store_some_reals(table + at, join_entries(held, &entries, flipped(x, bits), &entry), count);
+        store_entries(argmax + at, &entries, count);
+    } else {
+        store_some_reals(table + at, joined(extreme, held, extreme ? flipped(x, bits) : x), count);
+    }
 }
 
 STAGE void take_rows(const accumulate_job *job, bool extreme, int64_t width, int64_t part, int64_t begin,
@@ -72,20 +93,25 @@ STAGE void take_rows(const accumulate_job *job, bool extreme, int64_t width, int
     const int64_t whole = width - width % LANES;
     const bool prefetch = table_items(&r) * REAL_BYTES > CACHED_BYTES;
     real_t *table = table_of(job, part);
-    index_t *counts = job->counts + part * count_items(&r);
+    index_t *counts = job->counts + part * count_items(&r), *argmax = argmax_of(job, part);
     for (int64_t row = begin; row < end; row++) {
         const int64_t group = group_of(index, row);
         const stored_t *source = (const stored_t *)r.src + row * r.stride;
-        if (prefetch)
-            __builtin_prefetch(table + group_of(index, smaller(row + 2 * PREFETCH_AHEAD, end - 1)) * width);
+        if (prefetch) {
+            const int64_t ahead = group_of(index, smaller(row + 2 * PREFETCH_AHEAD, end - 1)) * width;
+            __builtin_prefetch(table + ahead);
+            if (extreme && argmax)
+                __builtin_prefetch(argmax + ahead);
+        }
         if (r.reduce != SO_GROUP_SUM)
             counts[group]++;
         for (int64_t column = 0; column < whole; column += LANES) {
             prefetch_stream(source + column);
-            take_lanes(extreme, bits, table + group * width + column, source + column, LANES);
+            take_lanes(extreme, bits, table, argmax, group * width + column, row, source + column, LANES);
         }
         if (whole < width)
-            take_lanes(extreme, bits, table + group * width + whole, source + whole, width - whole);
+            take_lanes(extreme, bits, table, argmax, group * width + whole, row, source + whole,
+                       width - whole);
     }
 }
 
@@ -108,6 +134,8 @@ static void part_task(const void *job_, int64_t part) {
         store_real(table + i, start);
     if (items % LANES)
         store_real_first(table + items - items % LANES, start, items % LANES);
+    if (job->argmax)
+        memset(argmax_of(job, part), -1, (size_t)items * sizeof(index_t));
     memset(job->counts + part * count_items(r), 0, (size_t)count_items(r) * sizeof(index_t));
     const int64_t end = part_start(r->rows, job->parts, part + 1);
     for (int64_t row = part_start(r->rows, job->parts, part); row < end; row += step) {
@@ -124,8 +152,18 @@ static void part_task(const void *job_, int64_t part) {
 STAGE void merge_lanes(const accumulate_job *job, int64_t at, vec sizes, int64_t count) {
     const bool extreme = is_extreme(job->r.reduce);
     vec x = load_some_reals(table_of(job, 0) + at, count);
-    for (int64_t part = 1; part < job->parts; part++)
-        x = joined(extreme, x, load_some_reals(table_of(job, part) + at, count));
+    for (int64_t part = 1; part < job->parts; part++) {
+        const vec later = load_some_reals(table_of(job, part) + at, count);
+        if (job->argmax) {
+            entry_vec entries, later_entries;
+            load_entries(&entries, job->argmax + at, count);
+            load_entries(&later_entries, argmax_of(job, part) + at, count);
+            x = join_entries(x, &entries, later, &later_entries);
+            store_entries(job->argmax + at, &entries, count);
+        } else {
+            x = joined(extreme, x, later);
+        }
+    }
     if (extreme)
         x = SELECT(sizes > 0, flipped(x, key_bits(&job->r)), splat(0));
     else if (IS_FLOAT && job->r.reduce == SO_GROUP_MEAN)
@@ -160,7 +198,8 @@ static void merge_task(const void *job_, int64_t task) {
     }
 }
 
-static bool accumulate(const so_team *team, const so_group_reduction *r, so_index index, int64_t parts) {
+static bool accumulate(const so_team *team, const so_group_reduction *r, so_index index, int64_t parts,
+                       void *argmax) {
     const accumulate_job job = {
         .r = *r,
         .index = index,
@@ -169,12 +208,15 @@ static bool accumulate(const so_team *team, const so_group_reduction *r, so_inde
         .team = team,
         .tables = allocate(parts - IN_RESULT, table_items(r) * REAL_BYTES),
         .counts = allocate(parts, count_items(r) * (int64_t)sizeof(index_t)),
+        .argmax = argmax,
+        .argmax_tables = allocate(argmax ? parts - 1 : 0, table_items(r) * (int64_t)sizeof(index_t)),
     };
-    const bool has_memory = job.tables && job.counts;
+    const bool has_memory = job.tables && job.counts && job.argmax_tables;
     const bool is_final = parts == IN_RESULT && r->reduce == SO_GROUP_SUM;
     if (has_memory && team->run(part_task, &job, parts) && !is_final)
         team->run(merge_task, &job, job.merge_tasks);
     free(job.tables);
     free(job.counts);
+    free(job.argmax_tables);
     return has_memory;
 }

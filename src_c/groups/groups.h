@@ -30,9 +30,9 @@ typedef struct {
     /* indptr[groups + 1] for an index[rows] that never falls. */
     void (*bounds)(const so_team *, so_index, int64_t rows, int64_t groups, void *indptr);
     /* Into how many parts `accumulate` should cut the rows, or 0 if it is better to group them. */
-    int64_t (*parts)(const so_group_reduction *);
-    /* Takes the rows in their stored order, with no logsumexp and no argmax. */
-    bool (*accumulate)(const so_team *, const so_group_reduction *, so_index, int64_t parts);
+    int64_t (*parts)(const so_group_reduction *, bool has_argmax);
+    /* Takes the rows in their stored order. It has no logsumexp; `argmax` is for max and min, or NULL. */
+    bool (*accumulate)(const so_team *, const so_group_reduction *, so_index, int64_t parts, void *argmax);
     /* out[i] = values[index[i]] where argmax[index[i]] is i, and elsewhere 0. All are contiguous. */
     void (*spread)(const so_team *, const void *values, const void *argmax, so_index, int64_t rows,
                    int64_t width, void *out);

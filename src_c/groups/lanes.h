@@ -47,8 +47,11 @@ STAGE vec flipped(vec x, ivec bits) { return (vec)((ivec)x ^ bits); }
 #define LOWEST_KEY splat(-INFINITY)
 /* The first NaN beats everything; a tie goes to the earlier key. */
 STAGE ivec beats(vec key, vec best) { return ~(key <= best) & (best == best); }
+STAGE bool has_nan(vec x) { return any_lane((u8v)(x != x)); }
 #else
 #define LOWEST_KEY splat(0)
+#define vec_max larger_key
+#define has_nan(x) ((void)(x), false)
 STAGE ivec beats(vec key, vec best) { return (ivec)(key > best); }
 #endif
 
@@ -65,14 +68,24 @@ STAGE void store_entries(index_t *target, const entry_vec *entries, int64_t coun
             target[lane] = (*entries)[lane];
 }
 
+STAGE void load_entries(entry_vec *entries, const index_t *source, int64_t count) {
+    *entries = (entry_vec){0};
+    if (__builtin_constant_p(count) || sizeof *entries > VECTOR_BYTES) {
+        memcpy(entries, source, (size_t)count * sizeof *source);
+    } else {
+        const u8v bytes = load_items(source, count, sizeof *source);
+        memcpy(entries, &bytes, smaller(sizeof *entries, sizeof bytes));
+    }
+}
+
+STAGE void replace_entries(entry_vec *entries, ivec where, const entry_vec *others) {
+    const entry_vec moves = __builtin_convertvector(where, entry_vec);
+    *entries = (moves & *others) | (~moves & *entries);
+}
+
 /* x in the lanes whose argmax is that entry, and 0 in the others, whatever x holds there. */
 STAGE vec where_chosen(vec x, const index_t *argmax, index_t entry, int64_t count) {
-    entry_vec chosen = {0};
-    if (IS_KNOWN(count, LANES) || sizeof chosen > VECTOR_BYTES) {
-        memcpy(&chosen, argmax, (size_t)count * sizeof *argmax);
-    } else {
-        const u8v bytes = load_items(argmax, count, sizeof *argmax);
-        memcpy(&chosen, &bytes, smaller(sizeof chosen, sizeof bytes));
-    }
+    entry_vec chosen;
+    load_entries(&chosen, argmax, count);
     return (vec)((ivec)x & __builtin_convertvector(chosen == entry, ivec));
 }

@@ -68,32 +68,44 @@ STAGE void total_panel(const segment_job *job, segment_kind kind, segment_span s
     UNROLL for (int i = 0; i < vectors; i++) store_as(s.out, column + i * LANES, sums[i], count, s.is_piece);
 }
 
-STAGE void largest_keys(const segment_job *job, segment_kind kind, segment_span s, int64_t column,
-                        int vectors, int64_t count, vec *best) {
+/* It passes over NaN, which would lengthen the chain from one row to the next. True if there may be one. */
+STAGE bool largest_keys(const segment_job *job, segment_kind kind, segment_span s, int64_t column,
+                        int vectors, int64_t count, vec *best, entry_vec *entries) {
     const ivec bits = key_bits(&job->r);
-    entry_vec entries[PANEL];
+    vec sum = splat(0);
     UNROLL for (int i = 0; i < vectors; i++) {
-        best[i] = flipped(load_some(source_at(job, s.begin) + column + i * LANES, count), bits);
+        best[i] = LOWEST_KEY;
         entries[i] = (entry_vec){0} + (index_t)id_at(job->view.order, s.begin);
     }
-    if (job->prefetch)
-        prefetch_panel(job, kind, s.begin, column, vectors);
-    for (int64_t e = s.begin + 1; e < s.end; e++) {
+    for (int64_t e = s.begin; e < s.end; e++) {
         const stored_t *source = source_at(job, e) + column;
-        const index_t entry = kind == EXTREME_AND_ARGMAX ? (index_t)id_at(job->view.order, e) : 0;
+        const entry_vec entry = (entry_vec){0} + (index_t)id_at(job->view.order, e);
+        vec keys[PANEL];
         if (job->prefetch)
             prefetch_panel(job, kind, e, column, vectors);
         UNROLL for (int i = 0; i < vectors; i++) {
-            const vec key = flipped(load_some(source + i * LANES, count), bits);
-            const ivec wins = beats(key, best[i]);
-            const entry_vec moves = __builtin_convertvector(wins, entry_vec);
-            best[i] = SELECT(wins, key, best[i]);
-            entries[i] = (moves & entry) | (~moves & entries[i]);
+            keys[i] = flipped(load_some(source + i * LANES, count), bits);
+            replace_entries(&entries[i], (ivec)(keys[i] > best[i]), &entry);
+            best[i] = vec_max(keys[i], best[i]);
         }
+        UNROLL for (int i = 1; i < vectors; i++) keys[0] += keys[i];
+        sum += keys[0];
     }
-    if (kind == EXTREME_AND_ARGMAX) {
-        UNROLL for (int i = 0; i < vectors; i++)
-            store_entries((index_t *)s.extra + column + i * LANES, &entries[i], count);
+    return has_nan(sum);
+}
+
+/* Gives the first NaN of each of `items` columns the place of its extreme. */
+KERNEL void pass_nan(const segment_job *job, const segment_span *s, int64_t column, int64_t items) {
+    for (int64_t e = s->end - 1; e >= s->begin; e--) {
+        for (int64_t i = column; i < column + items; i++) {
+            const real_t x = load_one(source_at(job, e) + i);
+            if (!isnan((double)x))
+                continue;
+            store_as(s->out, i, flipped(splat(x), s->is_piece ? key_bits(&job->r) : (ivec){0}), 1,
+                     s->is_piece);
+            if (job->kind == EXTREME_AND_ARGMAX)
+                ((index_t *)s->extra)[i] = (index_t)id_at(job->view.order, e);
+        }
     }
 }
 
@@ -101,14 +113,26 @@ STAGE void extreme_panel(const segment_job *job, segment_kind kind, segment_span
                          int vectors, int64_t count) {
     const ivec bits = s.is_piece ? (ivec){0} : key_bits(&job->r);
     vec best[PANEL];
-    largest_keys(job, kind, s, column, vectors, count, best);
-    UNROLL for (int i = 0; i < vectors; i++)
+    entry_vec entries[PANEL];
+    const bool may_have_nan = largest_keys(job, kind, s, column, vectors, count, best, entries);
+    UNROLL for (int i = 0; i < vectors; i++) {
         store_as(s.out, column + i * LANES, flipped(best[i], bits), count, s.is_piece);
+        if (kind == EXTREME_AND_ARGMAX)
+            store_entries((index_t *)s.extra + column + i * LANES, &entries[i], count);
+    }
+    if (UNLIKELY(may_have_nan)) {
+        /* Copies, so that the loop's own may stay in registers. */
+        const segment_job same_job = *job;
+        const segment_span same_span = s;
+        pass_nan(&same_job, &same_span, column, vectors * count);
+    }
 }
 
 #if IS_FLOAT
-/* exp(x - peak), where a peak that is not finite needs no total: it is the answer. */
-STAGE vec share_of(vec x, vec peak) { return exp_of_nonpositive(SELECT(x < peak, x - peak, splat(0))); }
+/* exp(x - peak). An infinite peak is itself the answer, so it only has to keep the total positive. */
+STAGE vec share_of(vec x, vec peak) {
+    return SELECT(x != x, x, exp_of_nonpositive(SELECT(x < peak, x - peak, splat(0))));
+}
 
 static vec logsumexp_of(vec peak, vec total, int64_t count) {
     for (int64_t lane = 0; lane < count; lane++)
@@ -118,7 +142,8 @@ static vec logsumexp_of(vec peak, vec total, int64_t count) {
 
 STAGE void logsumexp_panel(const segment_job *job, segment_span s, int64_t column, int64_t count) {
     vec peak, total = splat(0);
-    largest_keys(job, LOGSUMEXP, s, column, 1, count, &peak);
+    entry_vec unused;
+    largest_keys(job, LOGSUMEXP, s, column, 1, count, &peak, &unused);
     for (int64_t e = s.begin; e < s.end; e++)
         total += share_of(load_some(source_at(job, e) + column, count), peak);
     if (s.is_piece)

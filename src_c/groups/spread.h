@@ -9,12 +9,16 @@ typedef struct {
     so_index index;
     int64_t rows, width, tasks;
     stored_t *out;
+    bool streams;
 } spread_job;
 
 STAGE void spread_lanes(const spread_job *job, int64_t row, int64_t from, int64_t column, int64_t count) {
-    const vec x = load_some(job->values + from + column, count);
-    store_as(job->out, row * job->width + column,
-             where_chosen(x, job->argmax + from + column, (index_t)row, count), count, false);
+    const vec x = where_chosen(load_some(job->values + from + column, count), job->argmax + from + column,
+                               (index_t)row, count);
+    if (IS_KNOWN(count, LANES) && job->streams)
+        stream_bytes(job->out + row * job->width + column, (u8v)x);
+    else
+        store_as(job->out, row * job->width + column, x, count, false);
 }
 
 static void spread_task(const void *job_, int64_t task) {
@@ -31,11 +35,14 @@ static void spread_task(const void *job_, int64_t task) {
         if (whole < job.width)
             spread_lanes(&job, row, from, whole, job.width - whole);
     }
+    finish_streaming();
 }
 
 static void spread(const so_team *team, const void *values, const void *argmax, so_index index, int64_t rows,
                    int64_t width, void *out) {
     const double cycles = (double)rows * (4 + 4 * (double)width / LANES);
-    const spread_job job = {values, argmax, index, rows, width, task_count(cycles), out};
+    const bool streams =
+        !IS_HALF && width % LANES == 0 && streaming_pays(out, (double)(rows * width) * REAL_BYTES, 0);
+    const spread_job job = {values, argmax, index, rows, width, task_count(cycles), out, streams};
     team->run(spread_task, &job, job.tasks);
 }

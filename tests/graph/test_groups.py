@@ -86,6 +86,9 @@ def test_infinities_and_nan_stay_in_their_group(reduce, repeats):
     pairs = [(-np.inf, -np.inf), (np.inf, 1), (np.inf, np.inf), (1, np.nan), (np.nan, np.inf), (-np.inf, 2), (1e3, 1e3)]
     src, index = np.repeat(np.ravel(pairs), repeats), np.repeat(np.arange(7), 2 * repeats)
     for order in (slice(None), slice(None, None, -1)):
+        if reduce in ("max", "min"):
+            found = so.scatter(src[order], index[order], size=8, reduce=reduce, return_index=True)[1]
+            np.testing.assert_array_equal(found, first_rows(src[order], index[order], 8, reduce))
         result = so.scatter(src[order], index[order], size=8, reduce=reduce)
         assert_close(result, expected(src, index, 8, reduce), np.float64)
 

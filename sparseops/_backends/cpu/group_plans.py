@@ -26,8 +26,8 @@ def scatter(reduce: str, src: HostArray, index: HostArray, argmax: HostArray | N
     if pattern.first_decrease(index) < 0:
         groups.segment(reduce, src, _sorted_groups(index, size), None, None, argmax, out)
         return
-    may_accumulate = argmax is None and reduce != "logsumexp" and index_dtype(len(src), size) is INT32
-    if not (may_accumulate and groups.accumulate(reduce, src, index, out)):
+    may_accumulate = reduce != "logsumexp" and index_dtype(len(src), size) is INT32
+    if not (may_accumulate and groups.accumulate(reduce, src, index, argmax, out)):
         keys = _keys(index, size)
         grouped = pattern.group(keys, keys, size, False)
         groups.segment(reduce, src, grouped.indptr, grouped.order, grouped.order, argmax, out)

@@ -12,7 +12,7 @@ def segment(
     """Each position in `indptr` has a row of `src`, and a number for `argmax`. None stands for the position."""
 
 def bounds(index: HostArray, indptr: HostArray) -> None: ...
-def accumulate(reduce: str, src: HostArray, index: HostArray, out: HostArray) -> bool:
+def accumulate(reduce: str, src: HostArray, index: HostArray, argmax: HostArray | None, out: HostArray) -> bool:
     """False, having done nothing, if it is better to group the rows."""
 
 def spread(values: HostArray, index: HostArray, argmax: HostArray, out: HostArray) -> None: ...

@@ -31,8 +31,8 @@ cdef extern from "groups/groups.h" nogil:
     ctypedef struct so_groups_kernels:
         bint (*segment)(const so_team *, const so_group_reduction *, const so_view *, void *) noexcept nogil
         void (*bounds)(const so_team *, so_index, int64_t, int64_t, void *) noexcept nogil
-        int64_t (*parts)(const so_group_reduction *) noexcept nogil
-        bint (*accumulate)(const so_team *, const so_group_reduction *, so_index, int64_t) noexcept nogil
+        int64_t (*parts)(const so_group_reduction *, bint) noexcept nogil
+        bint (*accumulate)(const so_team *, const so_group_reduction *, so_index, int64_t, void *) noexcept nogil
         void (*spread)(const so_team *, const void *, const void *, so_index, int64_t, int64_t, void *) noexcept nogil
 
     enum: SO_INT64
@@ -76,14 +76,14 @@ def bounds(cnp.ndarray index, cnp.ndarray indptr):
     check_interrupt()
 
 
-def accumulate(str reduce, cnp.ndarray src, cnp.ndarray index, cnp.ndarray out):
+def accumulate(str reduce, cnp.ndarray src, cnp.ndarray index, cnp.ndarray argmax, cnp.ndarray out):
     cdef const so_groups_kernels *kernels = kernels_for(isa, out)
     cdef so_group_reduction reduction = reduction_of(reduce, src, out)
-    cdef int64_t parts = kernels.parts(&reduction)
+    cdef int64_t parts = kernels.parts(&reduction, argmax is not None)
     cdef bint done
     if parts:
         with nogil:
-            done = kernels.accumulate(team, &reduction, index_of(index), parts)
+            done = kernels.accumulate(team, &reduction, index_of(index), parts, address(argmax))
         require_memory(done)
     return parts > 0
 
