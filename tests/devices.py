@@ -27,6 +27,8 @@ class Device:
     def get(self, value):
         if self.name == "cpu":
             return value
+        if isinstance(value, tuple):
+            return tuple(map(self.get, value))
         return value.to("cpu") if isinstance(value, MATRICES) else so.to_device(value, "cpu")
 
     def __getattr__(self, function):
