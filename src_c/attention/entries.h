@@ -129,10 +129,17 @@ static void continue_batch(const plane *p, entry_batch *e, head_block b, running
     sum_values(p, e, b, sums);
 }
 
+/* A long row looks for Ctrl-C after this many entries, which cost far more than the look. */
+enum { ENTRIES_PER_POLL = 16 * TILE };
+
+STAGE bool is_interrupted(const plane *p, int64_t entries_done) {
+    return entries_done && entries_done % ENTRIES_PER_POLL == 0 && p->team->interrupted();
+}
+
 static void continue_row(const plane *p, int64_t row, const index_t span[2], head_block b,
                          running_softmax *softmax, so_array sums) {
     entry_batch e;
-    for (int64_t at = span[0]; at < span[1]; at += TILE) {
+    for (int64_t at = span[0]; at < span[1] && !is_interrupted(p, at - span[0]); at += TILE) {
         cover_part(&e.t, row, at, span[1]);
         continue_batch(p, &e, b, softmax, sums);
     }

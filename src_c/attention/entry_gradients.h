@@ -88,7 +88,7 @@ static void differentiate_batch(const plane *p, bool by_key, bool finds_terms, e
 static void differentiate_row(const plane *p, bool by_key, int64_t row, const index_t span[2],
                               side_gradients to) {
     entry_batch e;
-    for (int64_t at = span[0]; at < span[1]; at += TILE) {
+    for (int64_t at = span[0]; at < span[1] && !is_interrupted(p, at - span[0]); at += TILE) {
         cover_part(&e.t, row, at, span[1]);
         differentiate_batch(p, by_key, false, &e, to);
     }

@@ -18,6 +18,7 @@ typedef struct {
 enum { PEAK, INVERSE_TOTAL, MEAN_GRADIENT, SAVED_TERMS = MEAN_GRADIENT, TERMS };
 
 typedef struct {
+    const so_team *team;
     plane_side queries, keys;
     so_array out, softmax, bias;
     real_t *terms; /* For the backward pass, [queries][TERMS][heads]. */
@@ -58,6 +59,7 @@ static plane plane_at(const attention_call *call, int64_t number) {
     const so_attend *a = call->a;
     const int64_t shared = number / a->sharing;
     plane p = {
+        .team = call->team,
         .queries = {a->by_query, plane_of(a->query, number, a->depth, false),
                     .prefetch = call->prefetch_keys},
         .keys = {.scored = plane_of(a->key, shared, a->depth, false),

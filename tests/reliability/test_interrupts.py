@@ -47,6 +47,7 @@ def test_ctrl_c_ends_a_long_call(threads):
 LONG_TASKS = {
     "scatter": lambda a, x: so.matmul(a.with_data(np.ones(a.nnz, x.dtype)).to_scipy(), x),
     "gspmm": lambda a, x: so.gspmm(a, "add", "sum", x, np.ones((a.nnz, 1), x.dtype)),
+    "attention": lambda a, x: so.attention(a, x, x, x),
 }
 
 
