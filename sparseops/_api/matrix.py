@@ -62,7 +62,10 @@ class Matrix(Sparse):
     @opaque
     def dtype(self) -> DType | None:
         """The NumPy dtype of the values; None for a pattern."""
-        return None if self._values is None else native(read(self._operand(), self._pattern).dtype)
+        if (values := self._operand()) is None:
+            return None
+        shared = array_of(values)
+        return native(values.array.dtype if shared is None else library_of(shared).dtype_of(shared, "data"))
 
     @property
     def device(self) -> str:

@@ -156,6 +156,8 @@ class TestPreparedForms:
             lambda row: row.fill_(2),
             lambda row: row[:1].fill_(2),
             lambda row: setattr(row, "data", torch.tensor([2, 2])),
+            lambda row: row.data.fill_(2),
+            lambda row: row.numpy().fill(2),
             lambda row: so.maximum(row, 2, out=row),
         ],
     )
@@ -165,6 +167,12 @@ class TestPreparedForms:
             self.prepare(row, col)
             edit(row)
             assert self.prepare(row, col).arrays[0].tolist() == [2, 2]
+
+    def test_a_large_pattern_that_is_copied_in_uncounted_is_seen(self):
+        row, col, other = torch.randint(100, (3, 50_000))
+        self.prepare(row, col, (100, 100))
+        col.data.copy_(other)
+        assert self.prepare(row, col, (100, 100)).arrays[1].tolist() == other.tolist()
 
     def test_another_shape_is_checked_again(self):
         row, col = torch.tensor([0, 2]), torch.tensor([1, 1])

@@ -89,6 +89,11 @@ def test_every_transform_of_every_operation(name):
         assert_close(got, expected, msg=lambda text, label=label: f"{label}: {text}")
 
 
+def test_the_solver_methods_can_be_transformed():
+    p, x, _ = operands()
+    assert_close(jacrev(lambda p: G.with_data(p).rmatvec(x))(p), jacrev(lambda p: cases.dense(G, p).T @ x)(p))
+
+
 def test_hessian():
     p, x, y = operands()
     assert_close(*(hessian(scalar(partial(CALLS["attention"], f)))(p, x, y) for f in (OURS, PLAIN)))

@@ -2,11 +2,14 @@
 
 A pattern is known to be unchanged if its tensors are the same objects, in the same memory, at the same version. Where
 that cannot be shown, as for an alias or an inference tensor, the indices are compared.
+
+PyTorch does not count writes through `.data` or NumPy, and comparing all indices would take longer than a product with
+a vector. So a sample of them is part of the version, which shows when another pattern has been copied in that way.
 """
 
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -21,10 +24,14 @@ from sparseops._sparse.checks import checked_pattern
 from sparseops._sparse.pattern import Entries, Pattern
 from sparseops._sparse.values import Owned
 
+_Version: TypeAlias = tuple[int, bytes] | None
+# Each sampled index costs a cache miss on every call.
+_SAMPLED = 64
+
 
 class _Known(NamedTuple):
     tensors: list["weakref.ref[Tensor]"]  # The record goes when one of them does.
-    versions: list[int | None]
+    versions: list[_Version]
     target: Callable[[], Any]
 
 
@@ -35,11 +42,18 @@ def _key(*tensors: Tensor) -> tuple[Any, ...]:
     return tuple([(each.data_ptr(), each.shape, each.stride(), each.dtype, each.device) for each in tensors])
 
 
-def _versions(tensors: tuple[Tensor, ...]) -> list[int | None]:
-    return [None if each.is_inference() else each._version for each in tensors]
+def _versions(tensors: tuple[Tensor, ...]) -> list[_Version]:
+    return [None if each.is_inference() else (each._version, _sample(each)) for each in tensors]
 
 
-def _remember(tensors: tuple[Tensor, ...], versions: list[int | None], target: Callable[[], Any]) -> None:
+def _sample(tensor: Tensor) -> bytes:
+    if not (tensor.is_cpu and tensor.ndim == 1 and tensor.dtype in (torch.int32, torch.int64)):
+        return b""
+    indices = tensor.numpy()
+    return indices[:: len(indices) // _SAMPLED + 1].tobytes()
+
+
+def _remember(tensors: tuple[Tensor, ...], versions: list[_Version], target: Callable[[], Any]) -> None:
     key, known = _key(*tensors), _known
 
     def forget(_: object) -> None:
@@ -49,8 +63,11 @@ def _remember(tensors: tuple[Tensor, ...], versions: list[int | None], target: C
 
 
 def _is_unchanged(known: _Known, tensors: tuple[Tensor, ...]) -> bool:
-    same = all(then() is now for then, now in zip(known.tensors, tensors, strict=True))
-    return same and None not in known.versions and known.versions == _versions(tensors)
+    return _is_about(known, tensors) and None not in known.versions and known.versions == _versions(tensors)
+
+
+def _is_about(known: _Known, tensors: tuple[Tensor, ...]) -> bool:
+    return all(then() is now for then, now in zip(known.tensors, tensors, strict=True))
 
 
 def pattern_in(first: Tensor, second: Tensor, format: str, shape: tuple[int, int], prefix: str = "") -> Pattern:
@@ -60,7 +77,12 @@ def pattern_in(first: Tensor, second: Tensor, format: str, shape: tuple[int, int
     entries = known and known.target()
     if known and entries and entries.compressed == (format != "coo"):
         pattern = Pattern(entries, transposed)
-        if pattern.shape == shape and (_is_unchanged(known, tensors) or _has_indices(entries, tensors)):
+        if pattern.shape == shape and _is_unchanged(known, tensors):
+            return pattern
+        versions = _versions(tensors)
+        if pattern.shape == shape and _has_indices(entries, tensors):
+            if _is_about(known, tensors):  # They were written with what they held, so the next call need not compare.
+                known.versions[:] = versions
             return pattern
     versions = _versions(tensors)
     pattern = checked_pattern(Parts(format, first, second, None, shape), prefix)
