@@ -23,6 +23,8 @@ typedef struct {
     /* ids[nnz] holds each entry's row of the view; logits and out are [nnz][heads]. */
     bool (*edge_softmax)(const so_team *, const so_view *, const void *ids, const void *logits, int64_t heads,
                          void *out);
+    /* The exclusive or of the 16-bit words in the first `width` items of `count` rows of a side. */
+    uint16_t (*read_rows)(const so_team *, const so_side *, int64_t count, int64_t width);
 } so_graph_kernels;
 
 extern const so_graph_kernels *const so_graph[SO_BUILDS][SO_DTYPES];

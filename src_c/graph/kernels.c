@@ -7,5 +7,6 @@ static const so_products_kernels *const products = &SO_VARIANT(so_products);
 #include "edge_softmax.h"
 #include "gsddmm.h"
 #include "gspmm.h"
+#include "read_rows.h"
 
-const so_graph_kernels SO_VARIANT(so_graph) = {gsddmm, gspmm, edge_softmax};
+const so_graph_kernels SO_VARIANT(so_graph) = {gsddmm, gspmm, edge_softmax, read_rows};

@@ -10,6 +10,7 @@ import pytest
 import scipy
 
 import sparseops as so
+from sparseops._backends.cpu import graph
 from sparseops._cli.bench import suites
 from sparseops._cli.bench.generated import GENERATORS, generate
 from sparseops._cli.bench.peers import with_scipy
@@ -28,6 +29,7 @@ DEFAULT_OPERATIONS = {
 OWN_SUITES = [
     "alternating",
     "broadcast",
+    "floor",
     "formats",
     "half",
     "memory",
@@ -104,6 +106,15 @@ def test_each_suite_gives_a_summary(results, suite):
     found = results("--suite", suite, "--width", 12, peers="torch")
     assert {row["suite"] for row in found["results"]} == {suite}
     assert found["summary"]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_floor_reads_every_item_of_its_rows(rng, dtype):
+    for width in (1, 3, 8, 16, 32, 64, 100):
+        rows, ids = rng.standard_normal((9000, width)).astype(dtype), rng.integers(9000, size=5001, dtype="i4")
+        for chosen in (ids, ids.astype("i8"), None):
+            words = (rows if chosen is None else rows[chosen]).view("u2")
+            assert graph.read_rows(rows, chosen) == np.bitwise_xor.reduce(words, axis=None)
 
 
 def test_memory_suite_sees_a_temporary(results, monkeypatch):

@@ -9,11 +9,11 @@ from sparseops._backends.interface import MESSAGES, REDUCTIONS
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint16_t
 
-from sparseops._backends.cpu.products cimport side_of, so_reduce, so_view, view_of
+from sparseops._backends.cpu.products cimport side_of, so_reduce, so_side, so_view, view_of
 from sparseops._backends.cpu.runtime cimport (
-    address, build_for, dtype_code, isa, narrowed, require_memory, so_team, team)
+    address, build_for, check_interrupt, dtype_code, isa, narrowed, require_memory, so_team, team)
 
 cnp.import_array()
 
@@ -24,6 +24,7 @@ cdef extern from "graph/graph.h" nogil:
         bint (*gspmm)(const so_team *, const so_view *, const so_messages *, so_reduce, void *, void *) noexcept nogil
         bint (*edge_softmax)(
             const so_team *, const so_view *, const void *, const void *, int64_t, void *) noexcept nogil
+        uint16_t (*read_rows)(const so_team *, const so_side *, int64_t, int64_t) noexcept nogil
 
     const so_graph_kernels ***so_graph
 
@@ -106,3 +107,14 @@ def softmax(groups, cnp.ndarray ids, cnp.ndarray logits, cnp.ndarray out):
     with nogil:
         done = kernels.edge_softmax(team, &rows, address(ids), address(logits), logits.shape[1], address(out))
     require_memory(done)
+
+
+def read_rows(cnp.ndarray operand, cnp.ndarray ids):
+    cdef const so_graph_kernels *kernels = kernels_for(ids, operand, operand.shape[1])
+    cdef so_side side = side_of(operand, ids, None)
+    cdef int64_t count = len(operand if ids is None else ids)
+    cdef uint16_t checksum
+    with nogil:
+        checksum = kernels.read_rows(team, &side, count, operand.shape[1])
+    check_interrupt()
+    return checksum

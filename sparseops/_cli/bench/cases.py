@@ -12,6 +12,7 @@ from sparseops._cli.bench.generated import Csr
 from sparseops._cli.bench.harness import WIDTH, Bench, Case
 from sparseops._cli.bench.peers import with_numpy
 from sparseops._cli.bench.timing import Call
+from sparseops._core.arrays import HostArray
 from sparseops._core.dtypes import FLOAT32, FLOATS, DType, promote
 
 
@@ -119,11 +120,20 @@ GRAPH_JOBS: dict[str, tuple[str, Callable[..., Any], str]] = {
 }
 
 
-def graph_job(bench: Bench, name: str, a: Csr, label: str, width: int, dtype: DType) -> Case:
-    """One of `GRAPH_JOBS`, with four heads if the width divides by four."""
-    (operation, job, operands), heads = GRAPH_JOBS[label], 1 if width % 4 else 4
+def graph_operands(bench: Bench, a: Csr, label: str, width: int, dtype: DType) -> list[HostArray]:
+    """For one of `GRAPH_JOBS`, with four heads if the width divides by four."""
+    heads = 1 if width % 4 else 4
     sizes = dict(zip("uvewhd18", (*a.shape, a.nnz, width, heads, width // heads, 1, 8), strict=True))
-    arrays = [bench.random(tuple(sizes[axis] for axis in axes), dtype) for axes in operands.split()]
+    return [bench.random(tuple(sizes[axis] for axis in axes), dtype) for axes in GRAPH_JOBS[label][2].split()]
+
+
+def graph_job(bench: Bench, name: str, a: Csr, label: str, width: int, dtype: DType) -> Case:
+    """One of `GRAPH_JOBS`, on new operands."""
+    return graph_job_on(bench, name, a, label, graph_operands(bench, a, label, width, dtype))
+
+
+def graph_job_on(bench: Bench, name: str, a: Csr, label: str, arrays: list[HostArray]) -> Case:
+    (operation, job, _), dtype = GRAPH_JOBS[label], arrays[0].dtype
     expected, on_device = with_numpy.graph(a, job, *arrays)(), [bench.put(array) for array in arrays]
     return Case(
         operation,
