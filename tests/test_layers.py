@@ -69,7 +69,8 @@ def enumerators(path, name):
         (interface.REDUCTIONS, "src_c/products/products.h", "so_reduce"),
         (interface.REDUCTIONS, "src_cuda/graph/gspmm.cu", "Reducer"),
         ([f"group_{each}" for each in interface.GROUP_REDUCTIONS], "src_c/groups/groups.h", "so_group_reduce"),
-        (NUMBERS, "src_cuda/common/copy.cu", "Dtype"),
+        (NUMBERS, "src_cuda/common/items.cuh", "Dtype"),
+        (interface.ARITHMETIC, "src_cuda/entries/entries.cu", "Arithmetic"),
     ],
 )
 def test_kernels_number_things_as_python_does(table, path, name):

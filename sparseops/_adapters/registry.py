@@ -36,6 +36,9 @@ class Library(ABC):
         """The array in that dtype, or itself if it has it. Only a library that `records_history` is asked."""
         raise NotImplementedError
 
+    def deepcopy(self, array: Any, memo: dict[int, Any]) -> Any:
+        return deepcopy(array, memo)
+
     def view_output(self, out: Any) -> Dense:
         """`view`, or an error if writing to that would not change `out`."""
         return self.view(out, "out")

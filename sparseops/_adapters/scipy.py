@@ -14,8 +14,11 @@ from sparseops._core.dtypes import FLOAT32, HALVES, DType, name_of, native
 
 
 class _SciPy(SparseLibrary):
-    def __init__(self, module: str) -> None:
-        self._module = module
+    _module = "scipy.sparse"
+
+    def _require_holdable(self, dtype: DType, name: str) -> None:
+        if name_of(dtype) in HALVES:
+            raise _unholdable(dtype, name)
 
     def recognises(self, a: object) -> bool:
         # A compiler that sees a module missing would compile again after any import.
@@ -34,7 +37,11 @@ class _SciPy(SparseLibrary):
         return a.format in ("csr", "csc", "coo")
 
     def like(self, a: Any, parts: Any, data: Any) -> Any:
-        _refuse_halves(data, "mask")
+        self._require_holdable(data.dtype, "mask")
+        if a.format == "dia":  # CuPy converts nothing to it.
+            order, diagonals = a.offsets.argsort(), np.zeros_like(a.data, data.dtype)
+            diagonals[order[a.offsets[order].searchsorted(parts.second - parts.first)], parts.second] = data
+            return type(a)((diagonals, a.offsets.copy()), shape=a.shape)
         first, second = parts.first.copy(), parts.second.copy()
         if a.format in ("csr", "csc"):
             return type(a)((data, second, first), shape=a.shape)
@@ -46,7 +53,7 @@ class _SciPy(SparseLibrary):
 
     def from_rows(self, a: Any, rows: Any, *, is_sorted: bool) -> Any:
         module = sys.modules[self._module]
-        _refuse_halves(rows.data, "matrix")
+        self._require_holdable(rows.data.dtype, "matrix")
         # The constructor would copy arrays that are views.
         matrix = (module.csr_matrix if module.isspmatrix(a) else module.csr_array)(rows.shape)
         matrix.indptr, matrix.indices, matrix.data = rows.first, rows.second, rows.data
@@ -55,9 +62,28 @@ class _SciPy(SparseLibrary):
         return matrix
 
 
-def _refuse_halves(data: Any, name: str) -> None:
-    if name_of(data.dtype) in HALVES:
-        raise TypeError(f"the {name}'s library cannot hold {data.dtype} values. Pass sparseops.asparse({name}).")
+class _CuPy(_SciPy):
+    """It holds no integers, and makes new arrays on the current device, wherever the matrix is."""
+
+    _module = "cupyx.scipy.sparse"
+
+    def _require_holdable(self, dtype: DType, name: str) -> None:
+        if dtype.kind in "iu" or name_of(dtype) in HALVES:
+            raise _unholdable(dtype, name)
+
+    def parts(self, a: Any, name: str, *, differentiable: bool) -> Parts:
+        if a.format == "dia" and (a.dtype.kind in "iu" or name_of(a.dtype) in HALVES):
+            raise TypeError(f"{name} has {a.dtype} diagonals, which CuPy cannot convert. Pass {name}.astype(float).")
+        with a.data.device:
+            return super().parts(a, name, differentiable=differentiable)
+
+    def like(self, a: Any, parts: Any, data: Any) -> Any:
+        with a.data.device:
+            return super().like(a, parts, data)
+
+
+def _unholdable(dtype: DType, name: str) -> TypeError:
+    return TypeError(f"the {name}'s library cannot hold {dtype} values. Pass sparseops.asparse({name}).")
 
 
 def convertible(a: Any, name: str) -> Any:
@@ -104,4 +130,4 @@ def to_scipy(format: str, first: HostArray, second: HostArray, data: HostArray |
     return getattr(import_module("scipy.sparse"), f"{format}_array")(arrays, shape=shape)
 
 
-SPARSE_LIBRARIES.extend([_SciPy("scipy.sparse"), _SciPy("cupyx.scipy.sparse")])
+SPARSE_LIBRARIES.extend([_SciPy(), _CuPy()])

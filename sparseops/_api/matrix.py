@@ -1,7 +1,6 @@
 """CSR, CSC and COO."""
 
 import copyreg
-import operator
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
@@ -21,8 +20,8 @@ from sparseops._backends.layout import to_host
 from sparseops._core.arrays import ArrayLike, HostArray
 from sparseops._core.dtypes import FLOAT64, INT64, DType, native, with_scalar
 from sparseops._core.tracking import opaque
-from sparseops._sparse.arithmetic import is_scalar, mapped
-from sparseops._sparse.matrix import Sparse, SparseLike, matrix_on, pattern_from
+from sparseops._sparse.arithmetic import conjugated, is_scalar, mapped
+from sparseops._sparse.matrix import Sparse, SparseLike, is_sparse, matrix_on, pattern_from
 from sparseops._sparse.nonzeros import nonzeros_of
 from sparseops._sparse.pattern import Pattern
 from sparseops._sparse.tied import Tied
@@ -163,34 +162,34 @@ class Matrix(Sparse):
 
     def astype(self, dtype: Any) -> Self:
         """Return a matrix with the same pattern and caches, and a copy of the values in a NumPy or PyTorch dtype."""
-        return self._mapped(lambda values: values, lambda _: as_dtype(dtype))
+        return self._mapped("copy", lambda _: as_dtype(dtype))
 
     def conj(self) -> Self:
         """Return the matrix of the values' complex conjugates."""
         if self._values is None:
             return self
-        return self._mapped(lambda values: values.conj(), lambda dtype: dtype)
+        return self._mapped("conjugate", lambda dtype: dtype)
 
     def dot(self, x: Any) -> Any:
         """Return ``A @ x``, or ``A * x`` for a scalar."""
         return self * x if is_scalar(x) else matmul(self, x)
 
     def __mul__(self, scalar: Any) -> Self:
-        return self._mapped(operator.mul, lambda dtype: dtype, scalar) if is_scalar(scalar) else NotImplemented
+        return self._mapped("multiply", lambda dtype: dtype, scalar) if is_scalar(scalar) else NotImplemented
 
     __rmul__ = __mul__
 
     def __truediv__(self, scalar: Any) -> Self:
         if not is_scalar(scalar):
             return NotImplemented
-        return self._mapped(operator.truediv, lambda dtype: with_scalar(dtype, float), scalar)
+        return self._mapped("divide", lambda dtype: with_scalar(dtype, float), scalar)
 
     def __neg__(self) -> Self:
-        return self._mapped(operator.neg, _negated_dtype)
+        return self._mapped("negate", _negated_dtype)
 
     @opaque
-    def _mapped(self, function: Callable[..., Any], rule: Callable[[DType], DType], *scalars: Any) -> Self:
-        return self._with_values(mapped(self, function, rule, *scalars))
+    def _mapped(self, operation: str, rule: Callable[[DType], DType], *scalars: Any) -> Self:
+        return self._with_values(mapped(self, operation, rule, *scalars))
 
     def __sub__(self, dense: HostArray) -> HostArray:
         """A dense result, as in SciPy, whose `expm_multiply` subtracts a dense identity from any class but its own."""
@@ -219,7 +218,7 @@ class Matrix(Sparse):
         """Return the product of the conjugate transpose with `x`."""
         if self.dtype is None or self.dtype.kind != "c":
             return matmul(self.T, x)
-        return matmul(self.T, x.conj() if hasattr(x, "conj") else np.conj(x)).conj()
+        return _conjugate(matmul(self.T, _conjugate(x)))
 
     matmat = __call__ = matvec
     rmatmat = rmatvec
@@ -241,6 +240,10 @@ class Matrix(Sparse):
 
     def __setstate__(self, state: object) -> None:
         self._join(*from_state(self._format, state))
+
+
+def _conjugate(x: Any) -> Any:
+    return x.conj() if is_sparse(x) else conjugated(x, "x")
 
 
 def _negated_dtype(dtype: DType) -> DType:

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from sparseops._adapters.dense import export
-from sparseops._adapters.registry import Parts
-from sparseops._backends.layout import move, to_host
-from sparseops._core.arrays import HostArray
+from sparseops._backends.dispatch import backend_of
+from sparseops._backends.layout import contiguous, move, take
+from sparseops._core.arrays import Dense
 from sparseops._ops.call import call
 from sparseops._ops.products import MV
 from sparseops._sparse.arithmetic import values_or_ones
-from sparseops._sparse.checks import checked_pattern
 from sparseops._sparse.matrix import Sparse
+from sparseops._sparse.pattern import Entries, Pattern
 
 
 def sum_over(a: Sparse, axis: Any) -> Any:
@@ -28,38 +27,39 @@ def sum_over(a: Sparse, axis: Any) -> Any:
         raise TypeError(f"axis must be None, an integer or a tuple of integers, but it is {axis!r}") from None
     if not axes:
         raise ValueError("axis must name an axis, but it is empty")
-    entries = np.arange(pattern.nnz, dtype=pattern.entries.index_dtype)
     if len(axes) == 2:
-        return _total(a, entries)
+        return _total(a, _all_entries(pattern))
     groups = pattern.groups(1 - axes[0])
-    order = entries if groups.order is None else to_host(groups.order)
-    return _picked_sums(a, "csr", to_host(groups.indptr), order, pattern.shape[1 - axes[0]])
+    order = _all_entries(pattern) if groups.order is None else groups.order
+    return _picked_sums(a, groups.indptr, order, pattern.shape[1 - axes[0]], compressed=True)
 
 
 def diagonal_of(a: Sparse) -> Any:
-    rows, entries = _on_diagonal(a)
-    return _picked_sums(a, "coo", rows, entries, min(a._pattern.shape))
+    pattern = a._pattern.resolve()
+    entries = _on_diagonal(pattern)
+    return _picked_sums(a, take(pattern.ids(0), entries), entries, min(pattern.shape), compressed=False)
 
 
 def trace_of(a: Sparse) -> Any:
-    return _total(a, _on_diagonal(a)[1])
+    return _total(a, _on_diagonal(a._pattern.resolve()))
 
 
-def _on_diagonal(a: Sparse) -> tuple[HostArray, HostArray]:
-    """The rows of the entries on the diagonal, and their numbers."""
-    pattern = a._pattern.resolve()
-    rows = to_host(pattern.ids(0))
-    entries = np.flatnonzero(rows == to_host(pattern.ids(1)))
-    return rows[entries], entries
+def _all_entries(pattern: Pattern) -> Dense:
+    return backend_of(pattern.device).entries.arange(pattern.nnz, pattern.entries.index_dtype, pattern.arrays[1])
 
 
-def _total(a: Sparse, entries: HostArray) -> Any:
-    return _picked_sums(a, "csr", np.array([0, entries.size], entries.dtype), entries, 1)[0]
+def _on_diagonal(pattern: Pattern) -> Dense:
+    """The numbers of the entries on the diagonal."""
+    places = backend_of(pattern.device).entries.equal_places(pattern.ids(0), pattern.ids(1))
+    return contiguous(places, pattern.entries.index_dtype)
 
 
-def _picked_sums(a: Sparse, format: str, groups: HostArray, entries: HostArray, count: int) -> Any:
-    """`count` sums of those entries. `groups` is an indptr over them for "csr", and each one's sum for "coo"."""
-    nnz, device = a._pattern.nnz, a._pattern.device
-    first, second = export(move(groups, device)), export(move(entries, device))
-    picker = checked_pattern(Parts(format, first, second, None, (count, nnz)), kept=False)
+def _total(a: Sparse, entries: Dense) -> Any:
+    indptr = move(np.array([0, entries.size], entries.dtype), entries.device)
+    return _picked_sums(a, indptr, entries, 1, compressed=True)[0]
+
+
+def _picked_sums(a: Sparse, groups: Dense, entries: Dense, count: int, *, compressed: bool) -> Any:
+    """`count` sums of those entries. `groups` is an indptr over them if `compressed`, or else each one's sum."""
+    picker = Pattern(Entries((groups, entries), (count, a._pattern.nnz), compressed=compressed, kept=False))
     return call(MV, (picker,), (None, values_or_ones(a)))

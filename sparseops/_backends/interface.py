@@ -10,6 +10,7 @@ Callers have checked everything. Unless a function says otherwise:
 A function whose result has a size that only counting can tell takes no `out`: it allocates and returns the result.
 """
 
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
@@ -39,6 +40,14 @@ ELEMENTWISE = (
 MESSAGES = ("add", "sub", "mul", "div", "copy", "dot")
 REDUCTIONS = ("sum", "mean", "max", "min")
 GROUP_REDUCTIONS = (*REDUCTIONS, "logsumexp")
+# What a matrix's methods do to its values, in the order of src_cuda/entries, and how to do it to an array or a tensor.
+ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "copy": lambda values: values,
+    "conjugate": operator.methodcaller("conj"),
+    "negate": operator.neg,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+}
 
 # Where a back end keeps what it has prepared. Threads may race to fill an item, with finished and equal values.
 Plans: TypeAlias = dict[Hashable, Any]
@@ -52,6 +61,7 @@ class RowGroups(Generic[A]):
     indices: A  # (nnz,): the index along the other axis
     order: A | None  # (nnz,): the entry's number in the matrix; None if that is its position here
     plan: Any = None  # The back end's own.
+    longest: int | None = None  # No row has more entries than this.
 
 
 class CompressedRows(NamedTuple, Generic[A]):
@@ -208,6 +218,28 @@ class PatternKernels(Protocol[A]):
 
     def group(self, keys: A, others: A, rows: int, is_kept: bool, /) -> RowGroups[A]:
         """Sort the entries stably by `keys`, which are below `rows`. `is_kept` says that later calls will use it."""
+
+
+class EntryKernels(Protocol[A]):
+    """Arrays here may be empty. Results are on the device of the arguments, and from their library."""
+
+    def ones(self, count: int, like: A, /) -> A:
+        """In float64."""
+
+    def arange(self, count: int, dtype: DType, like: A, /) -> A:
+        """0, 1, 2 and so on, in an index dtype."""
+
+    def map_values(self, operation: str, values: A, scalars: Sequence[complex], /) -> A:
+        """One of ARITHMETIC, in the dtype of the contiguous `values`, which it may return. Halves take no scalar."""
+
+    def equal_places(self, first: A, second: A, /) -> A:
+        """Where two contiguous index arrays of one dtype agree, as int64."""
+
+    def nonzeros(self, dense: A, /) -> tuple[A, A, A, A]:
+        """The indptr, indices and values of a 2-D array's non-zeros, and as int64 their places in C order."""
+
+    def longest_rows(self, arrays: Sequence[A], shape: tuple[int, int], compressed: bool, /) -> Sequence[int | None]:
+        """`RowGroups.longest` along each axis of a new pattern. It is asked now, since it may wait for the device."""
 
 
 class ProductKernels(Protocol[A]):
@@ -388,6 +420,7 @@ class Backend(Generic[A]):
     fused_attention: FusedAttentionKernels[A] | None  # Without it, gradients are made of the graph kernels.
     elementwise: ElementwiseKernels
     groups: GroupKernels[A]
+    entries: EntryKernels[A]
     spgemm: SpgemmKernels[A] | None = None
     gnn: GnnKernels[A] | None = None
     argmax: ArgmaxKernels[A] | None = None  # Without it, the gradient of an extreme is a scatter of its elements.

@@ -93,11 +93,11 @@ def current_ordinal() -> int:
     return 0 if library().cuCtxGetDevice(byref(ordinal)) else ordinal.value
 
 
-def has_context() -> bool:
-    """Whether any context is current in this thread."""
+def current_context() -> int | None:
+    """That of this thread, whichever library set it."""
     current = c_void_p()
-    call("cuCtxGetCurrent", byref(current))
-    return bool(current)
+    library().cuCtxGetCurrent(byref(current))
+    return current.value
 
 
 def locate(pointer: int) -> tuple[int | None, int | None]:

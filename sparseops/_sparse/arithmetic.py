@@ -1,13 +1,16 @@
 """New values from a matrix's old ones, entry by entry. They are a copy, through which a gradient passes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from sparseops._adapters.dense import as_dense, export, library_of, result_library
 from sparseops._adapters.registry import Library
-from sparseops._backends.layout import copy_of, move, to_host
+from sparseops._backends.dispatch import backend_of
+from sparseops._backends.interface import ARITHMETIC
+from sparseops._backends.layout import contiguous, copy_of, to_host
+from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import FLOAT32, HALVES, PYTHON_SCALARS, DType, name_of, native, promote, with_scalar
 from sparseops._sparse.matrix import Sparse
 from sparseops._sparse.values import Values, values_from
@@ -20,11 +23,14 @@ def is_scalar(value: object) -> bool:
 
 def values_or_ones(a: Sparse) -> Any:
     """An array of the values' own library. A pattern counts as float64 ones."""
-    return export(move(np.ones(a._pattern.nnz), a._pattern.device)) if a._values is None else a._values.for_caller()
+    if a._values is not None:
+        return a._values.for_caller()
+    pattern = a._pattern.resolve()
+    return export(backend_of(pattern.device).entries.ones(pattern.nnz, pattern.arrays[1]))
 
 
-def mapped(a: Sparse, function: Callable[..., Any], rule: Callable[[DType], DType], *scalars: Any) -> Values | None:
-    """function(values, *scalars), in the dtype that `rule` makes of the one that they promote to."""
+def mapped(a: Sparse, operation: str, rule: Callable[[DType], DType], *scalars: Any) -> Values | None:
+    """One of ARITHMETIC, in the dtype that `rule` makes of the one that the values and the scalars promote to."""
     values = values_or_ones(a)
     dtype, library = library_of(values).dtype_of(values, "data"), result_library((values, *scalars))
     for each in scalars:
@@ -35,12 +41,23 @@ def mapped(a: Sparse, function: Callable[..., Any], rule: Callable[[DType], DTyp
     if library.records_history:
         operands = [library.cast(_in_library(values, library), working)]
         operands += [library.cast(each, working) if library.recognises(each) else _number(each) for each in scalars]
-        return values_from(library.cast(function(*operands), dtype), a._pattern, copy=True)
+        return values_from(library.cast(ARITHMETIC[operation](*operands), dtype), a._pattern, copy=True)
     with np.errstate(all="ignore"):
-        result = function(to_host(as_dense(values, "data")).astype(working, copy=False), *map(_number, scalars))
-        return values_from(
-            library.wrap(move(result.astype(dtype, copy=False), a._pattern.device)), a._pattern, copy=True
-        )
+        result = contiguous(_map(operation, as_dense(values, "data"), working, [*map(_number, scalars)]), dtype)
+    return values_from(library_of(values).wrap(result), a._pattern, copy=True)
+
+
+def conjugated(array: Any, name: str) -> Any:
+    """A dense array of the same library. A GPUArray's own method would compile a kernel, and need a context."""
+    library = library_of(array)
+    if library.records_history or type(array) is np.ndarray:
+        return array.conj()
+    dense = as_dense(array, name)
+    return library.wrap(_map("conjugate", dense, native(dense.dtype), ()))
+
+
+def _map(operation: str, dense: Dense, dtype: DType, scalars: Sequence[complex]) -> Dense:
+    return backend_of(dense.device).entries.map_values(operation, contiguous(dense, dtype), scalars)
 
 
 def _in_library(values: Any, library: Library) -> Any:

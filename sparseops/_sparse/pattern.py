@@ -47,6 +47,7 @@ class Entries(Mirrored):
         self.plans: Plans | None = {} if kept else None
         self._ids: list[Dense | None] = [None, None]
         self._groups: list[RowGroups[Dense] | None] = [None, None]
+        self._longest = backend_of(self.device).entries.longest_rows(arrays, shape, compressed) if kept else None
 
     def ids(self, axis: int) -> Dense:
         ids = self._ids[axis]
@@ -68,6 +69,7 @@ class Entries(Mirrored):
             else:
                 group = backend_of(self.device).pattern.group
                 groups = group(self.ids(axis), self.ids(1 - axis), self.shape[axis], self.plans is not None)
+            groups.longest = self._longest[axis] if self._longest else None
             self._groups[axis] = groups
         return groups
 

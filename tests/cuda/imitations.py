@@ -1,10 +1,12 @@
 """CUDA arrays of other libraries, made of our own device memory, for machines where those cannot run."""
 
+import operator
 import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
+import scipy.sparse
 
 import sparseops as so
 
@@ -44,23 +46,52 @@ class OldDLPack(DLPack):
 
 
 def imitate_torch(monkeypatch, stream):
-    """Make PyTorch's CPU build pass for a CUDA one. Returns a function that moves a NumPy array to the GPU."""
+    """Make PyTorch's CPU build pass for a CUDA one. Returns a function that moves a NumPy array to the GPU.
+
+    PyTorch's own kernels cannot read device memory, so those that we use on values run on copies.
+    """
     import torch
 
+    def fetched(tensor):
+        if not isinstance(tensor, CudaTensor):
+            return tensor
+        with torch._C.DisableTorchFunctionSubclass():
+            return torch.from_numpy(np.array(so.to_device(Interface(tensor, **described(tensor)), "cpu")))
+
+    def described(tensor):
+        strides = tuple(step * tensor.itemsize for step in tensor.stride())
+        typestr = np.dtype(str(tensor.dtype).removeprefix("torch.")).str
+        return {
+            "shape": tuple(tensor.shape),
+            "strides": strides,
+            "typestr": typestr,
+            "data": (tensor.data_ptr(), False),
+        }
+
     class CudaTensor(torch.Tensor):
-        is_cuda, device = True, torch.device("cuda:0")
+        is_cuda, is_cpu, device = True, False, torch.device("cuda:0")
+        __cuda_array_interface__ = {"version": 3}  # noqa: RUF012
+
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            if function.__name__ not in ("to", "conj", "neg", "mul", "div", "__getitem__"):
+                return super().__torch_function__(function, types, args, kwargs)
+            return put(function(*map(fetched, args), **kwargs or {}).resolve_conj().numpy())
 
     def on_device(array, device=None):
         return torch.from_numpy(np.asarray(Untouchable(array))).as_subclass(CudaTensor)
 
+    def put(host):
+        return on_device(so.to_device(host, "cuda"))
+
     def empty(shape, dtype, device):
-        memory = so.to_device(np.zeros(int(np.prod(shape)) * dtype.itemsize + 16, np.uint8), device)
-        return on_device(memory)[:-16].view(dtype).reshape(shape)
+        size = int(np.prod(shape)) * dtype.itemsize
+        return put(np.full(size + 16, 255, np.uint8)).narrow(0, 0, size).view(dtype).reshape(shape)
 
     monkeypatch.setattr(torch, "empty", empty)
     monkeypatch.setattr(torch, "as_tensor", on_device)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=stream.handle))
-    return lambda host: on_device(so.to_device(host, "cuda"))
+    return put
 
 
 def imitate_cupy(monkeypatch, stream):
@@ -73,25 +104,85 @@ def imitate_cupy(monkeypatch, stream):
         def __add__(self, offset):
             return MemoryPointer(self, offset)
 
+    class Device(nullcontext):
+        id = 0
+
+    def by_numpy(function):
+        def call(*args, **kwargs):
+            return asarray(function(*map(fetched, args), **kwargs))
+
+        return call
+
+    def fetched(value):
+        if isinstance(value, tuple):
+            return tuple(map(fetched, value))
+        return so.to_device(value, "cpu") if isinstance(value, ndarray) else value
+
     class ndarray:
-        device = SimpleNamespace(id=0)
+        device = Device()
+        copy, astype, argsort = map(by_numpy, (np.copy, np.astype, np.argsort))
+        searchsorted, __sub__, __getitem__ = map(by_numpy, (np.searchsorted, np.subtract, operator.getitem))
 
         def __init__(self, shape, dtype, memptr, strides):
-            self.shape, self.dtype, self.data, self.strides = shape, dtype, memptr, strides
+            self.shape, self.dtype, self.data, self.strides, self.ndim = shape, dtype, memptr, strides, len(shape)
 
         def __dlpack_device__(self):
             return 2, 0
+
+        def __array_function__(self, function, types, args, kwargs):
+            return by_numpy(function)(*args, **kwargs)
+
+        def __setitem__(self, index, values):
+            host = fetched(self)
+            host[fetched(index)] = fetched(values)
+            self.data = asarray(host).data
 
     def asarray(host):
         memory = so.to_device(host, "cuda")
         return ndarray(memory.shape, memory.dtype, MemoryPointer(memory, 0), memory.strides)
 
+    def empty(shape, dtype):
+        return asarray(np.full((*shape, dtype.itemsize), 255, np.uint8).view(dtype)[..., 0])
+
     cuda = SimpleNamespace(
-        Device=nullcontext,
+        Device=Device,
         MemoryPointer=MemoryPointer,
         UnownedMemory=lambda ptr, size, owner, device_id: SimpleNamespace(ptr=ptr, owner=owner),
         get_current_stream=lambda device_id: SimpleNamespace(ptr=stream.handle),
     )
-    cupy = SimpleNamespace(ndarray=ndarray, cuda=cuda, empty=lambda shape, dtype: asarray(np.zeros(shape, dtype)))
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=ndarray, cuda=cuda, empty=empty))
     return asarray
+
+
+def imitate_cupy_sparse(monkeypatch, asarray):
+    """Returns a function from a SciPy matrix to one with CuPy's limits: no integers, and no conversion to DIA."""
+
+    class Matrix:
+        def __init__(self, arrays, shape):
+            self.data, self.shape, self.dtype = arrays[0], shape, arrays[0].dtype
+            if self.format != "dia" and self.dtype.char not in "?fdFD":
+                raise ValueError("Only bool, float32, float64, complex64 and complex128 are supported")
+            vars(self).update(zip(self.names, arrays[1] if self.format == "coo" else arrays[1:], strict=True))
+
+        def get(self):
+            data, *rest = (so.to_device(getattr(self, name), "cpu") for name in ("data", *self.names))
+            arrays = (data, tuple(rest)) if self.format == "coo" else (data, *rest)
+            return getattr(scipy.sparse, f"{self.format}_array")(arrays, shape=self.shape)
+
+        def tocoo(self):
+            return put(self.get().tocsr().tocoo())
+
+        def asformat(self, format):
+            if format != self.format:
+                raise NotImplementedError
+            return self
+
+    layouts = {"csr": ("indices", "indptr"), "coo": ("row", "col"), "dia": ("offsets",)}
+    kinds = {format: type(format, (Matrix,), {"format": format, "names": names}) for format, names in layouts.items()}
+
+    def put(a):
+        data, *rest = (asarray(getattr(a, name)) for name in ("data", *layouts[a.format]))
+        return kinds[a.format]((data, rest) if a.format == "coo" else (data, *rest), a.shape)
+
+    monkeypatch.setitem(sys.modules, "cupyx.scipy.sparse", SimpleNamespace(issparse=lambda a: isinstance(a, Matrix)))
+    return put

@@ -11,6 +11,8 @@ import scipy.special
 
 import sparseops as so
 from sparseops._backends.cuda import memory as _cuda
+from sparseops._backends.cuda import rows as _rows
+from sparseops._backends.cuda.launch import launch_steps
 from sparseops._core.dtypes import COMPLEX, FLOATS, NUMBERS
 from sparseops._cuda.array import DeviceArray
 from sparseops._ops.call import call
@@ -131,6 +133,17 @@ def test_softmax_and_attention_across_cut_rows(skewed, rng, dtype, depth, width)
     np.testing.assert_allclose(
         exact(weights), np.exp(exact(bias) - bias_sums[destinations]), tolerance, tolerance / 1e3
     )
+
+
+@pytest.mark.parametrize("format", ["coo", "csr", "csc"])
+@pytest.mark.parametrize(("longest", "launches"), [(64, 1), (65, 2), (200, 2)])
+def test_states_are_merged_only_if_a_row_can_be_cut(rng, monkeypatch, format, longest, launches):
+    rows = np.repeat(np.arange(40), [3] * 21 + [longest] + [60] * 18)
+    a = scipy.sparse.coo_array((numbers(rng, rows.size, "float32"), (rows, np.arange(rows.size)))).asformat(format)
+    matrix, x, steps = so.asparse(a).to("cuda"), numbers(rng, (rows.size, 4), "float32"), []
+    monkeypatch.setattr(_rows, "launch_steps", lambda *call: (steps.extend(call[1]), launch_steps(*call)))
+    assert_rounded_once(matrix @ gpu(x), a @ x, "float32")
+    assert len(steps) == launches
 
 
 @pytest.mark.parametrize("rows", [1, 256, 257, 70_000])

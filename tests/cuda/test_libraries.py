@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.sparse
-from cuda.imitations import DLPack, Interface, OldDLPack, Untouchable, imitate_cupy, imitate_torch
+from cuda.imitations import DLPack, Interface, OldDLPack, Untouchable, imitate_cupy_sparse
 
 import sparseops as so
 from sparseops._adapters.dense import as_dense
@@ -16,7 +16,6 @@ pytestmark = pytest.mark.cuda
 
 DENSE = np.random.default_rng(0).integers(0, 4, (6, 6)).astype(np.float32)
 X = np.arange(24, dtype=np.float32).reshape(6, 4)
-NON_BLOCKING = 1
 
 
 def gpu(array):
@@ -30,12 +29,6 @@ def host(array):
 @pytest.fixture
 def matrix():
     return so.asparse(scipy.sparse.csr_array(DENSE)).to("cuda")
-
-
-@pytest.fixture
-def stream(cuda, pooled):
-    """A stream that the default one does not wait for unless it is told to."""
-    return cuda.Stream(NON_BLOCKING)
 
 
 def read_on(cuda, stream, array):
@@ -131,14 +124,8 @@ class TestDLPack:
         assert exporter() is None
 
 
-@pytest.mark.parametrize("imitate", [imitate_torch, imitate_cupy])
+@pytest.mark.parametrize("put", ["torch", "cupy"], indirect=True)
 class TestImitatedLibraries:
-    @pytest.fixture
-    def put(self, imitate, monkeypatch, stream):
-        if imitate is imitate_torch:
-            pytest.importorskip("torch")
-        return imitate(monkeypatch, stream)
-
     def test_result_is_of_the_same_kind_and_ordered_with_the_current_stream(self, cuda, stream, matrix, put):
         x = put(np.zeros_like(X.T, order="C"))
         cuda.Context.synchronize()
@@ -160,6 +147,31 @@ class TestImitatedLibraries:
         del lent
         gpu(-X)
         np.testing.assert_array_equal(read_on(cuda, stream, copy), X)
+
+
+@pytest.mark.parametrize("put", ["cupy"], indirect=True)
+class TestCuPyMasks:
+    BANDS = scipy.sparse.dia_array((DENSE[:3], [2, -3, 0]), shape=(6, 5))
+
+    @pytest.mark.parametrize("format", ["dia", "csr", "coo"])
+    def test_result_has_the_masks_class_and_entries(self, monkeypatch, put, format):
+        mask = imitate_cupy_sparse(monkeypatch, put)(self.BANDS.asformat(format))
+        result = so.masked_matmul(put(X), put(X[:5].T), mask)
+        assert type(result) is type(mask)
+        np.testing.assert_array_equal(result.get().toarray(), (X @ X[:5].T) * (self.BANDS.toarray() != 0))
+
+    @pytest.mark.parametrize("format", ["dia", "csr", "coo"])
+    @pytest.mark.parametrize(("dtype", "result"), [("i4", "int64"), ("?", "int64"), ("f2", "float16")])
+    def test_dtype_that_cupy_cannot_hold_is_refused_with_a_remedy(self, monkeypatch, put, format, dtype, result):
+        mask = imitate_cupy_sparse(monkeypatch, put)(self.BANDS.asformat(format))
+        x, y = X.astype(dtype), X[:5].T.astype(dtype)
+        with pytest.raises(TypeError, match=rf"cannot hold {result} values. Pass sparseops.asparse\(mask\)"):
+            so.masked_matmul(put(x), put(y), mask)
+        assert so.masked_matmul(put(x), put(y), so.asparse(mask)).dtype == result
+
+    def test_integer_diagonals_are_refused(self, monkeypatch, put):
+        with pytest.raises(TypeError, match="x has int32 diagonals"):
+            so.mv(imitate_cupy_sparse(monkeypatch, put)(self.BANDS.astype("i4")), put(X[:5, 0]))
 
 
 @pytest.mark.gpu

@@ -115,6 +115,28 @@ class TestContexts:
     def test_gpuarray_works_without_a_context_of_the_callers(self):
         assert output_of("print(so.to_device([1, 2, 3], 'cuda')[1:].get())") == "[2 3]\n"
 
+    def test_results_are_finished_when_read_in_another_context(self):
+        code = """
+            import copy, numpy
+            matrix, x = so.CSR([0, 1], [0], [2.0], shape=(1, 1)).to("cuda"), so.to_device([3.0], "cuda")
+            earlier = so.mv(matrix, x)
+            import pycuda.autoinit, pycuda.gpuarray
+            assert earlier.get() == 6
+            reads = [str, copy.deepcopy, lambda y: y.copy(), lambda y: y[:1].T.reshape(1, 1).ravel().view()[0]]
+            print(*[read(so.mv(matrix, x)) for read in reads])
+            y = so.mv(matrix, x)
+            y[:] = numpy.array([5.0])
+            out = pycuda.gpuarray.GPUArray(y.shape, y.dtype, base=y, gpudata=y.gpudata)
+            print(str(y), so.mv(matrix, x, out=out))
+            assert pycuda.driver.Context.get_current() == pycuda.autoinit.context
+        """
+        assert output_of(code) == "[6.] [6.] [6.] 6.0\n[5.] [6.]\n"
+
+    def test_result_on_the_last_device_is_finished_when_read_from_the_first(self, cuda, pooled):
+        *_, last = so.info()["cuda"]["devices"]
+        np.testing.assert_array_equal(so.mv(matrix_on(last), so.to_device(X, last))[1:].get(), (DENSE @ X)[1:])
+        assert driver.current_ordinal() == 0
+
     def test_works_beside_autoprimaryctx(self):
         code = """
             import numpy, pycuda.autoprimaryctx, pycuda.driver, pycuda.gpuarray

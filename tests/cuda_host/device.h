@@ -67,6 +67,8 @@ inline unsigned long long atomicMin(unsigned long long *address, unsigned long l
     return old;
 }
 
+inline unsigned atomicAdd(unsigned *address, unsigned value) { return (*address += value) - value; }
+
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y) {

@@ -134,6 +134,15 @@ for number in range(2):
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
+@pytest.mark.skipif(not hasattr(torch.Tag, "cudagraph_unsafe"), reason="PyTorch has the tag from 2.8")
+def test_no_operator_may_be_captured_in_a_cuda_graph():
+    so.maximum(torch.ones(1), 0)
+    names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("sparseops::")]
+    assert {"sparseops::mv", "sparseops::checked_pattern"} <= set(names)
+    for name in names:
+        assert torch.Tag.cudagraph_unsafe in getattr(torch.ops.sparseops, name.partition("::")[2]).default.tags
+
+
 def test_an_exported_program_refuses_tangents():
     inputs = random_inputs(6, 20)
     program, (edges, p, x) = export(Layer(), inputs).module(), (each.detach() for each in inputs)

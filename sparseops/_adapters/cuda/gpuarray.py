@@ -1,22 +1,21 @@
 """PyCUDA's GPUArray, which is also what `to_device` makes."""
 
 import sys
-from functools import cache
-from importlib import import_module
 from typing import Any
 
+import numpy as np
+
+from sparseops._adapters.cuda.gpuarray_class import gpuarray_class, known_gpu
 from sparseops._adapters.registry import LIBRARIES, Library
 from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import DType
 from sparseops._cuda import driver
 from sparseops._cuda.array import DeviceArray, Memory, contiguous_layout
+from sparseops._cuda.queue import enqueue
 from sparseops._cuda.runtime import Gpu, gpu_at
 from sparseops._cuda.streams import LEGACY_DEFAULT
 
-
-@cache
-def _gpuarray() -> Any:
-    return import_module("pycuda.gpuarray").GPUArray
+_BYTE = np.dtype(np.uint8)
 
 
 def gpu_holding(pointer: int, size: int, name: str) -> Gpu:
@@ -36,6 +35,26 @@ def gpu_holding(pointer: int, size: int, name: str) -> Gpu:
     return gpu
 
 
+def _provide_context(gpu: Gpu) -> None:
+    """Leave a thread that has no context one for PyCUDA's functions, as any call of the CUDA runtime does.
+
+    Only the first device's may stay: another would change other libraries' default device.
+    """
+    if gpu.ordinal == 0 and not driver.current_context():
+        driver.call("cuCtxSetCurrent", gpu.handle)
+
+
+def _duplicate(array: Any) -> Any:
+    """A GPUArray with the same strides, on a copy of the bytes that it spans."""
+    dense = GPU_ARRAYS.view(array, "array")
+    start, end = dense.extent()
+    twin = GPU_ARRAYS.allocate(dense.memory.gpu, (end - start,), _BYTE)
+    if end > start:
+        enqueue([twin.memory], driver.pycuda().memcpy_dtod_async, twin.pointer, start, end - start)
+    pointer = twin.pointer + dense.pointer - start
+    return GPU_ARRAYS.wrap(DeviceArray(twin.memory, pointer, dense.shape, dense.strides, dense.dtype))
+
+
 class GpuArrays(Library):
     """GPUArrays. They have no stream of their own, and those that we make are on memory from our pool."""
 
@@ -45,22 +64,28 @@ class GpuArrays(Library):
         return isinstance(array, getattr(sys.modules.get("pycuda.gpuarray"), "GPUArray", ()))
 
     def view(self, array: Any, name: str) -> DeviceArray:
-        root, pointer = array, int(array.gpudata or 0)
-        while getattr(root, "base", None) is not None:
-            root = root.base
-        gpu = root.gpu if isinstance(root, Memory) else gpu_holding(pointer, array.size, name)
+        pointer = int(array.gpudata or 0)
+        gpu = known_gpu(array) or gpu_holding(pointer, array.size, name)
         return DeviceArray(Memory(gpu, self, array), pointer, array.shape, array.strides, array.dtype)
 
     def wrap(self, dense: DeviceArray) -> Any:
-        gpu = dense.memory.gpu
-        if not driver.has_context():
-            # A GPUArray needs one, to be made and to be read. Only the first device's may stay, as it does after
-            # any call of the CUDA runtime: another would change other libraries' default device.
-            if gpu.ordinal:
-                with gpu:
-                    return self.wrap(dense)
-            driver.call("cuCtxSetCurrent", gpu.handle)
-        return _gpuarray()(dense.shape, dense.dtype, base=dense.memory, gpudata=dense.pointer, strides=dense.strides)
+        _provide_context(dense.memory.gpu)
+        kind = gpuarray_class(_duplicate)
+        return kind(dense.shape, dense.dtype, base=dense.memory, gpudata=dense.pointer, strides=dense.strides)
+
+    def deepcopy(self, array: Any, memo: dict[int, Any]) -> Any:
+        """PyCUDA has none: Python's own would copy the address, or fail."""
+        if id(array) not in memo:
+            memo[id(array)] = _duplicate(array)
+        return memo[id(array)]
+
+    def note_write(self, out: Any) -> None:
+        """PyCUDA's own class would read it in the current context, where nothing waits for the kernel."""
+        if getattr(out, "_gpu", None) is None and (current := driver.current_context()):
+            pointer = int(out.gpudata or 0)
+            if pointer and driver.locate(pointer)[1] != current:
+                with gpu_holding(pointer, out.size, "out") as gpu:
+                    gpu.cuda.Context.synchronize()
 
     def allocate(self, gpu: Gpu, shape: Shape, dtype: DType) -> DeviceArray:
         strides, size = contiguous_layout(shape, dtype)

@@ -8,7 +8,7 @@ import numpy as np
 
 from sparseops._adapters.cuda.gpuarray import GpuArrays, gpu_holding
 from sparseops._adapters.dlpack import Borrowed, is_on_cuda
-from sparseops._adapters.registry import LIBRARIES
+from sparseops._adapters.registry import LIBRARIES, Library
 from sparseops._core.broadcast import contiguous_strides
 from sparseops._cuda.array import DeviceArray, Memory
 from sparseops._cuda.runtime import Gpu, gpu_at
@@ -19,6 +19,9 @@ _UNKNOWN_STREAM = -1
 
 class _Producer(GpuArrays):
     """An unknown library's array, read through DLPack or the CUDA array interface. Results are GPUArrays."""
+
+    deepcopy = Library.deepcopy
+    note_write = Library.note_write
 
     def __init__(self, stream: int = LEGACY_DEFAULT) -> None:
         self._stream = stream

@@ -3,6 +3,7 @@
 from sparseops._backends.cpu import (
     attention_plans,
     elementwise,
+    entries,
     gnn,
     graph,
     group_plans,
@@ -23,6 +24,7 @@ CPU: Backend[HostArray] = Backend(
     attention_plans,
     elementwise,
     group_plans,
+    entries,
     spgemm=spgemm_plans,
     gnn=gnn,
     argmax=group_plans,

@@ -11,7 +11,7 @@ from sparseops._adapters.cuda.gpuarray import GPU_ARRAYS
 from sparseops._backends.cuda.launch import VECTOR_BYTES, WARP, divisor, indices, launch, nest
 from sparseops._core.arrays import HostArray
 from sparseops._core.broadcast import LoopNest, Shape, merge_loops
-from sparseops._core.dtypes import INT64, NUMBERS, name_of, native
+from sparseops._core.dtypes import INT64, NUMBERS, DType, name_of, native
 from sparseops._cuda.array import DeviceArray, address_of, empty, is_contiguous, may_overlap
 from sparseops._cuda.driver import current_ordinal, pycuda
 from sparseops._cuda.queue import enqueue
@@ -121,11 +121,17 @@ def take(source: DeviceArray, order: DeviceArray, out: DeviceArray) -> None:
         launch("copy", "take_items", out.size, source, indices(order), out, out.size, out.itemsize)
 
 
+def filled(shape: Shape, dtype: DType, like: DeviceArray, byte: int) -> DeviceArray:
+    """A new array, all of whose bytes are that one."""
+    array = empty(shape, dtype, like)
+    if array.size:
+        enqueue([array.memory], pycuda().memset_d8_async, array.pointer, byte, array.size * array.itemsize)
+    return array
+
+
 def new_verdict(like: DeviceArray) -> DeviceArray:
     """An int64 that is -1 until a kernel that checks something overwrites it."""
-    verdict = empty((), INT64, like)
-    enqueue([verdict.memory], pycuda().memset_d8_async, verdict.pointer, 0xFF, verdict.itemsize)
-    return verdict
+    return filled((), INT64, like, 0xFF)
 
 
 def _bytes_of(host: HostArray) -> NDArray[np.uint8]:

@@ -30,7 +30,7 @@ def first_decrease(indptr: DeviceArray) -> int:
     return _find_first("first_fall", indptr, max(indptr.size - 1, 0), 0)
 
 
-def _count_below(ordered: DeviceArray, out: DeviceArray, *, slope: int = 0, start: int = 0, step: int = 1) -> None:
+def count_below(ordered: DeviceArray, out: DeviceArray, *, slope: int = 0, start: int = 0, step: int = 1) -> None:
     """out[i] = how many positions p have ordered[p] + slope * p < start + step * i."""
     if out.size:
         search = ordered.size, slope, start, step
@@ -44,27 +44,32 @@ def _ends(indptr: DeviceArray) -> DeviceArray:
 def rows_ended(indptr: DeviceArray, count: int, step: int, *, ends_are_items: bool = False) -> DeviceArray:
     """For i below `count`, how many rows end within the first step * i items: entries, and on request ends too."""
     rows = empty((count,), INT64, indptr)
-    _count_below(_ends(indptr), rows, slope=ends_are_items, start=not ends_are_items, step=step)
+    count_below(_ends(indptr), rows, slope=ends_are_items, start=not ends_are_items, step=step)
     return rows
 
 
 def expand(indptr: DeviceArray, out: DeviceArray) -> None:
-    _count_below(_ends(indptr), out, start=1)
+    count_below(_ends(indptr), out, start=1)
 
 
 def group(keys: DeviceArray, others: DeviceArray, rows: int, is_kept: bool) -> RowGroups[DeviceArray]:
     indptr, grouped, order = (empty((length,), keys.dtype, keys) for length in (rows + 1, keys.size, keys.size))
-    _count_below(_sort(keys, rows - 1, order, grouped) if keys.size else keys, indptr)
+    count_below(_sort(keys, rows - 1, order, grouped) if keys.size else keys, indptr)
     take(others, order, grouped)
     # Asking whether the keys were in order waits for the device, as only the check of a new pattern has done already.
     is_shuffled = is_kept or first_decrease(keys) >= 0
     return RowGroups(indptr, grouped, order) if is_shuffled else RowGroups(indptr, others, None)
 
 
+def span_for(count: int) -> int:
+    """How many of that many items each warp owns."""
+    return max(SHORTEST_SPAN, -(-count // (MOST_SPANS * WARP)) * WARP)
+
+
 def _sort(keys: DeviceArray, largest: int, order: DeviceArray, spare: DeviceArray) -> DeviceArray:
     """Return the keys sorted, and write where each came from. `spare`, of their size, may be overwritten."""
     count, digits = keys.size, 1 << DIGIT_BITS
-    span = max(SHORTEST_SPAN, -(-count // (MOST_SPANS * WARP)) * WARP)
+    span = span_for(count)
     spans = -(-count // span)
     tables = empty((digits, spans), INT64, keys), empty((digits,), INT64, keys)
     shifts = range(0, max(largest.bit_length(), 1), DIGIT_BITS)

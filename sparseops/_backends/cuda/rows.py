@@ -58,6 +58,11 @@ def log2_columns_for(packs: int) -> int:
     return min(log2_above(packs), LOG2_WARP)
 
 
+def log2_chunk_for(nnz: int) -> int:
+    """A row that is no longer than a chunk is never cut."""
+    return min(max(log2_above(nnz) - LOG2_CHUNKS, LOG2_SHORTEST_CHUNK), LOG2_LONGEST_CHUNK)
+
+
 def reduce_rows(
     module: str,
     kernel: str,
@@ -78,8 +83,9 @@ def reduce_rows(
 
 def _plan_rows(groups: RowGroups[DeviceArray], log2_columns: int, slices: int) -> _Rows:
     rows, nnz = groups.indptr.size - 1, groups.indices.size
-    log2_chunk = min(max(log2_above(nnz) - LOG2_CHUNKS, LOG2_SHORTEST_CHUNK), LOG2_LONGEST_CHUNK)
-    chunks = -(-nnz >> log2_chunk) if nnz > 2 << log2_chunk else 0
+    log2_chunk = log2_chunk_for(nnz)
+    may_be_cut = nnz > 2 << log2_chunk and (groups.longest is None or groups.longest > 1 << log2_chunk)
+    chunks = -(-nnz >> log2_chunk) if may_be_cut else 0
     chunk_rows = rows_ended(groups.indptr, chunks, 1 << log2_chunk) if chunks else None
 
     def log2_group_with(steps: int) -> int:

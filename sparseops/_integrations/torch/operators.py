@@ -19,7 +19,7 @@ from sparseops._adapters.torch_private import is_in_forward_mode
 from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import PYTHON_SCALARS, DType
 from sparseops._integrations.torch.backward import gradients, to_save
-from sparseops._integrations.torch.patterns import SCHEMA, TensorPattern, arguments_of, pattern_of
+from sparseops._integrations.torch.patterns import SCHEMA, UNCAPTURED, TensorPattern, arguments_of, pattern_of
 from sparseops._integrations.torch.prepared import values_in
 from sparseops._integrations.torch.transforms import map_items
 from sparseops._ops.call import execute
@@ -169,8 +169,8 @@ def register(run: Run) -> None:
     for module in pkgutil.iter_modules(_ops.__path__):
         import_module(f"{_ops.__name__}.{module.name}")
     for name, operation in OPERATIONS.items():
-        kernel = partial(_kernel, operation)
-        operator = torch.library.custom_op(f"sparseops::{name}", kernel, mutates_args=(), schema=_schema(operation))
+        kernel, schema = partial(_kernel, operation), _schema(operation)
+        operator = torch.library.custom_op(f"sparseops::{name}", kernel, mutates_args=(), schema=schema, **UNCAPTURED)
         operator.register_fake(partial(_fake_kernel, operation))
         operator.register_vmap(partial(_mapped, operation))
         if operation.gradient is not None:

@@ -15,6 +15,8 @@ from sparseops._sparse.pattern import AnyPattern, Pattern
 
 # An operator's arguments for one pattern. The sizes are those of the entries as they are stored.
 SCHEMA = ("Tensor first", "Tensor second", "SymInt rows", "SymInt columns", "bool compressed", "bool transposed")
+# Kernels run on the legacy default stream, which no CUDA graph can capture. PyTorch has the tag from 2.8.
+UNCAPTURED = {"tags": (torch.Tag.cudagraph_unsafe,)} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
 
 
 class TensorPattern:
@@ -90,7 +92,7 @@ def traced_pattern(parts: Parts, prefix: str) -> TensorPattern:
     return TensorPattern(first, second, (columns, rows) if is_csc else (rows, columns), parts.format != "coo", is_csc)
 
 
-@torch.library.custom_op("sparseops::checked_pattern", mutates_args=())
+@torch.library.custom_op("sparseops::checked_pattern", mutates_args=(), **UNCAPTURED)
 def _checked(first: Tensor, second: Tensor, rows: int, columns: int, format: str, prefix: str) -> tuple[Tensor, Tensor]:
     """It trusts no version: compiled code reuses its buffers without counting the writes."""
     return tensors_for(checked_pattern(Parts(format, first, second, None, (rows, columns)), prefix).entries)

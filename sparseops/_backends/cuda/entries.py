@@ -1,0 +1,99 @@
+"""The small jobs of a matrix's methods: launches of the kernels in src_cuda/entries."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sparseops._backends.cuda.elementwise import elementwise
+from sparseops._backends.cuda.launch import WARP, divisor, indices, launch
+from sparseops._backends.cuda.memory import copy, filled, from_host, take, to_host
+from sparseops._backends.cuda.pattern import count_below, span_for
+from sparseops._backends.cuda.rows import log2_chunk_for
+from sparseops._backends.interface import ARITHMETIC, Elementwise
+from sparseops._core.broadcast import LoopNest
+from sparseops._core.dtypes import FLOAT64, INT32, INT64, NUMBERS, DType, index_dtype, name_of, native
+from sparseops._cuda.array import DeviceArray, empty, is_contiguous
+
+_BOOL = np.dtype(bool)
+
+
+def ones(count: int, like: DeviceArray) -> DeviceArray:
+    return _converted(filled((), _BOOL, like, 1).strided((count,), (0,)), FLOAT64)
+
+
+def arange(count: int, dtype: DType, like: DeviceArray) -> DeviceArray:
+    out = empty((count,), dtype, like)
+    if count:
+        launch("entries", "count_up", count, indices(out), count)
+    return out
+
+
+def _converted(array: DeviceArray, dtype: DType) -> DeviceArray:
+    """Itself, if it is contiguous and in that dtype."""
+    if not is_contiguous(array, dtype, 0):
+        copy(array, array := empty(array.shape, dtype, array))
+    return array
+
+
+def map_values(operation: str, values: DeviceArray, scalars: Sequence[complex]) -> DeviceArray:
+    if operation == "copy" or (operation == "conjugate" and values.dtype.kind != "c"):
+        return values
+    out, factor = empty(values.shape, values.dtype, values), np.array(scalars or [0], values.dtype)
+    fields = NUMBERS.index(name_of(values.dtype)), list(ARITHMETIC).index(operation), factor.tobytes().ljust(16, b"\0")
+    if out.size:
+        launch("entries", "map_values", out.size, values, out, out.size, out.itemsize, fields)
+    return out
+
+
+def _applied(operation: str, x: DeviceArray, y: DeviceArray | int) -> DeviceArray:
+    """An elementwise operation on contiguous integers."""
+    out, right = empty(x.shape, x.dtype, x), y if isinstance(y, DeviceArray) else np.array(y, x.dtype)
+    loops = LoopNest(x.shape, (x.strides, right.strides or (0,), x.strides))
+    if out.size:
+        elementwise(Elementwise(operation, (x.dtype,) * 3, loops), x, right, out, False)
+    return out
+
+
+def _places_where(array: DeviceArray, truth: bool) -> DeviceArray:
+    """The places, in C order, of the items that have that truth value. This waits for the device to count them."""
+    if array.size == 0:
+        return empty((0,), INT64, array)
+    span = span_for(array.size)
+    counts = empty((-(-array.size // span),), INT64, array)
+    search = _converted(array, _BOOL), array.size, truth, span, counts.size
+    launch("entries", "find_places", counts.size * WARP, search, counts, None)
+    bounds = np.append(0, to_host(counts).cumsum())
+    places = empty((int(bounds[-1]),), INT64, array)
+    if places.size:
+        launch("entries", "find_places", counts.size * WARP, search, from_host(bounds, array.device), places)
+    return places
+
+
+def equal_places(first: DeviceArray, second: DeviceArray) -> DeviceArray:
+    return _places_where(_applied("bitwise_xor", first, second), False)
+
+
+def nonzeros(dense: DeviceArray) -> tuple[DeviceArray, DeviceArray, DeviceArray, DeviceArray]:
+    (rows, columns), items = dense.shape, _converted(dense, native(dense.dtype)).reshape((dense.size,))
+    places = _places_where(items, True)
+    dtype = index_dtype(columns, places.size)
+    indptr, values = empty((rows + 1,), dtype, dense), empty(places.shape, items.dtype, dense)
+    count_below(places, indptr, step=columns)
+    take(items, places, values)
+    return indptr, _converted(_applied("remainder", places, columns), dtype), values, places
+
+
+def longest_rows(arrays: Sequence[DeviceArray], shape: tuple[int, int], compressed: bool) -> tuple[int, int]:
+    """Launches only ask whether a row can outgrow a chunk, so that is all that is found out."""
+    nnz = arrays[1].size
+    if nnz <= 2 * (chunk := 1 << log2_chunk_for(nnz)):
+        return nnz, nnz
+    is_long = filled((2,), INT32, arrays[1], 0)
+    for axis, array in enumerate(arrays):
+        # With fewer tallies than rows, some rows share one, which can only overstate their lengths.
+        size = min(shape[axis], nnz)
+        tallies = None if compressed and axis == 0 else filled((size,), INT32, array, 0)
+        count = shape[0] if tallies is None else nnz
+        launch("entries", "find_long_row", count, indices(array), count, tallies, divisor(size), chunk, is_long[axis])
+    first, second = to_host(is_long)
+    return nnz if first else chunk, nnz if second else chunk
