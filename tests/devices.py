@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 import sparseops as so
+from sparseops._ops.call import call
 
 MATRICES = (so.CSR, so.CSC, so.COO)
 ALIGNMENT = 16
@@ -31,10 +32,26 @@ class Device:
             return tuple(map(self.get, value))
         return value.to("cpu") if isinstance(value, MATRICES) else so.to_device(value, "cpu")
 
+    def put_pattern(self, pattern):
+        """Its kernels take indices of the same width there."""
+        if self.name == "cpu":
+            return pattern
+        moved = pattern.moved("cuda:0")
+        moved.entries.index_dtype = pattern.entries.index_dtype
+        return moved
+
+    def call(self, operation, patterns, operands, options=()):
+        """Call an operation's record."""
+        return self.get(call(operation, list(map(self.put_pattern, patterns)), self._put_together(operands), options))
+
+    def pick(self, on_cpu, on_cuda):
+        """A test's size. The stand-in for a GPU is a thousand times slower than the CPU's kernels."""
+        return on_cpu if self.name == "cpu" else on_cuda
+
     def __getattr__(self, function):
         run = getattr(so, function)
 
-        def call(*args, **kwargs):
+        def on_device(*args, **kwargs):
             moved = self._put_together([*args, *kwargs.values()])
             options, out = dict(zip(kwargs, moved[len(args) :], strict=True)), kwargs.get("out")
             if (target := options.get("out")) is not out and not out.flags.writeable:  # A GPUArray has no such flag.
@@ -48,7 +65,7 @@ class Device:
                 out[...] = self.get(target)
             return out if result is target else result
 
-        return call
+        return on_device
 
     def _put_together(self, values):
         moved = [value.to(self.name) if isinstance(value, MATRICES) else value for value in values]

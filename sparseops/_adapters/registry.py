@@ -95,7 +95,7 @@ class SparseLibrary(ABC):
     def from_rows(self, a: Any, rows: Parts, *, is_sorted: bool) -> Any:
         """A CSR matrix of the kind of `a`, which takes over valid arrays. No row has a column twice.
 
-        The arrays are NumPy's, except that `rows.data` may be this library's.
+        Each array is NumPy's or this library's.
         """
 
     def keeps_parts(self, a: Any) -> bool:

@@ -35,10 +35,10 @@ class _SparseTensors(SparseLibrary):
         return _with_gradient().apply(data, a.detach()) if data.requires_grad else _assembled(a, parts, data)
 
     def from_rows(self, a: Any, rows: Parts, *, is_sorted: bool) -> Any:
-        data = rows.data if is_tensor(rows.data) else TORCH.wrap(rows.data)
-        indptr, indices = TORCH.wrap(rows.first).long(), TORCH.wrap(rows.second).long()
+        arrays = rows.first, rows.second, rows.data
+        indptr, indices, data = (each if is_tensor(each) else TORCH.wrap(each) for each in arrays)
         result = sys.modules["torch"].sparse_csr_tensor(
-            indptr, indices, data.detach(), rows.shape, check_invariants=False
+            indptr.long(), indices.long(), data.detach(), rows.shape, check_invariants=False
         )
         return _with_gradient().apply(data, result) if data.requires_grad else result
 

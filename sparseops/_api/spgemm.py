@@ -9,6 +9,7 @@ from sparseops._adapters.dense import export, library_of
 from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.registry import Library, Parts
 from sparseops._adapters.sparse import as_foreign
+from sparseops._adapters.torch import is_compiling
 from sparseops._core.tracking import opaque
 from sparseops._ops.call import call
 from sparseops._ops.operation import Operation
@@ -64,7 +65,10 @@ def _as_threshold(threshold: Any) -> float | None:
 
 
 class Factors:
-    """The two sparse arguments of a call. `library` is that of their values, and so of the result's."""
+    """The two sparse arguments of a call. `library` is that of their values, and so of the result's.
+
+    Two patterns have NumPy, which leaves a result as the back end's view. On a GPU that is still to be exported.
+    """
 
     __slots__ = ("library", "operands", "patterns")
 
@@ -84,7 +88,9 @@ class Factors:
 
     def at(self, mask: AnyPattern, library: Library | None = None) -> Any:
         """The product's values at the entries of a pattern."""
-        return call(MASKED_SPGEMM, (*self.patterns, mask), self.operands, library=library or self.library)
+        library = library or self.library
+        values = call(MASKED_SPGEMM, (*self.patterns, mask), self.operands, library=library)
+        return export(values) if library is NUMPY and not is_compiling() else values
 
 
 def _library_behind(operand: Any) -> Library:
@@ -109,11 +115,15 @@ def _sparse_result(operation: Operation, x: object, y: object, selection: tuple[
         pattern, values = _compute(operation, factors, selection and (*selection, False))
         if factors.are_followed():
             return matrix_on(pattern, Shared(values))
-        return matrix_on(pattern, Owned(values, factors.library, pattern.plans))
+        library = library_of(export(values)) if factors.library is NUMPY else factors.library
+        return matrix_on(pattern, Owned(values, library, pattern.plans))
     foreign = as_foreign(x, names[0])
     foreign.require_gradient_support(factors.arrays(), " or ".join(names), names[0])
     pattern, values = _compute(operation, factors, selection and (*selection, foreign.library.needs_sorted_rows))
-    indptr, indices = map(export, pattern.resolve().arrays)
+    (indptr, indices), values = (
+        map(export, pattern.resolve().arrays),
+        values if factors.are_followed() else export(values),
+    )
     return foreign.library.from_rows(x, Parts("csr", indptr, indices, values, pattern.shape), is_sorted=not selection)
 
 

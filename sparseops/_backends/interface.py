@@ -282,7 +282,10 @@ class SpgemmKernels(Protocol[A]):
         by_column: bool,
         /,
     ) -> CompressedRows[A]:
-        """The k largest entries above the threshold in each row of a @ b: largest first, or else `by_column`."""
+        """The k largest entries above the threshold in each row of a @ b: largest first, or else `by_column`.
+
+        A back end that has no kernel for it raises a ValueError.
+        """
 
 
 class GraphKernels(Protocol[A]):
@@ -310,11 +313,17 @@ class GraphKernels(Protocol[A]):
         """Normalise C-contiguous logits (nnz, heads) over the edges of each destination."""
 
 
-class GroupKernels(Protocol[A]):  # type: ignore[misc]  # It only takes arrays, but shares `A` with the others.
+class GroupKernels(Protocol[A]):
     """`src` is 2-D, and may have no rows. It holds floats or 64-bit integers. Indices are int32 or int64, as they came.
 
     An empty group gets 0, or -inf for logsumexp. `argmax` is as for `gspmm`, with rows for edges.
     """
+
+    def count_groups(self, index: A, /) -> int:
+        """One more than the largest index, or 0 if none is above -1. Unlike the others, it takes any index."""
+
+    def clamped(self, index: A, size: int, /) -> A | None:
+        """Any index, brought into [0, size) without waiting for the device. None where a check is as quick."""
 
     def scatter(self, reduce: str, src: A, index: A, argmax: A | None, out: A, /) -> None:
         """Reduce row i into row index[i] of `out`."""
@@ -421,6 +430,6 @@ class Backend(Generic[A]):
     elementwise: ElementwiseKernels
     groups: GroupKernels[A]
     entries: EntryKernels[A]
-    spgemm: SpgemmKernels[A] | None = None
-    gnn: GnnKernels[A] | None = None
-    argmax: ArgmaxKernels[A] | None = None  # Without it, the gradient of an extreme is a scatter of its elements.
+    spgemm: SpgemmKernels[A]
+    gnn: GnnKernels[A]
+    argmax: ArgmaxKernels[A]

@@ -1,21 +1,14 @@
 """Passing each element of an array back to the entry that its argmax names. An argmax of -1 names none."""
 
-from sparseops._backends.interface import ArgmaxKernels
 from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import Dense, Described
 from sparseops._core.dtypes import FLOATS, index_dtype, native
 from sparseops._ops.features import as_rows, flat, require_on
 from sparseops._ops.gradients import extremes as gradients
-from sparseops._ops.groups import checked_index, infer_spread
+from sparseops._ops.groups import infer_spread, rechecked_index
 from sparseops._ops.job import Job
 from sparseops._ops.operation import Operation, Result
 from sparseops._sparse.pattern import AnyPattern, Pattern
-
-
-def _kernels(job: Job) -> ArgmaxKernels[Dense]:
-    if job.backend.argmax is None:
-        raise ValueError(f"this operator runs on the CPU only, but its arguments are on {job.like.device}")
-    return job.backend.argmax
 
 
 def _require_argmax(values: Described, argmax: Described) -> None:
@@ -29,9 +22,9 @@ def _infer_spread(values: Described, index: Described, argmax: Described) -> Res
 
 
 def _spread(job: Job, values: Dense, index: Dense, argmax: Dense) -> Dense:
-    (index, _), out = checked_index(job, index, values.shape[0]), job.empty()
+    (index, _), out = rechecked_index(job, index, values.shape[0]), job.empty()
     rows = as_rows(contiguous(argmax, index_dtype(index.size)))
-    _kernels(job).spread_to_argmax(as_rows(contiguous(values, job.dtype)), index, rows, as_rows(out))
+    job.backend.argmax.spread_to_argmax(as_rows(contiguous(values, job.dtype)), index, rows, as_rows(out))
     return out
 
 
@@ -42,7 +35,7 @@ def _infer_sum(g: AnyPattern, values: Described, argmax: Described) -> Result:
 
 def _sum(job: Job, g: Pattern, values: Dense, argmax: Dense) -> Dense:
     edges, out = as_rows(contiguous(argmax, g.entries.index_dtype)), job.empty()
-    _kernels(job).sum_from_argmax(g, flat(values, job.dtype), edges, as_rows(out))
+    job.backend.argmax.sum_from_argmax(g, flat(values, job.dtype), edges, as_rows(out))
     return out
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from sparseops._backends.interface import GnnKernels
 from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import Dense, Described
 from sparseops._core.dtypes import DType, promote
@@ -14,12 +13,6 @@ from sparseops._ops.job import Job
 from sparseops._ops.messages import GSPMM
 from sparseops._ops.operation import Operation, Result
 from sparseops._sparse.pattern import AnyPattern, Pattern
-
-
-def _kernels(job: Job) -> GnnKernels[Dense]:
-    if job.backend.gnn is None:
-        raise ValueError(f"the kernels of graph networks run on the CPU only, but the graph is on {job.like.device}")
-    return job.backend.gnn
 
 
 def _dtype_of(*operands: Described | None) -> DType:
@@ -44,7 +37,7 @@ def _infer_weights(
 
 def _weights(job: Job, g: Pattern, key: Dense, query: Dense, edge: Dense | None, vector: Dense, slope: float) -> Dense:
     out = job.empty()
-    _kernels(job).additive_weights(g, _contiguous(job, key, query, edge, vector), slope, out)
+    job.backend.gnn.additive_weights(g, _contiguous(job, key, query, edge, vector), slope, out)
     return out
 
 
@@ -79,7 +72,7 @@ def _gradients(
     to_scores = job.backend.memory.empty(weights.shape, job.dtype, job.like)
     operands = _contiguous(job, key, query, edge, vector)
     weights, grad = contiguous(weights, job.dtype), contiguous(grad, job.dtype)
-    _kernels(job).additive_gradients(g, operands, slope, weights, grad, [*results, to_scores])
+    job.backend.gnn.additive_gradients(g, operands, slope, weights, grad, [*results, to_scores])
     return results
 
 
@@ -101,7 +94,7 @@ def _infer_ties(g: AnyPattern, sources: Described, destinations: Described, term
 
 def _sum_at_ties(job: Job, g: Pattern, sources: Dense, destinations: Dense, terms: Dense | None) -> Dense:
     out, (left, right) = job.empty(), (contiguous(each, job.dtype) for each in (sources, destinations))
-    _kernels(job).sum_at_ties(g, left, right, None if terms is None else contiguous(terms, job.dtype), as_rows(out))
+    job.backend.gnn.sum_at_ties(g, left, right, None if terms is None else contiguous(terms, job.dtype), as_rows(out))
     return out
 
 

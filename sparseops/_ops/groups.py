@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import prod
 
 from sparseops._backends.interface import GROUP_REDUCTIONS
-from sparseops._backends.layout import contiguous, to_host
+from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import Dense, Described
 from sparseops._core.dtypes import BOOL, FLOATS, INT32, INT64, INTEGERS, DType, index_dtype, name_of, native
 from sparseops._ops.features import as_rows, flat, plan_features
@@ -39,12 +38,19 @@ def checked_index(job: Job, index: Dense, size: int | None) -> tuple[Dense, int]
     """The index as kernels take it, and the number of groups."""
     index = contiguous(index, narrowest_index_dtype(index))
     if size is None:
-        size = min(max(int(to_host(index).max(initial=-1)) + 1, 0), 2**63 - 2)
+        size = min(job.backend.groups.count_groups(index), 2**63 - 2)
     if (row := job.backend.pattern.first_outside(index, size)) >= 0:
         value = index_at(index, row)
         reason = "an index cannot be negative" if value < 0 else f"it must be below size, which is {size}"
         raise ValueError(f"index[{row}] is {value}, but {reason}")
     return index, size
+
+
+def rechecked_index(job: Job, index: Dense, size: int | None) -> tuple[Dense, int]:
+    """`checked_index` for a backward pass. The forward pass has reported any fault, so it need only be made safe."""
+    if size and (safe := job.backend.groups.clamped(contiguous(index, narrowest_index_dtype(index)), size)) is not None:
+        return safe, size
+    return checked_index(job, index, size)
 
 
 def _infer_reduction(src: Described, groups: int, reduce: str, argmax: str) -> tuple[Result, Result]:
@@ -110,8 +116,8 @@ def _infer_like_src(src: Described, index: Described, size: int | None) -> Resul
     return Result(src.shape, native(src.dtype))
 
 
-def _softmax(job: Job, src: Dense, index: Dense, size: int | None) -> Dense:
-    (index, size), out = checked_index(job, index, size), job.empty()
+def _softmax(check: Callable[..., tuple[Dense, int]], job: Job, src: Dense, index: Dense, size: int | None) -> Dense:
+    (index, size), out = check(job, index, size), job.empty()
     job.backend.groups.softmax(as_rows(contiguous(src, job.dtype)), index, size, as_rows(out))
     return out
 
@@ -131,14 +137,26 @@ def _copy_rows(job: Job, values: Dense, index: Dense) -> Dense:
 
 
 def _spread(job: Job, values: Dense, index: Dense) -> Dense:
-    return _copy_rows(job, values, checked_index(job, index, values.shape[0])[0])
+    return _copy_rows(job, values, rechecked_index(job, index, values.shape[0])[0])
+
+
+def _sums(job: Job, src: Dense, index: Dense, size: int) -> Dense:
+    totals = job.backend.memory.empty((size, *src.shape[1:]), job.dtype, src)
+    job.backend.groups.scatter("sum", flat(src, job.dtype), index, None, as_rows(totals))
+    return totals
+
+
+def _infer_collect(src: Described, index: Described, size: int) -> Result:
+    return _infer_scatter(src, index, size, "sum", "none")[0]
+
+
+def _collect(job: Job, src: Dense, index: Dense, size: int) -> Dense:
+    return _sums(job, src, *rechecked_index(job, index, size))
 
 
 def _group_totals(job: Job, src: Dense, index: Dense, size: int | None) -> Dense:
-    index, size = checked_index(job, index, size)
-    totals = job.backend.memory.empty((size, prod(src.shape[1:])), job.dtype, src)
-    job.backend.groups.scatter("sum", flat(src, job.dtype), index, None, totals)
-    return _copy_rows(job, totals, index)
+    index, size = rechecked_index(job, index, size)
+    return _copy_rows(job, _sums(job, src, index, size), index)
 
 
 _REDUCING = {"reduce": GROUP_REDUCTIONS, "argmax": ARGMAX}
@@ -156,7 +174,13 @@ SEGMENT = _reduction(
 )
 
 _by_row = partial(Operation, operands=("src", "index"), options={"size": int | None}, dtypes=FLOATS)
-SCATTER_SOFTMAX = _by_row("scatter_softmax", _infer_like_src, _softmax, gradient=gradients.SCATTER_SOFTMAX)
+_weights = partial(_by_row, infer=_infer_like_src, gradient=gradients.SCATTER_SOFTMAX)
+SCATTER_SOFTMAX = _weights("scatter_softmax", run=partial(_softmax, checked_index))
+
+# Gradient rules call the rest, with an index that has been checked before.
+GROUP_WEIGHTS = _weights("group_weights", run=partial(_softmax, rechecked_index))
+# The sum of each group: the transpose of `spread`.
+COLLECT = _by_row("collect", _infer_collect, _collect, options={"size": int}, gradient=gradients.COLLECT)
 # For each row, the sum of its group. Unlike that of `scatter`, its shape is known without reading the index.
 GROUP_TOTALS = _by_row("group_totals", _infer_like_src, _group_totals, gradient=gradients.GROUP_TOTALS)
 # values[index]

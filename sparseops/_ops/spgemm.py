@@ -5,7 +5,7 @@ Only the masked product has a gradient. A differentiable product is the masked o
 
 from functools import partial
 
-from sparseops._backends.interface import CompressedRows, SpgemmKernels
+from sparseops._backends.interface import CompressedRows
 from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import FLOATS, INT32, INT64, DType, native, product_dtype
@@ -45,15 +45,6 @@ def _infer_masked(x: DescribedMatrix, y: DescribedMatrix, mask: AnyPattern) -> R
     return Result((mask.nnz,), dtype)
 
 
-def _kernels(job: Job) -> SpgemmKernels[Dense]:
-    if job.backend.spgemm is None:
-        raise ValueError(
-            f"a product of two sparse matrices runs on the CPU only, but they are on {job.like.device}. "
-            "Move them with matrix.to('cpu')."
-        )
-    return job.backend.spgemm
-
-
 def _as_results(rows: CompressedRows[Dense], wide_indices: bool) -> tuple[Dense, ...]:
     indptr, indices, values = rows
     return (
@@ -62,13 +53,13 @@ def _as_results(rows: CompressedRows[Dense], wide_indices: bool) -> tuple[Dense,
 
 
 def _multiply(job: Job, x: Operand, y: Operand, wide_indices: bool) -> tuple[Dense, ...]:
-    return _as_results(_kernels(job).multiply(x, y, job.dtype), wide_indices)
+    return _as_results(job.backend.spgemm.multiply(x, y, job.dtype), wide_indices)
 
 
 def _select(
     job: Job, a: Operand, b: Operand, wide_indices: bool, k: int, threshold: float | None, by_column: bool
 ) -> tuple[Dense, ...]:
-    return _as_results(_kernels(job).select(a, b, job.dtype, k, threshold, by_column), wide_indices)
+    return _as_results(job.backend.spgemm.select(a, b, job.dtype, k, threshold, by_column), wide_indices)
 
 
 def _infer_selection(
@@ -82,12 +73,12 @@ def _infer_selection(
 
 
 def _multiply_dense(job: Job, x: Operand, y: Operand) -> Dense:
-    _kernels(job).multiply_dense(x, y, out := job.output())
+    job.backend.spgemm.multiply_dense(x, y, out := job.output())
     return out
 
 
 def _multiply_masked(job: Job, x: Operand, y: Operand, mask: Pattern) -> Dense:
-    _kernels(job).multiply_masked(x, y, mask, out := job.empty())
+    job.backend.spgemm.multiply_masked(x, y, mask, out := job.empty())
     return out
 
 

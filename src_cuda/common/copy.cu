@@ -2,18 +2,6 @@
 #include "indexing.cuh"
 #include "items.cuh"
 
-// The size of the items that a copy moves is a run-time choice: it is uniform, and these kernels wait on
-// memory.
-template <class Function> INLINE void with_word(int64_t bytes, Function function) {
-    switch (bytes) {
-    case 1: return function(uint8_t());
-    case 2: return function(uint16_t());
-    case 4: return function(uint32_t());
-    case 8: return function(uint64_t());
-    default: return function(uint4());
-    }
-}
-
 struct CopyArguments {
     const char *source;
     char *target;

@@ -3,6 +3,18 @@
 
 #include "numbers.cuh"
 
+// The size of the items that a kernel only moves is a run-time choice: it is uniform, and such kernels wait
+// on memory.
+template <class Function> INLINE void with_word(int64_t bytes, Function function) {
+    switch (bytes) {
+    case 1: return function(uint8_t());
+    case 2: return function(uint16_t());
+    case 4: return function(uint32_t());
+    case 8: return function(uint64_t());
+    default: return function(uint4());
+    }
+}
+
 // In the order of NUMBERS in sparseops/_core/dtypes.py.
 enum Dtype : int64_t {
     BOOL,

@@ -65,30 +65,6 @@ KERNEL(map_values, MapArguments, 4) {
     }
 }
 
-struct PlacesArguments {
-    const uint8_t *flags;
-    int64_t count, truth, span, spans;
-    int64_t *counts; // (spans,): written if there are no places; otherwise how many the earlier spans hold
-    int64_t *places;
-};
-
-// Each warp walks a span of the flags: first to count those with that truth value, and then to list them.
-KERNEL(find_places, PlacesArguments, 4) {
-    for (int64_t span = grid_thread() / WARP; span < a.spans; span += grid_threads() / WARP) {
-        const int64_t end = lesser(a.count, (span + 1) * a.span);
-        int64_t found = a.places ? a.counts[span] : 0;
-        for (int64_t at = span * a.span + lane(); warp_below(at, end); at += WARP) {
-            const bool is_wanted = at < end && (a.flags[at] != 0) == a.truth;
-            const unsigned alike = __match_any_sync(WHOLE_WARP, unsigned(is_wanted));
-            if (is_wanted && a.places)
-                a.places[found + __popc(alike & ((1u << lane()) - 1))] = at;
-            found += __popc(is_wanted ? alike : ~alike);
-        }
-        if (!a.places && lane() == 0)
-            a.counts[span] = found;
-    }
-}
-
 struct LongRowArguments {
     Indices rows; // Each entry's row, or if there are no tallies an indptr.
     int64_t count;

@@ -28,15 +28,20 @@ def summed(values, ids, length):
     return out
 
 
+SIZES = [(1, 1), (4, 1), (19, 1), (2, 2), (5, 4), (3, 8), (4, 16), (2, 37), (0, 3), (2, 0)]
+
+
 @DTYPES
 @pytest.mark.parametrize("has_edge", [False, True])
 @pytest.mark.parametrize(
-    ("heads", "depth"), [(1, 1), (4, 1), (19, 1), (2, 2), (5, 4), (3, 8), (4, 16), (2, 37), (0, 3), (2, 0)]
-)
-@pytest.mark.parametrize(
     ("edges", "is_sorted", "is_wide"), [(0, False, False), (60, True, False), (60, False, True), (900, False, False)]
 )
-def test_additive_attention_and_its_gradients(edges, is_sorted, is_wide, heads, depth, has_edge, dtype, tolerance):
+def test_additive_attention_and_its_gradients(device, edges, is_sorted, is_wide, has_edge, dtype, tolerance):
+    for heads, depth in device.pick(SIZES, [(4, 1), (2, 19), (2, 0)] if has_edge else [(3, 2), (0, 3)]):
+        check_additive_attention(device, edges, is_sorted, is_wide, heads, depth, has_edge, dtype, tolerance)
+
+
+def check_additive_attention(device, edges, is_sorted, is_wide, heads, depth, has_edge, dtype, tolerance):
     rng = np.random.default_rng(heads + depth)
     g, u, v = graph(rng, edges, is_sorted, is_wide)
     key, query, edge, (vector,) = (
@@ -56,19 +61,19 @@ def test_additive_attention_and_its_gradients(edges, is_sorted, is_wide, heads, 
         (terms * sums).sum(0),
     )
 
-    found = call(ADDITIVE_WEIGHTS, (g,), operands, (SLOPE,))
+    found = device.call(ADDITIVE_WEIGHTS, (g,), operands, (SLOPE,))
     np.testing.assert_allclose(found, weights, atol=tolerance)
     for each, reference in zip(
-        call(ADDITIVE_GRADIENTS, (g,), (*operands, found, grad), (SLOPE,)), expected, strict=True
+        device.call(ADDITIVE_GRADIENTS, (g,), (*operands, found, grad), (SLOPE,)), expected, strict=True
     ):
         assert each.dtype == dtype
         np.testing.assert_allclose(each, reference, atol=tolerance)
 
 
-def test_nan_spoils_only_the_weights_of_its_destination():
+def test_nan_spoils_only_the_weights_of_its_destination(device):
     g = so.COO([0, 1, 1], [0, 0, 1], shape=(2, 2))._pattern
     key = np.array([np.nan, 1]).reshape(2, 1, 1)
-    weights = call(ADDITIVE_WEIGHTS, (g,), (key, np.ones_like(key), None, np.ones((1, 1))), (SLOPE,))
+    weights = device.call(ADDITIVE_WEIGHTS, (g,), (key, np.ones_like(key), None, np.ones((1, 1))), (SLOPE,))
     np.testing.assert_equal(weights.ravel(), [np.nan, np.nan, 1])
 
 
@@ -97,11 +102,13 @@ def test_operands_of_the_wrong_shape_are_refused():
 @DTYPES
 @pytest.mark.parametrize("features", [(), (3,), (2, 8), (64,), (83,)])
 @pytest.mark.parametrize("edges", [0, 900])
-def test_sum_at_ties(edges, features, dtype, tolerance):
+def test_sum_at_ties(device, edges, features, dtype, tolerance):
     rng = np.random.default_rng(1)
     g, u, v = graph(rng, edges)
     sources, destinations = (rng.integers(3, size=(n, *features)).astype(dtype) for n in (SOURCES, DESTINATIONS))
     terms, is_tied = rng.random(sources.shape).astype(dtype), sources[u] == destinations[v]
-    np.testing.assert_equal(call(SUM_AT_TIES, (g,), (sources, destinations, None)), summed(is_tied, v, DESTINATIONS))
-    found = call(SUM_AT_TIES, (g,), (sources, destinations, terms))
+    np.testing.assert_equal(
+        device.call(SUM_AT_TIES, (g,), (sources, destinations, None)), summed(is_tied, v, DESTINATIONS)
+    )
+    found = device.call(SUM_AT_TIES, (g,), (sources, destinations, terms))
     np.testing.assert_allclose(found, summed(is_tied * terms[u], v, DESTINATIONS), atol=tolerance)

@@ -43,9 +43,9 @@ def assert_close(result, reference, dtype):
 @pytest.mark.parametrize("order", ["sorted", "shuffled"])
 @pytest.mark.parametrize("dtype", samples.FLOATS, ids=str)
 def test_every_reduction_of_floats(device, rng, dtype, order):
-    for rows, size, width in SIZES if device.name == "cpu" else SIZES[:5]:
+    for rows, size, width in device.pick(SIZES, SIZES[:5]):
         src, index = rng.integers(-8, 9, (rows, width)).astype(dtype), index_for(rng, rows, size, order)
-        for reduce in REDUCTIONS if device.name == "cpu" else REDUCTIONS[:4]:
+        for reduce in REDUCTIONS:
             reference = expected(src, index, size, reduce)
             assert_close(device.scatter(src, index, size=size, reduce=reduce), reference, dtype)
             if order == "sorted":
@@ -67,29 +67,30 @@ def test_the_first_row_that_attains_an_extreme_is_returned(device, rng, reduce, 
 
 @pytest.mark.parametrize("order", ["sorted", "shuffled"])
 @pytest.mark.parametrize("dtype", ["?", "i1", "u1", "u4", "i8", "u8"])
-def test_integers_are_exact_over_their_whole_range(rng, dtype, order):
-    for rows, size, width in (SIZES[3], SIZES[6], (700, 30, 21)):
+def test_integers_are_exact_over_their_whole_range(device, rng, dtype, order):
+    for rows, size, width in device.pick([SIZES[3], SIZES[6], (700, 30, 21)], [(400, 9, 3)]):
         bits, index = rng.integers(2**64, size=(rows, width), dtype="u8"), index_for(rng, rows, size, order)
         src = bits % 2 == 0 if dtype == "?" else bits.astype(dtype)
         total = expected(src.astype("i8"), index, size, "sum")
-        np.testing.assert_array_equal(so.scatter(src, index, size=size), total, strict=True)
+        np.testing.assert_array_equal(device.scatter(src, index, size=size), total, strict=True)
         for reduce in ("max", "min"):
-            values, found = so.scatter(src, index, size=size, reduce=reduce, return_index=True)
+            values, found = device.scatter(src, index, size=size, reduce=reduce, return_index=True)
             np.testing.assert_array_equal(values, expected(src, index, size, reduce), strict=True)
             np.testing.assert_array_equal(found, first_rows(src, index, size, reduce))
-            np.testing.assert_array_equal(so.scatter(src, index, size=size, reduce=reduce), values, strict=True)
+            np.testing.assert_array_equal(device.scatter(src, index, size=size, reduce=reduce), values, strict=True)
 
 
 @pytest.mark.parametrize("repeats", [1, 20000])
 @pytest.mark.parametrize("reduce", REDUCTIONS)
-def test_infinities_and_nan_stay_in_their_group(reduce, repeats):
+def test_infinities_and_nan_stay_in_their_group(device, reduce, repeats):
+    repeats = device.pick(repeats, min(repeats, 150))
     pairs = [(-np.inf, -np.inf), (np.inf, 1), (np.inf, np.inf), (1, np.nan), (np.nan, np.inf), (-np.inf, 2), (1e3, 1e3)]
     src, index = np.repeat(np.ravel(pairs), repeats), np.repeat(np.arange(7), 2 * repeats)
     for order in (slice(None), slice(None, None, -1)):
         if reduce in ("max", "min"):
-            found = so.scatter(src[order], index[order], size=8, reduce=reduce, return_index=True)[1]
+            found = device.scatter(src[order], index[order], size=8, reduce=reduce, return_index=True)[1]
             np.testing.assert_array_equal(found, first_rows(src[order], index[order], 8, reduce))
-        result = so.scatter(src[order], index[order], size=8, reduce=reduce)
+        result = device.scatter(src[order], index[order], size=8, reduce=reduce)
         assert_close(result, expected(src, index, 8, reduce), np.float64)
 
 
@@ -121,10 +122,11 @@ def test_any_layout_and_index_dtype(device, rng):
             assert_close(device.scatter(src, given), expected(src, index, 4, "sum"), np.float64)
 
 
-def test_empty_operands():
-    assert so.scatter([], []).shape == so.scatter_softmax([], []).shape == (0,)
-    assert so.scatter(np.ones((3, 0)), [4, 0, 1]).shape == (5, 0)
-    assert so.scatter([], [], size=2, reduce="logsumexp").tolist() == [-np.inf] * 2
+def test_empty_operands(device):
+    nothing = np.array([])
+    assert device.scatter(nothing, nothing).shape == device.scatter_softmax(nothing, nothing).shape == (0,)
+    assert device.scatter(np.ones((3, 0)), np.array([4, 0, 1])).shape == (5, 0)
+    assert device.scatter(nothing, nothing, size=2, reduce="logsumexp").tolist() == [-np.inf] * 2
 
 
 @pytest.mark.parametrize("order", ["sorted", "shuffled"])
@@ -180,10 +182,3 @@ def test_dtypes_with_no_such_reduction_are_refused():
         so.segment([1j], [0, 1])
     with pytest.raises(TypeError, match="int64"):
         so.scatter_softmax([1, 2], [0, 0])
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize(("dtype", "reduce"), [("f4", "logsumexp"), ("i4", "sum")])
-def test_a_gpu_refuses_what_it_has_no_kernel_for(dtype, reduce):
-    with pytest.raises(ValueError, match="on the CPU only"):
-        so.scatter(*(so.to_device(np.ones(2, each), "cuda") for each in (dtype, "i4")), reduce=reduce)

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
+from devices import Device
 from samples import FORMATS, PRODUCT_DTYPES, Edges, assert_equal, banded, blocks, uniform, whole, widened, with_hubs
 
 import sparseops as so
 from sparseops._backends.cpu import spgemm_plans
 from sparseops._sparse.operand import sparse_operand
+
+CPU = Device("cpu")
 
 
 def product_of(a, b):
@@ -62,33 +65,35 @@ def mask_for(rng, expected, shape, format, nnz=300):
     return matrix(rng, edges, None, format, np.int64)
 
 
-def check_every_product(rng, a, b, dtype, mask_format="csr"):
-    expected, shape = product_of(a, b), (a.shape[0], b.shape[1])
-    result = a @ b
+def check_every_product(device, rng, a, b, dtype, mask_format="csr"):
+    expected, shape, on_device = product_of(a, b), (a.shape[0], b.shape[1]), (device.put(a), device.put(b))
+    result = device.get(so.matmul(*on_device))
     assert result.shape == shape
     assert result.indices.dtype == result.indptr.dtype == (np.int32 if max(shape) < 2**31 else np.int64)
     assert_entries(result, expected, dtype)
     mask = mask_for(rng, expected, shape, mask_format)
-    assert_equal(so.masked_matmul(a, b, mask).data, at_mask(expected, mask), dtype)
-    if dtype.kind != "c":
+    assert_equal(device.masked_matmul(*on_device, mask).data, at_mask(expected, mask), dtype)
+    if dtype.kind != "c" and device.name == "cpu":
         k, threshold = rng.choice([1, 3, 40]), [None, -2, 2.5][rng.integers(3)]
         assert_entries(so.matmul_topk(a, b, k, threshold=threshold), largest(expected, dtype, k, threshold), dtype)
     if shape[0] * shape[1] < 10**6:
         dense = np.zeros(shape, expected[2].dtype)
         dense[expected[:2]] = expected[2]
-        assert_equal(so.matmul(a, b, out=np.ones(shape, dtype)), dense, dtype)
+        assert_equal(device.matmul(*on_device, out=np.ones(shape, dtype)), dense, dtype)
 
 
 @pytest.mark.parametrize("dtype", PRODUCT_DTYPES, ids=str)
-def test_small_products_of_every_format(rng, dtype):
-    for _ in range(40):
+def test_small_products_of_every_format(device, dtype):
+    rng = np.random.default_rng(PRODUCT_DTYPES.index(dtype))
+    for _ in range(device.pick(40, 5)):
         m, k, n = map(int, rng.choice([0, 1, 2, 9, 70], 3, p=[0.05, 0.1, 0.1, 0.35, 0.4]))
         formats, dtypes = rng.choice(FORMATS, 3), [(dtype, dtype), (dtype, None), (None, dtype)][rng.integers(3)]
+        sizes = [0, 5, 60, device.pick(400, 100)]
         a, b = (
-            matrix(rng, uniform(rng, *shape, rng.choice([0, 5, 60, 400])), kind, format, rng.choice(["i4", "i8"]))
+            matrix(rng, uniform(rng, *shape, rng.choice(sizes)), kind, format, rng.choice(["i4", "i8"]))
             for shape, kind, format in zip([(m, k), (k, n)], dtypes, formats, strict=False)
         )
-        check_every_product(rng, a, b, dtype, formats[2])
+        check_every_product(device, rng, a, b, dtype, formats[2])
 
 
 def stencil(rng, m, n, nnz):
@@ -129,7 +134,7 @@ def test_each_kind_of_row_at_each_width(rng, kind, spread):
     edges = left(rng, 400, 400, left_nnz), Edges(row, col * spread, (400, 1500 * spread))
     for dtype in rng.choice(np.array(PRODUCT_DTYPES), 2, replace=False):
         rng = np.random.default_rng([spread, left_nnz, right_nnz, dtype.num])
-        check_every_product(rng, *(matrix(rng, each, dtype, "csr", np.int64) for each in edges), dtype)
+        check_every_product(CPU, rng, *(matrix(rng, each, dtype, "csr", np.int64) for each in edges), dtype)
 
 
 def test_the_width_changes_no_bit(rng):
@@ -147,7 +152,7 @@ def test_more_rows_than_there_are_stamps(rng):
     before = so.get_num_threads()
     so.set_num_threads(1)
     try:
-        check_every_product(rng, a, b, np.dtype(np.int64))
+        check_every_product(CPU, rng, a, b, np.dtype(np.int64))
     finally:
         so.set_num_threads(before)
 
@@ -176,38 +181,38 @@ def test_real_matrices_agree_with_scipy(shared, name):
 
 
 @pytest.mark.parametrize("width", [30, 10**12])
-def test_infinities_and_nan_reach_only_their_own_entries(rng, width):
+def test_infinities_and_nan_reach_only_their_own_entries(device, rng, width):
     def awkward(edges):
         data = rng.choice(
             [0, -0.0, 1, -2, np.inf, -np.inf, np.nan], edges.nnz, p=[0.1, 0.1, 0.35, 0.3, 0.05, 0.05, 0.05]
         )
         return edges.matrix("coo", data, np.int64).tocsr()
 
-    for _ in range(10):
+    for _ in range(device.pick(10, 1)):
         row, col, _ = uniform(rng, 30, 30, 100)
         a, b = awkward(uniform(rng, 30, 30, 100)), awkward(Edges(row, col * (width // 30), (30, width)))
-        check_every_product(rng, a, b, np.dtype(np.float64))
+        check_every_product(device, rng, a, b, np.dtype(np.float64))
         if width == 30:
-            np.testing.assert_array_equal((a @ b).toarray(), (a.to_scipy() @ b.to_scipy()).toarray())
+            np.testing.assert_array_equal(device.matmul(a, b).toarray(), (a.to_scipy() @ b.to_scipy()).toarray())
             mask = so.CSR(np.arange(31), np.arange(30), shape=(30, 30))
-            np.testing.assert_array_equal(so.masked_matmul(a, b.T, mask).data, at_mask(product_of(a, b.T), mask))
+            np.testing.assert_array_equal(device.masked_matmul(a, b.T, mask).data, at_mask(product_of(a, b.T), mask))
 
 
 @pytest.mark.parametrize("inner", [300, 10**7])
 @pytest.mark.parametrize("format", ["csr", "csc"])
-def test_a_thin_mask_on_a_gram_matrix(rng, format, inner):
-    row, col, _ = uniform(rng, 200, 300, 9000)
+def test_a_thin_mask_on_a_gram_matrix(device, rng, format, inner):
+    row, col, _ = uniform(rng, 200, 300, device.pick(9000, 2000))
     a = matrix(rng, Edges(row, col * (inner // 300), (200, inner)), np.float32)
     mask = matrix(rng, uniform(rng, 200, 200, 150), None, format)
-    assert_equal(so.masked_matmul(a, a.T, mask).data, at_mask(product_of(a, a.T), mask), np.float32)
+    assert_equal(device.masked_matmul(a, a.T, mask).data, at_mask(product_of(a, a.T), mask), np.float32)
 
 
 @pytest.mark.parametrize("inner", [40, 10**12])
-def test_each_duplicate_meets_infinity_under_a_mask(inner):
+def test_each_duplicate_meets_infinity_under_a_mask(device, inner):
     a = so.CSR([0, 2, 4], [7, 7, 7, 7], [0.0, 1.0, 2.0, 1.0], shape=(2, inner))
     b = so.CSC([0, 1], [7], [np.inf], shape=(inner, 1))
     np.testing.assert_array_equal(
-        so.masked_matmul(a, b, so.CSR([0, 1, 2], [0, 0], shape=(2, 1))).data, [np.nan, np.inf]
+        device.masked_matmul(a, b, so.CSR([0, 1, 2], [0, 0], shape=(2, 1))).data, [np.nan, np.inf]
     )
 
 
@@ -221,8 +226,9 @@ def test_indices_widen_with_the_number_of_entries(rng, monkeypatch):
     assert_entries(top, largest(product_of(a, a), np.float32, 30), np.float32)
 
 
-def test_a_sum_of_zero_stays_an_entry():
-    result = so.COO([0, 0], [0, 1], [1.0, -1.0], shape=(1, 2)) @ so.COO([0, 1], [2, 2], [3.0, 3.0], shape=(2, 4))
+def test_a_sum_of_zero_stays_an_entry(device):
+    a, b = so.COO([0, 0], [0, 1], [1.0, -1.0], shape=(1, 2)), so.COO([0, 1], [2, 2], [3.0, 3.0], shape=(2, 4))
+    result = device.matmul(a, b)
     assert (result.indices.tolist(), result.data.tolist()) == ([2], [0])
 
 
@@ -251,12 +257,13 @@ def test_the_form_for_scipy_drops_zeros_and_owns_its_memory(rng, kind, dtype):
         (">f4", "c8", "c8"),
     ],
 )
-def test_dtypes_are_those_of_the_other_products(left, right, dtype):
+def test_dtypes_are_those_of_the_other_products(device, left, right, dtype):
+    count = device.pick(200, 20)
     a, b = (
-        so.COO(np.zeros(200, int), np.zeros(200, int), each and np.ones(200, each), shape=(1, 1))
+        so.COO(np.zeros(count, int), np.zeros(count, int), each and np.ones(count, each), shape=(1, 1))
         for each in (left, right)
     )
-    assert_equal((a @ b).data, np.array([40_000]), np.dtype(dtype))
+    assert_equal(device.matmul(a, b).data, np.array([count**2]), np.dtype(dtype))
 
 
 @pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr", "lil", "dok", "dia"])
@@ -347,7 +354,45 @@ def test_errors_name_their_cause(call, error, message):
 
 
 @pytest.mark.cuda
-def test_matrices_on_a_gpu_are_refused():
-    a = so.COO([0], [1], [1.0], shape=(2, 2)).to("cuda")
-    with pytest.raises(ValueError, match="CPU only"):
-        a @ a
+class TestOnAGpu:
+    @pytest.fixture
+    def gpu(self):
+        return Device("cuda")
+
+    @pytest.fixture
+    def small_chunks(self, monkeypatch):
+        """As on a device of 400 kB, which keeps only the first chunks of a result while it counts."""
+        for module in ("terms", "spgemm"):
+            monkeypatch.setattr(f"sparseops._backends.cuda.{module}.device_bytes", lambda gpu: 400_000)
+        monkeypatch.setattr("sparseops._backends.cuda.spgemm.KEPT_SHARE", 0.01)
+        monkeypatch.setattr("sparseops._backends.cuda.spgemm.LOG2_LONGEST_CHUNK", 0)
+
+    @pytest.mark.parametrize("probes_per_term", [0, 10**9], ids=["masked by terms", "masked by dots"])
+    def test_chunks_of_short_rows_empty_rows_and_a_hub(self, gpu, rng, small_chunks, monkeypatch, probes_per_term):
+        monkeypatch.setattr("sparseops._backends.cuda.spgemm.PROBES_PER_TERM", probes_per_term)
+        a, b = matrix(rng, with_hubs(rng, 90, 50, 200), "f4"), matrix(rng, uniform(rng, 50, 70, 400), "f4", "csc")
+        check_every_product(gpu, rng, a, b, np.dtype("f4"), "coo")
+
+    def test_rows_so_wide_that_the_places_in_three_overflow(self, gpu, rng):
+        row, col, _ = uniform(rng, 4, 5, 9)
+        b = matrix(rng, Edges(row, col << 59, (4, 7 << 59)), None, "csr", np.int64)
+        check_every_product(gpu, rng, matrix(rng, uniform(rng, 3, 4, 8), None), b, np.dtype("i8"))
+
+    def test_a_dot_product_that_is_cut(self, gpu, rng):
+        a = so.CSR([0, 0, 900], rng.permutation(1000)[:900], whole(rng, 900, "c8"), shape=(2, 1000))
+        found = gpu.masked_matmul(a, a.T, so.COO([1, 0, 1], [1, 1, 1], shape=(2, 2))).data
+        assert found.tolist() == [(a.data**2).sum(), 0, (a.data**2).sum()]
+
+    def test_a_result_that_cannot_fit_is_refused_from_a_sample(self, gpu, small_chunks):
+        column = so.COO(np.arange(1000), np.zeros(1000, int), shape=(1000, 1))
+        with pytest.raises(MemoryError, match="about 1000000 entries"):
+            gpu.matmul(column, column.T)
+
+    def test_patterns_give_arrays_of_the_device(self, gpu):
+        a = gpu.put(so.COO([0, 1], [1, 0], shape=(2, 2)))
+        assert {type((a @ a).data), type(so.masked_matmul(a, a, a).data)} == {type(gpu.put(np.ones(1)))}
+
+    def test_topk_is_refused(self, gpu):
+        a = so.COO([0], [1], [1.0], shape=(2, 2))
+        with pytest.raises(ValueError, match="matmul_topk runs on the CPU only"):
+            gpu.matmul_topk(a, a, 1)

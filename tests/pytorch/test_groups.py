@@ -1,15 +1,11 @@
 """Gradients of scatter, segment and scatter_softmax, and of every max and min."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 from pytorch import cases
 from pytorch.cases import assert_same_gradients, leaf
 
 import sparseops as so
-from sparseops._backends.cpu.backend import CPU
-from sparseops._ops.gradients import extremes
 
 INDEX, INDPTR = torch.tensor([3, 0, 3, 1, 0, 3, 1]), torch.tensor([1, 3, 3, 6])
 REDUCTIONS = ("sum", "mean", "max", "min", "logsumexp")
@@ -40,14 +36,6 @@ def pair(name):
 NAMES = [*(f"{function} {reduce}" for function in ("scatter", "segment") for reduce in REDUCTIONS), "softmax"]
 
 
-@pytest.fixture(params=["kernels", "no kernels"])
-def any_backend(request, monkeypatch):
-    """Runs a test also with the rule for a device that has no kernel for the gradient of an extreme."""
-    if request.param == "no kernels":
-        monkeypatch.setattr(extremes, "backend_of", lambda device: replace(CPU, argmax=None))
-
-
-@pytest.mark.usefixtures("any_backend")
 @pytest.mark.parametrize("name", NAMES)
 def test_first_and_second_derivatives(name):
     ours, reference = pair(name)
@@ -108,7 +96,6 @@ def test_an_index_that_changes_before_the_backward_pass_is_an_error():
         result.sum().backward()
 
 
-@pytest.mark.usefixtures("any_backend")
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 def test_no_rows_have_a_gradient(reduce):
     x = leaf(0, 3)
@@ -116,7 +103,6 @@ def test_no_rows_have_a_gradient(reduce):
     assert x.grad.shape == (0, 3)
 
 
-@pytest.mark.usefixtures("any_backend")
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
 @pytest.mark.parametrize("width", [5, 121])
 def test_the_gradient_of_a_max_over_a_graph_with_hubs(width, dtype):

@@ -11,6 +11,14 @@ from sparseops._core.dtypes import INT32, index_dtype
 spread_to_argmax = groups.spread
 
 
+def count_groups(index: HostArray) -> int:
+    return int(index.max(initial=-1)) + 1
+
+
+def clamped(index: HostArray, size: int) -> None:
+    return None
+
+
 def _sorted_groups(index: HostArray, size: int) -> HostArray:
     indptr = empty((size + 1,), index_dtype(len(index), size))
     groups.bounds(index, indptr)

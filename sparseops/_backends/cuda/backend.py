@@ -1,7 +1,9 @@
 """CUDA's families."""
 
-from sparseops._backends.cuda import elementwise, entries, graph, groups, memory, pattern, products
+from sparseops._backends.cuda import elementwise, entries, gnn, graph, groups, memory, pattern, products, spgemm
 from sparseops._backends.interface import Backend
 from sparseops._cuda.array import DeviceArray
 
-CUDA: Backend[DeviceArray] = Backend(memory, pattern, products, graph, graph, None, elementwise, groups, entries)
+CUDA: Backend[DeviceArray] = Backend(
+    memory, pattern, products, graph, graph, None, elementwise, groups, entries, spgemm=spgemm, gnn=gnn, argmax=groups
+)

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from sparseops._backends.cuda.elementwise import elementwise
-from sparseops._backends.cuda.launch import WARP, divisor, indices, launch
-from sparseops._backends.cuda.memory import copy, filled, from_host, take, to_host
-from sparseops._backends.cuda.pattern import count_below, span_for
+from sparseops._backends.cuda.launch import divisor, indices, launch
+from sparseops._backends.cuda.memory import copy, filled, to_host
+from sparseops._backends.cuda.pattern import count_below, taken, unravel
 from sparseops._backends.cuda.rows import log2_chunk_for
+from sparseops._backends.cuda.scan import places_where
 from sparseops._backends.interface import ARITHMETIC, Elementwise
 from sparseops._core.broadcast import LoopNest
-from sparseops._core.dtypes import FLOAT64, INT32, INT64, NUMBERS, DType, index_dtype, name_of, native
+from sparseops._core.dtypes import FLOAT64, INT32, NUMBERS, DType, index_dtype, name_of, native
 from sparseops._cuda.array import DeviceArray, empty, is_contiguous
 
 _BOOL = np.dtype(bool)
@@ -45,42 +46,22 @@ def map_values(operation: str, values: DeviceArray, scalars: Sequence[complex]) 
     return out
 
 
-def _applied(operation: str, x: DeviceArray, y: DeviceArray | int) -> DeviceArray:
-    """An elementwise operation on contiguous integers."""
-    out, right = empty(x.shape, x.dtype, x), y if isinstance(y, DeviceArray) else np.array(y, x.dtype)
-    loops = LoopNest(x.shape, (x.strides, right.strides or (0,), x.strides))
-    if out.size:
-        elementwise(Elementwise(operation, (x.dtype,) * 3, loops), x, right, out, False)
-    return out
-
-
-def _places_where(array: DeviceArray, truth: bool) -> DeviceArray:
-    """The places, in C order, of the items that have that truth value. This waits for the device to count them."""
-    if array.size == 0:
-        return empty((0,), INT64, array)
-    span = span_for(array.size)
-    counts = empty((-(-array.size // span),), INT64, array)
-    search = _converted(array, _BOOL), array.size, truth, span, counts.size
-    launch("entries", "find_places", counts.size * WARP, search, counts, None)
-    bounds = np.append(0, to_host(counts).cumsum())
-    places = empty((int(bounds[-1]),), INT64, array)
-    if places.size:
-        launch("entries", "find_places", counts.size * WARP, search, from_host(bounds, array.device), places)
-    return places
-
-
 def equal_places(first: DeviceArray, second: DeviceArray) -> DeviceArray:
-    return _places_where(_applied("bitwise_xor", first, second), False)
+    differences = empty(first.shape, first.dtype, first)
+    if first.size:
+        loops = LoopNest(first.shape, (differences.strides,) * 3)
+        elementwise(Elementwise("bitwise_xor", (first.dtype,) * 3, loops), first, second, differences, False)
+    return places_where(_converted(differences, _BOOL), False)
 
 
 def nonzeros(dense: DeviceArray) -> tuple[DeviceArray, DeviceArray, DeviceArray, DeviceArray]:
     (rows, columns), items = dense.shape, _converted(dense, native(dense.dtype)).reshape((dense.size,))
-    places = _places_where(items, True)
+    places = places_where(_converted(items, _BOOL), True)
     dtype = index_dtype(columns, places.size)
-    indptr, values = empty((rows + 1,), dtype, dense), empty(places.shape, items.dtype, dense)
+    indptr, minor = empty((rows + 1,), dtype, dense), empty(places.shape, dtype, dense)
     count_below(places, indptr, step=columns)
-    take(items, places, values)
-    return indptr, _converted(_applied("remainder", places, columns), dtype), values, places
+    unravel(places, columns, None, minor)
+    return indptr, minor, taken(items, places), places
 
 
 def longest_rows(arrays: Sequence[DeviceArray], shape: tuple[int, int], compressed: bool) -> tuple[int, int]:

@@ -121,11 +121,15 @@ def take(source: DeviceArray, order: DeviceArray, out: DeviceArray) -> None:
         launch("copy", "take_items", out.size, source, indices(order), out, out.size, out.itemsize)
 
 
-def filled(shape: Shape, dtype: DType, like: DeviceArray, byte: int) -> DeviceArray:
-    """A new array, all of whose bytes are that one."""
-    array = empty(shape, dtype, like)
+def fill(array: DeviceArray, byte: int) -> None:
+    """Set all bytes of a contiguous array."""
     if array.size:
         enqueue([array.memory], pycuda().memset_d8_async, array.pointer, byte, array.size * array.itemsize)
+
+
+def filled(shape: Shape, dtype: DType, like: DeviceArray, byte: int) -> DeviceArray:
+    """A new array, all of whose bytes are that one."""
+    fill(array := empty(shape, dtype, like), byte)
     return array
 
 

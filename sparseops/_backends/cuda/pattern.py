@@ -1,86 +1,147 @@
-"""Checking index arrays, and building a pattern's row groups."""
+"""Checking index arrays, sorting them, and building a pattern's row groups."""
 
-from sparseops._backends.cuda.launch import WARP, indices, launch, launch_steps
+from typing import NamedTuple
+
+from sparseops._backends.cuda.launch import WARP, divisor, indices, launch, launch_steps
 from sparseops._backends.cuda.memory import new_verdict, take, to_host
-from sparseops._backends.interface import RowGroups
-from sparseops._core.dtypes import INT64
+from sparseops._backends.cuda.scan import part, spans_of
+from sparseops._backends.interface import CheckedPattern, RowGroups
+from sparseops._core.dtypes import INT64, DType
 from sparseops._cuda.array import DeviceArray, empty
 
-# The sort takes this many bits of the keys in each pass, as in src_cuda/pattern/pattern.cu.
+# The sort takes this many bits of the keys in each pass, as in src_cuda/pattern/sort.cuh.
 DIGIT_BITS = 8
-# Each warp of the sort owns a span of the keys. More spans fill a large device; each needs a table of counts.
-MOST_SPANS = 8192
-SHORTEST_SPAN = 1024
 
 
-def _find_first(kernel: str, values: DeviceArray, count: int, limit: int) -> int:
-    """The first of `count` positions that a kernel objects to, or -1. This waits for the device."""
-    if count == 0:
-        return -1
-    first = new_verdict(values)
-    launch("pattern", kernel, count, indices(values), count, limit, first)
-    return int(to_host(first))
+class SortedEntries(NamedTuple):
+    """A pattern's entries in the order of their index along one axis, and then along the other."""
+
+    major: DeviceArray
+    minor: DeviceArray
+    order: DeviceArray | None  # As in `RowGroups`.
+
+
+def _check(
+    kernel: str, values: DeviceArray, count: int, limit: int = 0, ties: DeviceArray | None = None
+) -> DeviceArray:
+    """What a kernel finds among `count` positions, or -1."""
+    verdict = new_verdict(values)
+    if count > 0:
+        launch("pattern", kernel, count, indices(values), indices(ties), count, limit, verdict)
+    return verdict
+
+
+def _first_fall(values: DeviceArray, ties: DeviceArray | None = None) -> DeviceArray:
+    return _check("first_fall", values, values.size - 1, ties=ties)
 
 
 def first_outside(values: DeviceArray, limit: int) -> int:
-    return _find_first("first_outside", values, values.size, limit)
+    return int(to_host(_check("first_outside", values, values.size, limit))) if values.size else -1
 
 
 def first_decrease(indptr: DeviceArray) -> int:
-    return _find_first("first_fall", indptr, max(indptr.size - 1, 0), 0)
+    return int(to_host(_first_fall(indptr))) if indptr.size > 1 else -1
 
 
-def count_below(ordered: DeviceArray, out: DeviceArray, *, slope: int = 0, start: int = 0, step: int = 1) -> None:
-    """out[i] = how many positions p have ordered[p] + slope * p < start + step * i."""
+def count_groups(index: DeviceArray) -> int:
+    return ~int(to_host(_check("largest_index", index, index.size))) % 2**64
+
+
+def clamped(index: DeviceArray, size: int) -> DeviceArray:
+    out = empty(index.shape, index.dtype, index)
     if out.size:
-        search = ordered.size, slope, start, step
+        launch("pattern", "clamp_indices", out.size, indices(index), 1, size - 1, indices(out), out.size)
+    return out
+
+
+def one_row(length: int, like: DeviceArray) -> DeviceArray:
+    """The indptr [0, length], made without waiting for a copy from the host."""
+    out = empty((2,), INT64, like)
+    launch("pattern", "clamp_indices", 2, indices(None), length, length, indices(out), 2)
+    return out
+
+
+def count_below(
+    ordered: DeviceArray, out: DeviceArray, *, slope: int = 0, start: int = 0, step: int = 1, base: int = 0
+) -> None:
+    """out[i] = base + how many positions p have ordered[p] + slope * p < start + step * i."""
+    if out.size:
+        search = ordered.size, slope, start, step, base
         launch("pattern", "count_below", out.size, indices(ordered), search, indices(out), out.size)
 
 
-def _ends(indptr: DeviceArray) -> DeviceArray:
-    return indptr.strided((indptr.size - 1,), indptr.strides, indptr.itemsize)
+def unravel(places: DeviceArray, width: int, rows: DeviceArray | None, columns: DeviceArray) -> None:
+    """Write the quotients and the remainders."""
+    if places.size:
+        fields = indices(places), divisor(width), indices(rows), indices(columns), places.size
+        launch("pattern", "unravel_places", places.size, fields)
+
+
+def taken(source: DeviceArray, order: DeviceArray) -> DeviceArray:
+    """source[order]"""
+    take(source, order, out := empty(order.shape, source.dtype, source))
+    return out
 
 
 def rows_ended(indptr: DeviceArray, count: int, step: int, *, ends_are_items: bool = False) -> DeviceArray:
     """For i below `count`, how many rows end within the first step * i items: entries, and on request ends too."""
     rows = empty((count,), INT64, indptr)
-    count_below(_ends(indptr), rows, slope=ends_are_items, start=not ends_are_items, step=step)
+    count_below(part(indptr, 1), rows, slope=ends_are_items, start=not ends_are_items, step=step)
     return rows
 
 
 def expand(indptr: DeviceArray, out: DeviceArray) -> None:
-    count_below(_ends(indptr), out, start=1)
+    count_below(part(indptr, 1), out, start=1)
+
+
+def indptr_of(ordered: DeviceArray, rows: int, dtype: DType) -> DeviceArray:
+    """That of entries whose rows are in order."""
+    count_below(ordered, indptr := empty((rows + 1,), dtype, ordered))
+    return indptr
+
+
+def bare_rows(indptr: DeviceArray, end: int, order: DeviceArray | None = None) -> RowGroups[DeviceArray]:
+    """Rows that end at that position, for a kernel that reads no `indices`."""
+    return RowGroups(indptr, indptr.strided((end,), (0,)), order)
 
 
 def group(keys: DeviceArray, others: DeviceArray, rows: int, is_kept: bool) -> RowGroups[DeviceArray]:
-    indptr, grouped, order = (empty((length,), keys.dtype, keys) for length in (rows + 1, keys.size, keys.size))
-    count_below(_sort(keys, rows - 1, order, grouped) if keys.size else keys, indptr)
-    take(others, order, grouped)
-    # Asking whether the keys were in order waits for the device, as only the check of a new pattern has done already.
-    is_shuffled = is_kept or first_decrease(keys) >= 0
-    return RowGroups(indptr, grouped, order) if is_shuffled else RowGroups(indptr, others, None)
+    # Asking whether the keys are in order waits for the device, as only the check of a new pattern has done already.
+    if not is_kept and first_decrease(keys) < 0:
+        return RowGroups(indptr_of(keys, rows, keys.dtype), others, None)
+    ordered, order = sort(keys, rows, keys.dtype)
+    return RowGroups(indptr_of(ordered, rows, keys.dtype), taken(others, order), order)
 
 
-def span_for(count: int) -> int:
-    """How many of that many items each warp owns."""
-    return max(SHORTEST_SPAN, -(-count // (MOST_SPANS * WARP)) * WARP)
+def sorted_entries(pattern: CheckedPattern[DeviceArray], axis: int) -> SortedEntries:
+    """It needs no array as long as an axis. The first call for a pattern waits for the device."""
+    plans, key = {} if pattern.plans is None else pattern.plans, ("sorted entries", axis ^ pattern.transposed)
+    if key not in plans:
+        major, minor, order = pattern.ids(axis), pattern.ids(1 - axis), None
+        if int(to_host(_first_fall(major, minor))) >= 0:
+            order = sort(minor, pattern.shape[1 - axis], minor.dtype)[1]
+            major, order = sort(taken(major, order), pattern.shape[axis], minor.dtype, order)
+            minor = taken(minor, order)
+        plans[key] = SortedEntries(major, minor, order)
+    found: SortedEntries = plans[key]
+    return found
 
 
-def _sort(keys: DeviceArray, largest: int, order: DeviceArray, spare: DeviceArray) -> DeviceArray:
-    """Return the keys sorted, and write where each came from. `spare`, of their size, may be overwritten."""
-    count, digits = keys.size, 1 << DIGIT_BITS
-    span = span_for(count)
-    spans = -(-count // span)
-    tables = empty((digits, spans), INT64, keys), empty((digits,), INT64, keys)
-    shifts = range(0, max(largest.bit_length(), 1), DIGIT_BITS)
-    # The passes alternate between two pairs of arrays, and the last one writes the first pair.
-    pairs = [(spare, order)]
-    if len(shifts) > 1:
-        pairs.append((empty(keys.shape, keys.dtype, keys), empty(keys.shape, keys.dtype, keys)))
+def sort(
+    keys: DeviceArray, limit: int, dtype: DType, payload: DeviceArray | None = None
+) -> tuple[DeviceArray, DeviceArray]:
+    """Keys below `limit` in stable order, and in `dtype` their payloads, which by default are their positions."""
+    (span, spans), digits = spans_of(keys.size), 1 << DIGIT_BITS
+    shifts = range(0, max((limit - 1).bit_length(), 1), DIGIT_BITS)
+    # The passes alternate between two pairs of arrays.
+    pairs = [(empty(keys.shape, keys.dtype, keys), empty(keys.shape, dtype, keys)) for _ in shifts[:2]]
+    if keys.size == 0:
+        return pairs[0]
+    tables = empty((digits, spans), INT64, keys), empty((digits,), INT64, keys), _first_fall(keys)
     warps = {"sort_count": spans, "sort_scan": digits, "sort_scatter": spans}
-    steps, so_far = [(kernel, warps[kernel] * WARP, b"") for kernel in warps], None
-    for later, shift in zip(reversed(range(len(shifts))), shifts, strict=True):
-        fields = tuple(map(indices, (keys, so_far, *pairs[later % 2]))), count, span, spans, shift, tables
+    steps = [(kernel, warps[kernel] * WARP, b"") for kernel in warps]
+    for number, shift in enumerate(shifts):
+        fields = tuple(map(indices, (keys, payload, *pairs[number % 2]))), keys.size, span, spans, shift, tables
         launch_steps("pattern", steps, fields)
-        keys, so_far = pairs[later % 2]
-    return keys
+        keys, payload = pairs[number % 2]
+    return pairs[(len(shifts) - 1) % 2]

@@ -19,12 +19,12 @@ from sparseops._backends.cuda.launch import (
     prepack,
     variant,
 )
-from sparseops._backends.cuda.memory import copy, empty, from_host
+from sparseops._backends.cuda.memory import copy, empty
 from sparseops._backends.cuda.pattern import rows_ended
 from sparseops._backends.cuda.rows import LOG2_WARP, planned, reduce_packs
 from sparseops._backends.interface import CheckedPattern, Epilogue, Features, RowGroups, SparseOperand
 from sparseops._core.broadcast import LoopNest, stretched_strides
-from sparseops._core.dtypes import INT32, DType, accumulator
+from sparseops._core.dtypes import DType, accumulator
 from sparseops._cuda.array import DeviceArray
 from sparseops._cuda.runtime import BLOCK
 
@@ -70,27 +70,26 @@ def matmul(
         return
     if x.ndim == 1 and a.pattern.plans is None:  # Narrowing the indices costs more than one pass over them saves.
         a.pattern.keep_index_width()
-    _multiply(a.pattern.groups(0), _values_by_row(a, out.dtype), x, out)
+    multiply_groups(a.pattern.groups(0), _values_by_row(a, out.dtype), x, out)
 
 
 def _addmm(a: SparseOperand[DeviceArray], x: DeviceArray, out: DeviceArray, epilogue: Epilogue[DeviceArray]) -> None:
-    """Two products: the second weighs the first's unrounded result and the input with the row (alpha, beta)."""
-    dtype, addend, count = accumulator(out.dtype), epilogue.input, 1 + (epilogue.input is not None)
-    terms = empty((count, *out.shape), dtype, out)
+    """The product, unrounded, and then a pass over it."""
+    dtype, (alpha, beta, addend) = accumulator(out.dtype), epilogue
+    is_in_place = dtype == out.dtype and (addend is None or addend.pointer != out.pointer)
+    product = out if is_in_place else empty(out.shape, dtype, out)
     if x.dtype != dtype:
         copy(x, x := empty(x.shape, dtype, x))
-    matmul(a, x, terms[0])
-    if addend is not None:
-        copy(addend.strided(out.shape, stretched_strides(addend.shape, addend.strides, out.ndim)), terms[1])
-    row = np.array([0, count], INT32), np.arange(count, dtype=INT32), np.array(epilogue[:count], dtype)
-    indptr, columns, factors = (from_host(each, out.device) for each in row)
-    sums = out if out.dtype == dtype else empty(out.shape, dtype, out)
-    _multiply(RowGroups(indptr, columns, None), factors, terms.reshape((count, out.size)), sums.reshape((1, out.size)))
-    if sums is not out:
-        copy(sums, out)
+    matmul(a, x, product)
+    strides = () if addend is None else stretched_strides(addend.shape, addend.strides, out.ndim)
+    steps, columns = tuple(each // out.itemsize for each in (*strides, 0, 0)[:2]), divisor(out.size // out.shape[0])
+    factors = np.array([alpha, beta], dtype).tobytes().ljust(2 * VECTOR_BYTES, b"\0")
+    launch("addmm", variant("epilogue", out.dtype), out.size, product, addend, steps, out, out.size, columns, factors)
 
 
-def _multiply(groups: RowGroups[DeviceArray], values: DeviceArray | None, x: DeviceArray, out: DeviceArray) -> None:
+def multiply_groups(
+    groups: RowGroups[DeviceArray], values: DeviceArray | None, x: DeviceArray, out: DeviceArray
+) -> None:
     if x.ndim == 1:
         _mv(groups, values, x, out)
         return

@@ -3,15 +3,10 @@
 from collections.abc import Sequence
 from math import prod
 
-from sparseops._backends.dispatch import backend_of
 from sparseops._core.broadcast import Shape
 from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Run, Tensor
 
 EXTREMES = ("max", "min")
-
-
-def has_argmax_kernels(grad: Tensor) -> bool:
-    return backend_of(grad.device.type).argmax is not None
 
 
 def _places(shape: Shape, rows: Tensor) -> Tensor:
@@ -27,12 +22,12 @@ def _taken(operand: Tensor, rows: Tensor, otherwise: int) -> Tensor:
     return operand.flatten()[_places(operand.shape, rows)].masked_fill(rows < 0, otherwise)
 
 
-def summed_at(run: Run, terms: Tensor, rows: Tensor, shape: Shape) -> Tensor:
-    """The transpose of `_taken`, for any device and any broadcast."""
+def _summed_at(run: Run, terms: Tensor, rows: Tensor, shape: Shape) -> Tensor:
+    """The transpose of `_taken`, for any broadcast."""
     if shape[0] == 0:
         return terms.new_zeros(shape)
     operands = terms.masked_fill(rows < 0, 0).flatten(), _places(shape, rows).flatten()
-    return run("scatter", (), operands, (prod(shape), "sum", "none"))[0].reshape(shape)
+    return run("collect", (), operands, (prod(shape),)).reshape(shape)
 
 
 def _sources(back: Backward, edges: Tensor) -> Tensor:
@@ -56,8 +51,8 @@ def extreme_gradients(back: Backward, grad: Tensor, edges: Tensor) -> Gradients:
 
     def gradient(which: int) -> Tensor:
         shape, term = back.shapes[which], terms[which]
-        if not has_argmax_kernels(grad) or prod(shape[1:]) != prod(grad.shape[1:]):
-            return summed_at(back.run, term, edges if which else _sources(back, edges), shape)
+        if prod(shape[1:]) != prod(grad.shape[1:]):
+            return _summed_at(back.run, term, edges if which else _sources(back, edges), shape)
         if which == 0:
             return back.run("sum_from_argmax", (graph,), (term, edges)).reshape(shape)
         return back.run("spread_to_argmax", (), (term, back.run("row_ids", (graph.T,), ()), edges)).reshape(shape)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sparseops._ops.gradients.extremes import EXTREMES, has_argmax_kernels, summed_at
+from sparseops._ops.gradients.extremes import EXTREMES
 from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, widened
 
 
@@ -11,14 +11,12 @@ def _to_rows(back: Backward, grad: Tensor, index: Tensor, argmax: Tensor) -> Ten
     """The gradient of src, from that of its groups."""
     run, reduce, size = back.run, back.options[-2], grad.shape[0]
     if reduce in EXTREMES:
-        if has_argmax_kernels(grad):
-            return run("spread_to_argmax", (), (grad, index, argmax))
-        return summed_at(run, grad, argmax, back.shapes[0])
+        return run("spread_to_argmax", (), (grad, index, argmax))
     if reduce == "logsumexp":
-        weights = run("scatter_softmax", (), (widened(back.operands[0]), index), (size,))
+        weights = run("group_weights", (), (widened(back.operands[0]), index), (size,))
         return run("spread", (), (grad, index)) * weights
     if reduce == "mean":
-        counts = run("scatter", (), (index.new_ones(index.shape).double(), index), (size, "sum", "none"))[0]
+        counts = run("collect", (), (index.new_ones(index.shape).double(), index), (size,))
         wide = widened(grad)
         grad = (wide / counts.clamp(min=1).reshape(size, *(1,) * (grad.ndim - 1)).to(wide.dtype)).to(grad.dtype)
     return run("spread", (), (grad, index))
@@ -65,7 +63,11 @@ def _softmax(back: Backward, grad: Tensor) -> Gradients:
 
 
 def _spread(back: Backward, grad: Tensor) -> Gradients:
-    return back.run("scatter", (), (grad, back.operands[1]), (back.shapes[0][0], "sum", "none"))[0], None
+    return back.run("collect", (), (grad, back.operands[1]), (back.shapes[0][0],)), None
+
+
+def _collect(back: Backward, grad: Tensor) -> Gradients:
+    return back.run("spread", (), (grad, back.operands[1])), None
 
 
 def _saves_index(needed: Sequence[bool], *options: Any) -> Sequence[bool]:
@@ -77,3 +79,4 @@ SEGMENT = Gradient(_segment, _saves_for_reduction)
 SCATTER_SOFTMAX = Gradient(_softmax, _saves_index, saves_results=True)
 GROUP_TOTALS = Gradient(_group_totals, _saves_index)
 SPREAD = Gradient(_spread, _saves_index)
+COLLECT = Gradient(_collect, _saves_index)
