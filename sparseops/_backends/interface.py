@@ -168,7 +168,7 @@ class MaskedAttention(Generic[A]):
     softmax: A  # Of width 2, unrounded: each query's largest score, and the inverse of its softmax's denominator.
     scale: float
     dropout: float
-    seed: int  # Below 2**64.
+    seed: A | None  # One int64, with no axes. None only if there is no dropout.
 
 
 class MemoryKernels(Protocol[A]):
@@ -346,14 +346,12 @@ class ArgmaxKernels(Protocol[A]):
 
 
 class AttentionKernels(Protocol[A]):
+    """Except in `attention`, arrays may be empty. `gradients` receives those of query, key and value."""
+
     def attention(
         self, graph: CheckedPattern[A], query: A, key: A, value: A, scale: float, bias: A | None, out: A, /
     ) -> None:
         """Operands are (nodes, heads, width), and that of `query` may be 0. `bias` is (nnz, heads) or (nnz, 1)."""
-
-
-class FusedAttentionKernels(Protocol[A]):
-    """Arrays here may be empty. `gradients` receives those of query, key and value."""
 
     def attention_gradients(
         self,
@@ -377,7 +375,7 @@ class FusedAttentionKernels(Protocol[A]):
     def distinct_entries(self, mask: Mask[A], /) -> tuple[A, A]:
         """The row and the column of each, as int64, in any order."""
 
-    def dropout_survivors(self, mask: CheckedPattern[A], dropout: float, seed: int, out: A, /) -> None:
+    def dropout_survivors(self, mask: CheckedPattern[A], dropout: float, seed: A, out: A, /) -> None:
         """out[e, p] = whether `masked_attention` keeps entry e in the p-th matrix of its query."""
 
 
@@ -426,7 +424,6 @@ class Backend(Generic[A]):
     products: ProductKernels[A]
     graph: GraphKernels[A]
     attention: AttentionKernels[A]
-    fused_attention: FusedAttentionKernels[A] | None  # Without it, gradients are made of the graph kernels.
     elementwise: ElementwiseKernels
     groups: GroupKernels[A]
     entries: EntryKernels[A]

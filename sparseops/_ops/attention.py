@@ -3,7 +3,6 @@
 from functools import reduce
 from math import prod
 
-from sparseops._backends.interface import FusedAttentionKernels
 from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import Dense, Described
 from sparseops._core.broadcast import Shape
@@ -13,16 +12,6 @@ from sparseops._ops.gradients import attention as gradients
 from sparseops._ops.job import Job
 from sparseops._ops.operation import Operation, Result
 from sparseops._sparse.pattern import AnyPattern, Pattern
-
-
-def fused_kernels(job: Job) -> FusedAttentionKernels[Dense]:
-    """The back end's, or an error if it has none."""
-    if job.backend.fused_attention is None:
-        raise ValueError(
-            f"attention under a mask runs on the CPU only, but the arguments are on {job.like.device}. "
-            "Move them, or call sparseops.attention with the mask transposed."
-        )
-    return job.backend.fused_attention
 
 
 def require_shape(array: Described, name: str, shape: Shape) -> None:
@@ -90,7 +79,7 @@ def _run_gradients(
     wants_scores: bool,
 ) -> list[Dense]:
     results = [job.empty(number) for number in range(4)]
-    fused_kernels(job).attention_gradients(
+    job.backend.attention.attention_gradients(
         g,
         [_with_heads(each, job.dtype) for each in (query, key, value)],
         gradients.scale_for(scale, query.shape[-1]),

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparseops._backends.interface import Mask, MaskedAttention
-from sparseops._backends.layout import contiguous, to_host
+from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import Dense, Described
 from sparseops._core.dtypes import BOOL, FLOATS, INT64, DType, accumulator, name_of, promote
-from sparseops._ops.attention import fused_kernels, require_shape
+from sparseops._ops.attention import require_shape
 from sparseops._ops.gradients import masked_attention as gradients
 from sparseops._ops.gradients.attention import scale_for
 from sparseops._ops.job import Job
@@ -60,10 +60,6 @@ def _require_dropout(seed: Described | None, dropout_p: float) -> None:
         raise ValueError("seed must be one int64 with no axes, or None if there is no dropout")
 
 
-def _seed_of(seed: Dense | None) -> int:
-    return 0 if seed is None else int(to_host(seed)) % 2**64
-
-
 def _infer(
     mask: AnyPattern | Described,
     query: Described,
@@ -95,7 +91,8 @@ def _call(
 ) -> MaskedAttention[Dense]:
     query, key, value, out = (_rows(each, job.dtype) for each in arrays[:4])
     softmax, factor = _rows(arrays[4], accumulator(job.dtype)), scale_for(scale, query.shape[-1])
-    return MaskedAttention(mask, query, key, value, out, softmax, factor, dropout_p, _seed_of(seed))
+    seed = None if seed is None else contiguous(seed, INT64)
+    return MaskedAttention(mask, query, key, value, out, softmax, factor, dropout_p, seed)
 
 
 def _run(
@@ -108,7 +105,7 @@ def _run(
     scale: float | None,
     dropout_p: float,
 ) -> tuple[Dense, Dense]:
-    kernels, results = fused_kernels(job), (job.empty(0), job.empty(1))
+    kernels, results = job.backend.attention, (job.empty(0), job.empty(1))
     kernels.masked_attention(_call(job, mask, query, key, value, *results, seed=seed, scale=scale, dropout_p=dropout_p))
     return results
 
@@ -145,7 +142,7 @@ def _run_gradients(
     scale: float | None,
     dropout_p: float,
 ) -> list[Dense]:
-    kernels, results = fused_kernels(job), [job.empty(number) for number in range(3)]
+    kernels, results = job.backend.attention, [job.empty(number) for number in range(3)]
     call = _call(job, mask, query, key, value, out, softmax, seed=seed, scale=scale, dropout_p=dropout_p)
     kernels.masked_attention_gradients(call, _rows(grad, job.dtype), results)
     return results
@@ -156,7 +153,7 @@ def _infer_entries(mask: AnyPattern | Described) -> list[Result]:
 
 
 def _run_entries(job: Job, mask: Mask[Dense]) -> tuple[Dense, Dense]:
-    return fused_kernels(job).distinct_entries(mask)
+    return job.backend.attention.distinct_entries(mask)
 
 
 def _infer_survivors(mask: AnyPattern, seed: Described, planes: int, dropout_p: float) -> Result:
@@ -166,7 +163,7 @@ def _infer_survivors(mask: AnyPattern, seed: Described, planes: int, dropout_p: 
 
 def _run_survivors(job: Job, mask: Pattern, seed: Dense, planes: int, dropout_p: float) -> Dense:
     out = job.empty()
-    fused_kernels(job).dropout_survivors(mask, dropout_p, _seed_of(seed), out)
+    job.backend.attention.dropout_survivors(mask, dropout_p, contiguous(seed, INT64), out)
     return out
 
 

@@ -1,10 +1,11 @@
-"""Both passes of the CPU's attention kernels, reached without PyTorch so that they run on every instruction set."""
+"""Both passes of the attention kernels, reached without PyTorch so that they run on every instruction set and device."""
 
 import graph_reference as reference
 import masks
 import numpy as np
 import pytest
 import samples
+from devices import Device
 from samples import FLOATS, Edges, assert_close, widened
 
 import sparseops as so
@@ -14,6 +15,7 @@ from sparseops._ops.call import call
 from sparseops._ops.masked_attention import DROPOUT_SURVIVORS, MASKED_ATTENTION, MASKED_ATTENTION_GRADIENTS
 
 SCALE, SEED = 0.2, np.array(-12345, np.int64)
+CPU = Device("cpu")
 
 
 def edges_of(mask):
@@ -24,12 +26,14 @@ def pattern_of(mask):
     return edges_of(mask).matrix("csr").T._pattern
 
 
-def both_passes(mask, query, key, value, grad, dropout=0.0):
+def both_passes(device, mask, query, key, value, grad, dropout=0.0):
     """The result and the three gradients, under a dense mask or a pattern."""
     is_dense, options = isinstance(mask, np.ndarray), (SCALE, dropout)
     patterns, operands = [mask] * (not is_dense), [*[mask] * is_dense, query, key, value, SEED if dropout else None]
-    results = call(MASKED_ATTENTION[is_dense], patterns, operands, options)
-    return results[0], *call(MASKED_ATTENTION_GRADIENTS[is_dense], patterns, [*operands, *results, grad], options)
+    results = device.call(MASKED_ATTENTION[is_dense], patterns, operands, options)
+    return results[0], *device.call(
+        MASKED_ATTENTION_GRADIENTS[is_dense], patterns, [*operands, *results, grad], options
+    )
 
 
 def by_edges(edges, query, key, value, grad, bias=None, dropout=1):
@@ -78,54 +82,59 @@ def test_the_masks_reach_tiles_scattered_entries_and_both(rng):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("kind", masks.KINDS)
-def test_masked_attention_matches_the_reference(rng, kind, dtype):
-    for shape, sizes in [((70, 300), (2, 1, 19, 7)), ((97, 61), (2, 2, 32, 48)), ((300, 33), (1, 1, 3, 17))]:
+def test_masked_attention_matches_the_reference(device, rng, kind, dtype):
+    cases = [((70, 300), (2, 1, 19, 7)), ((97, 61), (2, 2, 32, 48)), ((300, 33), (1, 1, 3, 17))]
+    on_cuda = {masks.mixed: [((6, 150), (2, 1, 3, 2)), ((150, 6), (1, 1, 8, 16))]}.get(kind, [((9, 7), (2, 1, 8, 8))])
+    for shape, sizes in device.pick(cases, on_cuda):
         mask = kind(rng, *shape)
         arrays = operands(rng, mask, *sizes, dtype)
-        found = both_passes(mask, *arrays)
+        found = both_passes(device, mask, *arrays)
         assert_all_close(found, expected_under(mask, arrays), dtype)
         np.testing.assert_equal(
-            *([each.tobytes() for each in run] for run in (found, both_passes(pattern_of(mask), *arrays)))
+            *([each.tobytes() for each in run] for run in (found, both_passes(device, pattern_of(mask), *arrays)))
         )
 
 
-def test_any_small_mask_and_sizes(rng):
+def test_any_small_mask_and_sizes(device, rng):
     """The patterns are unsorted and have duplicates, which count once."""
-    for _ in range(60):
+    for _ in range(device.pick(60, 12)):
         format = samples.FORMATS[rng.integers(3)]
         edges = samples.any_small(rng).ordered_for(format)
         mask = np.zeros(edges.shape, bool)
         mask[edges.row, edges.col] = True
         key_heads, sharing = rng.integers(1, 3, 2)
-        arrays = operands(rng, mask, key_heads * sharing, key_heads, *rng.choice([0, 1, 5, 16, 21], 2))
+        arrays = operands(rng, mask, key_heads * sharing, key_heads, *rng.choice([0, 1, 5, 16, device.pick(21, 4)], 2))
         for form in (mask, edges.matrix(format)._pattern):
-            assert_all_close(both_passes(form, *arrays), expected_under(mask, arrays), "f4")
+            assert_all_close(both_passes(device, form, *arrays), expected_under(mask, arrays), "f4")
 
 
-def test_64_bit_indices(rng):
-    mask = masks.mixed(rng, 70, 300)
+def test_64_bit_indices(device, rng):
+    mask = masks.mixed(rng, *device.pick((70, 300), (9, 20)))
     pattern, arrays = edges_of(mask).matrix("coo", index_dtype=np.int64).T._pattern, operands(rng, mask)
     pattern.keep_index_width()
-    assert_all_close(both_passes(pattern, *arrays), expected_under(mask, arrays), "f4")
+    assert_all_close(both_passes(device, pattern, *arrays), expected_under(mask, arrays), "f4")
     assert tiled_mask(pattern).tiles.keys.dtype == np.int64
 
 
-def test_any_layout(rng):
-    mask = masks.window(rng, 40, 50)
-    arrays = operands(rng, mask, depth=6, width=5)
+def test_any_layout(device, rng):
+    mask = masks.window(rng, *device.pick((40, 50), (5, 6)))
+    arrays = operands(rng, mask, depth=device.pick(6, 4), width=device.pick(5, 8))
     for disguised in zip(*map(samples.disguises, (mask, *arrays)), strict=True):
-        assert_all_close(both_passes(*disguised), expected_under(mask, arrays), "f4")
+        assert_all_close(both_passes(device, *disguised), expected_under(mask, arrays), "f4")
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 @pytest.mark.parametrize("operand", range(4), ids=["query", "key", "value", "grad"])
 @pytest.mark.parametrize("kind", [masks.causal, masks.window, masks.mixed])
-def test_an_absent_entry_contributes_nothing_whatever_its_rows_hold(rng, kind, operand, poison):
-    mask = kind(rng, 100, 100)
-    arrays = operands(rng, mask, depth=20, width=20)
-    clean = both_passes(mask, *arrays)
-    arrays[operand][0, [45, 70]] = poison
-    for got, wanted, before in zip(both_passes(mask, *arrays), expected_under(mask, arrays), clean, strict=True):
+def test_an_absent_entry_contributes_nothing_whatever_its_rows_hold(device, rng, kind, operand, poison):
+    length, width = device.pick((100, 20), (26, 4))
+    mask = kind(rng, length, length)
+    arrays = operands(rng, mask, depth=width, width=width)
+    clean = both_passes(device, mask, *arrays)
+    arrays[operand][0, device.pick([45, 70], [24])] = poison
+    for got, wanted, before in zip(
+        both_passes(device, mask, *arrays), expected_under(mask, arrays), clean, strict=True
+    ):
         is_finite = np.isfinite(wanted)
         np.testing.assert_array_equal(np.isfinite(got), is_finite)
         assert_close(got[is_finite], wanted[is_finite], "f4", scale=4)
@@ -133,22 +142,23 @@ def test_an_absent_entry_contributes_nothing_whatever_its_rows_hold(rng, kind, o
 
 
 @pytest.mark.parametrize("kind", masks.KINDS)
-def test_huge_scores_pick_one_key(rng, kind):
-    mask = kind(rng, 70, 90)
+def test_huge_scores_pick_one_key(device, rng, kind):
+    mask = kind(rng, *device.pick((70, 90), (9, 20)))
     arrays = operands(rng, mask)
     arrays[0] *= 1e12
-    (out, *_, to_value), expected = both_passes(mask, *arrays), expected_under(mask, arrays)
+    (out, *_, to_value), expected = both_passes(device, mask, *arrays), expected_under(mask, arrays)
     assert_all_close((out, to_value), expected[::3], "f4")
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("kind", masks.KINDS)
-def test_both_passes_drop_the_same_entries(rng, kind, dtype):
-    mask = kind(rng, 70, 300)
+def test_both_passes_drop_the_same_entries(device, rng, kind, dtype):
+    mask = kind(rng, *device.pick((70, 300), (7, 12)))
     arrays = operands(rng, mask, 4, 2, dtype=dtype)
-    survivors = call(DROPOUT_SURVIVORS, [pattern_of(mask)], [SEED], (4, 0.25))
+    survivors = device.call(DROPOUT_SURVIVORS, [pattern_of(mask)], [SEED], (4, 0.25))
+    np.testing.assert_array_equal(survivors, call(DROPOUT_SURVIVORS, [pattern_of(mask)], [SEED], (4, 0.25)))
     expected = expected_under(mask, arrays, survivors[..., None] / 0.75)
-    assert_all_close(both_passes(mask, *arrays, dropout=0.25), expected, dtype)
+    assert_all_close(both_passes(device, mask, *arrays, dropout=0.25), expected, dtype)
 
 
 @pytest.mark.parametrize(("heads", "key_heads"), [(1, 1), (4, 2), (6, 6)])
@@ -160,14 +170,16 @@ def test_threads_do_not_change_the_bits(rng, same_bits_with_any_threads, heads, 
     mask[3], mask[-1] = False, False
 
     def flattened():
-        return np.nan_to_num(np.concatenate([each.ravel() for each in both_passes(mask, *arrays, dropout=0.1)]))
+        return np.nan_to_num(np.concatenate([each.ravel() for each in both_passes(CPU, mask, *arrays, dropout=0.1)]))
 
     same_bits_with_any_threads(flattened)
 
 
-def graph_passes(g, query, key, value, grad, bias=None):
-    gradients = call(ATTENTION_GRADIENTS, [g._pattern], [query, key, value, bias, grad], (SCALE, bias is not None))
-    return so.attention(g, query, key, value, scale=SCALE, bias=bias), *gradients[: 3 + (bias is not None)]
+def graph_passes(device, g, query, key, value, grad, bias=None):
+    gradients = device.call(
+        ATTENTION_GRADIENTS, [g._pattern], [query, key, value, bias, grad], (SCALE, bias is not None)
+    )
+    return device.attention(g, query, key, value, scale=SCALE, bias=bias), *gradients[: 3 + (bias is not None)]
 
 
 def graph_operands(rng, edges, heads, depth, width, dtype="f4"):
@@ -178,11 +190,12 @@ def graph_operands(rng, edges, heads, depth, width, dtype="f4"):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("sizes", [(1, 5, 3), (4, 16, 16), (8, 8, 8), (3, 33, 20), (19, 4, 2), (2, 0, 3), (2, 3, 0)])
-def test_a_graphs_gradients_match_the_reference(rng, sizes, dtype):
-    for edges in (samples.any_small(rng), samples.any_small(rng), samples.with_hubs(rng, 200, 150, 3000)):
+def test_a_graphs_gradients_match_the_reference(device, rng, sizes, dtype):
+    graphs = samples.any_small(rng), samples.any_small(rng), samples.with_hubs(rng, 200, 150, 3000)
+    for edges in device.pick(graphs, [samples.with_hubs(rng, 6, 5, 240 if sizes[0] == 1 else 14)]):
         arrays = graph_operands(rng, edges, *sizes, dtype)
         for bias in (None, rng.choice([-np.inf, 0, 1, 2], (edges.nnz, sizes[0])).astype(dtype)):
-            found = graph_passes(edges.matrix("coo"), *arrays, bias)
+            found = graph_passes(device, edges.matrix("coo"), *arrays, bias)
             for got, wanted in zip(found, by_edges(edges, *arrays, bias), strict=False):
                 assert_close(got, wanted, dtype, scale=128)  # A hub sums over a thousand terms.
 
@@ -195,8 +208,8 @@ def test_a_graph_is_tiled_unless_it_has_parallel_edges(rng, same_bits_with_any_t
     edges = Edges(row[order], col[order], shape)
     g, arrays = edges.matrix("coo"), graph_operands(rng, edges, 3, 10, 18)
     assert (tiled_graph(g._pattern) is None) == has_parallel_edges
-    assert_all_close(graph_passes(g, *arrays), by_edges(edges, *arrays)[:4], "f4")
-    same_bits_with_any_threads(lambda: np.concatenate([each.ravel() for each in graph_passes(g, *arrays)]))
+    assert_all_close(graph_passes(CPU, g, *arrays), by_edges(edges, *arrays)[:4], "f4")
+    same_bits_with_any_threads(lambda: np.concatenate([each.ravel() for each in graph_passes(CPU, g, *arrays)]))
 
 
 @pytest.mark.parametrize("width", [8, 16])
@@ -208,3 +221,22 @@ def test_a_short_row_is_not_spoiled_by_the_next(rng, operand, poison, width):
     arrays[operand][::9, 1, 2] = poison
     found = so.attention(edges.matrix("coo"), *arrays, scale=SCALE)
     assert_close(found, reference.attention(edges, *arrays, SCALE, None), "f4", scale=4)
+
+
+@pytest.mark.parametrize("batch", [(2, 3), (1, 3), (2, 1)])
+def test_batch_axes_may_be_broadcast_or_transposed(device, rng, monkeypatch, batch):
+    if device.name == "cuda":  # Then a launch takes some of the heads.
+        monkeypatch.setattr("sparseops._backends.cuda.attention.SCRATCH_BYTES", 200)
+    mask = masks.causal(rng, 4, 5)
+    query, key, value, grad = operands(rng, mask, 12, np.prod(batch), 4, 4)
+    query, grad = (each.reshape(3, 2, 2, 4, 4).swapaxes(0, 1) for each in (query, grad))
+    key, value = (np.broadcast_to(each.reshape(*batch, 1, 5, 4), (2, 3, 1, 5, 4)) for each in (key, value))
+    found = both_passes(device, mask, query, key, value, grad)
+    for item in np.ndindex(2, 3):
+        expected = expected_under(mask, [each[item] for each in (query, key, value, grad)])
+        assert_all_close([each[item] for each in found], expected, "f4")
+
+
+def test_a_dropout_of_one_leaves_nothing(device, rng):
+    mask = masks.causal(rng, 4, 5)
+    assert not any(each.any() for each in both_passes(device, mask, *operands(rng, mask), dropout=1.0))

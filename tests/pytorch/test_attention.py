@@ -1,6 +1,5 @@
 """sparseops.nn.scaled_dot_product_attention beside PyTorch's, and the second derivatives of both attentions."""
 
-import dataclasses
 import io
 from functools import partial
 
@@ -14,10 +13,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.nn.functional import scaled_dot_product_attention as theirs
 
 import sparseops as so
-from sparseops._backends.cpu.backend import CPU
 from sparseops._integrations.torch.patterns import arguments_of
-from sparseops._ops import call
-from sparseops._ops.gradients import attention as attention_rules
 from sparseops.nn import scaled_dot_product_attention as ours
 
 FORMS = {
@@ -231,21 +227,6 @@ def test_errors_name_the_argument(changes, error, message):
     ones = torch.ones(2, 4, 4, 2)
     with pytest.raises(error, match=message):
         ours(**{"query": ones[:, :, :3], "key": ones, "value": ones, "attn_mask": SMALL} | changes)
-
-
-@pytest.fixture
-def unfused(monkeypatch):
-    """The CPU, as a back end that has no fused kernels."""
-    for module in (call, attention_rules):
-        monkeypatch.setattr(module, "backend_of", lambda _: dataclasses.replace(CPU, fused_attention=None))
-
-
-def test_a_back_end_without_fused_kernels_trains_on_graphs_and_refuses_masks(unfused):
-    g, inputs = cases.graph(), leaves((5, 2, 3), (4, 2, 3), (4, 2, 2), (7,))
-    pair = (lambda q, k, v, b, f=f: f(g, q, k, v, bias=b) for f in (so.attention, cases.attention))
-    assert_same_gradients(*pair, inputs)
-    with pytest.raises(ValueError, match="runs on the CPU only"):
-        ours(*small_operands(), SMALL)
 
 
 @pytest.mark.parametrize(("heads", "bias"), [((), (7,)), ((), (7, 1)), ((2,), (7,)), ((2,), (7, 2))])

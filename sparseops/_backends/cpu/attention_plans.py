@@ -100,11 +100,15 @@ def masked_attention_gradients(
 
 def _masked_call(call: MaskedAttention[HostArray], tiled: TiledMask) -> Call:
     arrays = call.query, call.key, call.value, call.out, call.softmax
-    return Call(tiled.by_query, tiled.tiles, *arrays, call.scale, dropout=call.dropout, seed=call.seed)
+    return Call(tiled.by_query, tiled.tiles, *arrays, call.scale, dropout=call.dropout, seed=_unsigned(call.seed))
 
 
-def dropout_survivors(mask: CheckedPattern[HostArray], dropout: float, seed: int, out: HostArray) -> None:
-    survivors(mask.ids(0), mask.ids(1), dropout, seed, out)
+def dropout_survivors(mask: CheckedPattern[HostArray], dropout: float, seed: HostArray, out: HostArray) -> None:
+    survivors(mask.ids(0), mask.ids(1), dropout, _unsigned(seed), out)
+
+
+def _unsigned(seed: HostArray | None) -> int:
+    return 0 if seed is None else int(seed) % 2**64
 
 
 def _clear(arrays: Iterable[HostArray]) -> None:

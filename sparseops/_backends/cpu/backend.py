@@ -21,7 +21,6 @@ CPU: Backend[HostArray] = Backend(
     plans,
     graph,
     attention_plans,
-    attention_plans,
     elementwise,
     group_plans,
     entries,

@@ -22,7 +22,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """Compute ``torch.nn.functional.scaled_dot_product_attention`` only where a mask allows it, on the CPU.
+    """Compute ``torch.nn.functional.scaled_dot_product_attention`` only where a mask allows it.
 
     **The mask's rows are queries**, as in PyTorch. Nothing is stored for each of its entries, in either pass.
 

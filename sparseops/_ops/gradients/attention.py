@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from sparseops._backends.dispatch import backend_of
 from sparseops._ops.gradients.graph import Graph
 from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, widened
 from sparseops._ops.gradients.softmax import to_logits
@@ -14,7 +13,7 @@ def scale_for(scale: float | None, depth: int) -> float:
 
 
 class ByEdges:
-    """Attention's derivatives from operations that store a number for each edge, with a last axis of length 1.
+    """Attention's second derivatives, from operations that store a number for each edge, with a last axis of length 1.
 
     `dropout` holds what multiplies each weight after the softmax.
     """
@@ -52,17 +51,8 @@ class ByEdges:
         means = self.graph.sum("copy_rhs", None, self.weights * on_edges)
         return self.graph.gsddmm("sub", on_edges, means, "e", "v")
 
-    def gradients(self) -> list[Tensor]:
-        """Those of query, key, value and the scores."""
-        return [
-            self._at_queries(self.to_scores, self.key) * self.scale,
-            self._at_keys(self.to_scores, self.scaled_query),
-            self._at_keys(self._dropped(self.weights), self.grad),
-            self.to_scores,
-        ]
-
     def second_gradients(self, along: Sequence[Tensor], along_scores: Tensor | None = None) -> list[Tensor]:
-        """Those of query, key, value, the scores and `grad`, given the gradients of what `gradients` returns."""
+        """Those of query, key, value, the scores and `grad`, given those of the first four's gradients."""
         along_query, along_key, along_value = (each.to(self.grad.dtype) for each in along)
         along_query = along_query * self.scale
         # How the scores, and then the weights, would change if the operands moved along those.
@@ -93,11 +83,9 @@ def _to_bias(to_scores: Tensor, bias: Tensor) -> Tensor:
 def _attention(back: Backward, grad: Tensor) -> Gradients:
     """Nothing was saved but the operands, so the caller may change the result in place."""
     (*operands, bias), (scale,), wants_bias = back.operands, back.options, back.needed[3]
-    if backend_of(back.patterns[0].device).fused_attention is None:
-        found = ByEdges(Graph(back.run, back.patterns[0]), operands, grad, scale, bias).gradients()
-    else:  # Widened, as a kernel may work from a result that it would otherwise round.
-        arrays = *map(widened, operands), bias, widened(grad)
-        found = back.run("attention_gradients", back.patterns, arrays, (scale, wants_bias))
+    # Widened, as a kernel may work from a result that it would otherwise round.
+    arrays = *map(widened, operands), bias, widened(grad)
+    found = back.run("attention_gradients", back.patterns, arrays, (scale, wants_bias))
     return *found[:3], _to_bias(found[3], bias) if wants_bias else None
 
 

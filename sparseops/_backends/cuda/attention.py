@@ -1,0 +1,163 @@
+"""Launches of the kernels in src_cuda/attention. A graph's forward pass is with the other graph kernels."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from math import prod
+from typing import TypeAlias
+
+from sparseops._backends.cuda.graph import attention
+from sparseops._backends.cuda.launch import STEP, VECTOR_BYTES, Field, divisor, indices, launch, variant
+from sparseops._backends.cuda.masks import copy_of, distinct_entries, prepared_mask
+from sparseops._backends.cuda.memory import fill
+from sparseops._backends.cuda.rows import log2_chunk_for, log2_columns_for, reduce_rows
+from sparseops._backends.interface import CheckedPattern, MaskedAttention, RowGroups
+from sparseops._core.dtypes import FLOAT64, accumulator
+from sparseops._cuda.array import DeviceArray, empty
+
+__all__ = [
+    "attention",
+    "attention_gradients",
+    "distinct_entries",
+    "dropout_survivors",
+    "masked_attention",
+    "masked_attention_gradients",
+]
+
+_Groups: TypeAlias = RowGroups[DeviceArray]
+_Arrays: TypeAlias = Sequence[DeviceArray]
+
+# A launch takes as many heads as leave this much scratch for the pieces of long rows. Less means more launches.
+SCRATCH_BYTES = 1 << 27
+
+_MODULE = "fused_attention"
+
+
+def _dropout(share: float, seed: DeviceArray | None) -> Field:
+    """A `Dropout`."""
+    return seed if share else None, int(share * 2**32) % 2**32, 1 / (1 - share) if share < 1 else 0.0
+
+
+class _Call:
+    """Arrays are (*batch, heads, length, width), as in `MaskedAttention`."""
+
+    def __init__(self, operands: _Arrays, scale: float, bias: DeviceArray | None, dropout: Field) -> None:
+        query, key, value = operands
+        (*_, self._heads, self._queries, depth), width = query.shape, value.shape[-1]
+        self._items, self._key_heads, self._dtype = prod(query.shape[:-3]), key.shape[-3], query.dtype
+        # By the widths alone, so that it is the same in both passes whatever the arrays' alignment.
+        pack = VECTOR_BYTES // query.itemsize
+        self._pack = 1 if depth % pack or width % pack or query.dtype == FLOAT64 else pack
+        self._depth, self._width, self._log2_columns = depth, width, log2_columns_for(max(depth, width) // self._pack)
+        self._query, self._keys = self._packs(query), (self._packs(key), self._packs(value))
+        bias_strides = (0, 0) if bias is None else (bias.strides[0] // bias.itemsize, bias.shape[1] > 1)
+        self._options = divisor(self._heads // self._key_heads), depth, width, float(scale), bias, bias_strides, dropout
+
+    def _planes(self, array: DeviceArray, alignment: int = 1) -> Field:
+        """A `Planes`. It is on a copy if the batch axes do not make one, or if the rows are not aligned."""
+        shape = (self._items, *array.shape[-3:])
+        with suppress(ValueError):
+            if (view := array.reshape(shape)).is_aligned(alignment, -1):
+                return view, *(stride // array.itemsize for stride in view.strides[:3])
+        return self._planes(copy_of(array, array.dtype))
+
+    def _packs(self, array: DeviceArray) -> Field:
+        return self._planes(array, self._pack * array.itemsize)
+
+    def _run(
+        self, name: str, rows: _Groups, sides: Field, heads: int, features: int, state: int, *fields: Field
+    ) -> None:
+        """A pass whose rows have that many heads and features, and whose `State` is that many numbers."""
+        slices_per_head = max(-(-features // self._pack >> self._log2_columns), 1)
+        slices, state_bytes = self._items * heads * slices_per_head, state * accumulator(self._dtype).itemsize
+        chunks = (rows.indices.size >> log2_chunk_for(rows.indices.size)) + 1
+        at_once = max(SCRATCH_BYTES // (chunks * state_bytes << self._log2_columns), 1)
+        common = indices(rows.indices), indices(rows.order), sides, divisor(slices_per_head), divisor(heads)
+        kernel = variant(f"attention_{name}", self._dtype, self._pack)
+        for first in range(0, slices, at_once):
+            shape = self._log2_columns, min(at_once, slices - first), state_bytes
+            reduce_rows(_MODULE, kernel, rows, *shape, first, common, self._options, *fields)
+
+    def forward(self, by_query: _Groups, out: DeviceArray, softmax: DeviceArray) -> None:
+        sides, state = (self._query, self._planes(out), self._keys), 2 + max(self._pack, 2)
+        self._run("forward", by_query, sides, self._heads, self._width, state, self._planes(softmax))
+
+    def backward(
+        self,
+        groups: tuple[_Groups, _Groups],
+        saved: _Arrays,
+        grad: DeviceArray,
+        gradients: _Arrays,
+        to_scores: DeviceArray | None = None,
+    ) -> None:
+        """From the entries by query and by key, and what `forward` wrote."""
+        (out, softmax), (to_query, to_key, to_value) = map(self._planes, saved), map(self._planes, gradients)
+        to_out, size = self._packs(grad), self._items * self._heads * self._queries
+        terms, log2_group = empty((size, 4), accumulator(self._dtype), grad), log2_columns_for(self._width // STEP)
+        sizes = size, self._width, log2_group, divisor(self._heads), divisor(self._queries)
+        launch(_MODULE, variant("attention_terms", self._dtype), size << log2_group, out, to_out, softmax, terms, sizes)
+        queries, common = (self._query, to_out), (terms, self._heads, self._queries)
+        by_query = self._heads, self._depth, 2 * self._pack, False, common, to_query, to_query, to_scores
+        self._run("backward", groups[0], (queries, self._keys), *by_query)
+        if groups[1].indptr.size > 1:
+            by_key = (
+                self._key_heads,
+                max(self._depth, self._width),
+                2 * self._pack,
+                True,
+                common,
+                to_key,
+                to_value,
+                None,
+            )
+            self._run("backward", groups[1], (self._keys, queries), *by_key)
+
+
+def _masked_call(call: MaskedAttention[DeviceArray]) -> _Call:
+    return _Call((call.query, call.key, call.value), call.scale, None, _dropout(call.dropout, call.seed))
+
+
+def masked_attention(call: MaskedAttention[DeviceArray]) -> None:
+    if call.softmax.size:
+        _masked_call(call).forward(prepared_mask(call.mask).by_query, call.out, call.softmax)
+
+
+def masked_attention_gradients(call: MaskedAttention[DeviceArray], grad: DeviceArray, gradients: _Arrays) -> None:
+    if not grad.size:
+        _clear(gradients)
+        return
+    mask = prepared_mask(call.mask)
+    _masked_call(call).backward((mask.by_query, mask.by_key), (call.out, call.softmax), grad, gradients)
+
+
+def attention_gradients(
+    graph: CheckedPattern[DeviceArray],
+    operands: _Arrays,
+    scale: float,
+    bias: DeviceArray | None,
+    grad: DeviceArray,
+    gradients: _Arrays,
+    to_scores: DeviceArray | None,
+) -> None:
+    """The backward pass works from the result and the softmax, so the forward pass runs again."""
+    if not grad.size:
+        _clear(gradients if to_scores is None else [*gradients, to_scores])
+        return
+    saved = empty(grad.shape, grad.dtype, grad), empty((*grad.shape[:2], 2), accumulator(grad.dtype), grad)
+    call = _Call(_heads_first(*operands), scale, bias, _dropout(0, None))
+    call.forward(graph.groups(1), *_heads_first(*saved))
+    groups, (to_out,) = (graph.groups(1), graph.groups(0)), _heads_first(grad)
+    call.backward(groups, _heads_first(*saved), to_out, _heads_first(*gradients), to_scores)
+
+
+def dropout_survivors(mask: CheckedPattern[DeviceArray], dropout: float, seed: DeviceArray, out: DeviceArray) -> None:
+    fields = indices(mask.ids(0)), indices(mask.ids(1)), _dropout(dropout, seed), out, out.size, divisor(out.shape[1])
+    launch(_MODULE, "dropout_survivors", out.size, fields)
+
+
+def _heads_first(*arrays: DeviceArray) -> _Arrays:
+    return [each.transpose((1, 0, 2)) for each in arrays]
+
+
+def _clear(arrays: _Arrays) -> None:
+    for array in arrays:
+        fill(array, 0)

@@ -1,0 +1,62 @@
+"""Attention's masks, as their distinct entries."""
+
+from functools import cached_property
+
+from sparseops._backends.cuda.memory import copy
+from sparseops._backends.cuda.pattern import group, indptr_of, sorted_entries, taken, unravel
+from sparseops._backends.cuda.scan import part, places_where, run_starts
+from sparseops._backends.interface import CheckedPattern, Mask, RowGroups
+from sparseops._core.dtypes import INT64, DType, index_dtype
+from sparseops._cuda.array import DeviceArray, empty
+
+
+class PreparedMask:
+    """Its entries are sorted by query."""
+
+    def __init__(self, queries: DeviceArray, keys: DeviceArray, shape: tuple[int, ...]) -> None:
+        self.queries, self._shape = queries, shape
+        self.by_query = RowGroups(indptr_of(queries, shape[0], keys.dtype), keys, None)
+
+    @cached_property
+    def by_key(self) -> RowGroups[DeviceArray]:
+        """Only a backward pass needs it."""
+        groups = group(self.by_query.indices, self.queries, self._shape[1], True)
+        return RowGroups(groups.indptr, groups.indices, None)
+
+
+def prepared_mask(mask: Mask[DeviceArray]) -> PreparedMask:
+    """Counting the entries waits for the device: once for a pattern, and on each call for a dense mask."""
+    if isinstance(mask, DeviceArray):
+        return _from_dense(mask)
+    plans, key = {} if mask.plans is None else mask.plans, ("prepared mask", mask.transposed)
+    if key not in plans:
+        plans[key] = _from_pattern(mask)
+    prepared: PreparedMask = plans[key]
+    return prepared
+
+
+def distinct_entries(mask: Mask[DeviceArray]) -> tuple[DeviceArray, DeviceArray]:
+    prepared = prepared_mask(mask)
+    return copy_of(prepared.queries, INT64), copy_of(prepared.by_query.indices, INT64)
+
+
+def copy_of(array: DeviceArray, dtype: DType) -> DeviceArray:
+    """A new C-contiguous array."""
+    copy(array, result := empty(array.shape, dtype, array))
+    return result
+
+
+def _from_dense(mask: DeviceArray) -> PreparedMask:
+    """Through a copy, so that no other thread can change it between the count and the list."""
+    places = places_where(copy_of(mask, mask.dtype), True)
+    queries, keys = (empty(places.shape, index_dtype(*mask.shape, places.size), mask) for _ in range(2))
+    unravel(places, mask.shape[1], queries, keys)
+    return PreparedMask(queries, keys, mask.shape)
+
+
+def _from_pattern(mask: CheckedPattern[DeviceArray]) -> PreparedMask:
+    queries, keys, _ = sorted_entries(mask, 0)
+    firsts = part(run_starts(queries, keys, keys.dtype), 0, -1)
+    if firsts.size < mask.nnz:
+        queries, keys = taken(queries, firsts), taken(keys, firsts)
+    return PreparedMask(queries, keys, mask.shape)
