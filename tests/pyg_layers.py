@@ -108,7 +108,7 @@ def results_of(model, *arguments, **keywords):
     """The outputs, and the gradients of every parameter and argument. Dropout makes the same draws each time."""
     torch.manual_seed(1)
     outputs = tensors_in(model(*arguments, **keywords))
-    loss = sum((each * torch.randn(each.shape)).sum() for each in outputs if each.requires_grad)
+    loss = sum((each * torch.randn(each.shape).to(each.device)).sum() for each in outputs if each.requires_grad)
     leaves = [
         *model.parameters(),
         *(each for each in tensors_in([*arguments, *keywords.values()]) if each.requires_grad),

@@ -184,5 +184,7 @@ def imitate_cupy_sparse(monkeypatch, asarray):
         data, *rest = (asarray(getattr(a, name)) for name in ("data", *layouts[a.format]))
         return kinds[a.format]((data, rest) if a.format == "coo" else (data, *rest), a.shape)
 
-    monkeypatch.setitem(sys.modules, "cupyx.scipy.sparse", SimpleNamespace(issparse=lambda a: isinstance(a, Matrix)))
+    module = SimpleNamespace(csr_matrix=lambda shape: put(scipy.sparse.csr_array(shape)))
+    module.issparse = module.isspmatrix = lambda a: isinstance(a, Matrix)
+    monkeypatch.setitem(sys.modules, "cupyx.scipy.sparse", module)
     return put

@@ -174,6 +174,22 @@ class TestCuPyMasks:
             so.mv(imitate_cupy_sparse(monkeypatch, put)(self.BANDS.astype("i4")), put(X[:5, 0]))
 
 
+def test_sparse_times_sparse_has_the_values_of_its_operands_library(put):
+    rows, columns = np.nonzero(DENSE)
+    a = so.COO(put(rows.copy()), put(columns.copy()), put(DENSE[rows, columns]), shape=DENSE.shape)
+    for product, expected in [(a @ a, DENSE @ DENSE), (so.masked_matmul(a, a, a), DENSE @ DENSE * (DENSE != 0))]:
+        assert type(product.data) is type(a.data)
+        np.testing.assert_array_equal(product.to_scipy().toarray(), expected)
+
+
+@pytest.mark.parametrize("put", ["cupy"], indirect=True)
+def test_a_product_of_cupy_matrices_is_one(monkeypatch, put):
+    a = imitate_cupy_sparse(monkeypatch, put)(scipy.sparse.coo_array(DENSE))
+    product = so.matmul(a, a)
+    assert {type(each) for each in (product.data, product.indices, product.indptr)} == {type(a.data)}
+    np.testing.assert_array_equal(product.get().toarray(), DENSE @ DENSE)
+
+
 @pytest.mark.gpu
 class TestRealLibraries:
     @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -193,3 +209,9 @@ class TestRealLibraries:
             result = so.matmul(sparse.csr_matrix(cupy.asarray(DENSE)), cupy.asarray(X) + 1)
             assert isinstance(result, cupy.ndarray)
             np.testing.assert_array_equal(result.get(), DENSE @ (X + 1))
+
+    def test_a_product_of_cupy_matrices(self):
+        cupy, sparse = pytest.importorskip("cupy"), pytest.importorskip("cupyx.scipy.sparse")
+        product = so.matmul(*[sparse.csr_matrix(cupy.asarray(DENSE))] * 2)
+        assert isinstance(product, sparse.csr_matrix)
+        np.testing.assert_array_equal(product.toarray().get(), DENSE @ DENSE)

@@ -1,4 +1,4 @@
-"""Both passes of the attention kernels, reached without PyTorch so that they run on every instruction set and device."""
+"""Both passes of the attention kernels, reached without PyTorch so that they run on any instruction set or device."""
 
 import graph_reference as reference
 import masks

@@ -17,7 +17,7 @@ class _Aggregation(gnn.Aggregation):  # type: ignore[misc]
         dim: int = -2,
         reduce: str = "sum",
     ) -> Tensor:
-        if dim_size is None or not (is_covered(x) and is_index(index, 1) and dim in (0, -x.ndim)):
+        if dim_size is None or not (is_covered(x, index) and is_index(index, 1) and dim in (0, -x.ndim)):
             return super().reduce(x, index, ptr, dim_size, dim, reduce)
         return graph_of_groups(index, dim_size).reduce(x, reduce)
 

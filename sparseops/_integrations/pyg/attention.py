@@ -58,7 +58,7 @@ class _Additive(_Attention):
 def _head_dots(x: Tensor, *vectors: Tensor) -> Tensor:
     """Those of x, (n, heads, width), with vectors of (1, heads, width): (n, vectors, heads, 1), in one product."""
     heads = x.shape[1]
-    blocks = torch.cat(vectors).unsqueeze(1) * torch.eye(heads, dtype=x.dtype).unsqueeze(2)
+    blocks = torch.cat(vectors).unsqueeze(1) * torch.eye(heads, dtype=x.dtype, device=x.device).unsqueeze(2)
     return (x.flatten(1) @ blocks.view(len(vectors) * heads, -1).T).view(-1, len(vectors), heads, 1)
 
 

@@ -17,7 +17,9 @@ from sparseops._integrations.pyg.layer import Layer, Pair, Size, as_pair, is_cov
 def _are_weights(weights: Any, x: Tensor, edge_index: Tensor) -> bool:
     """Whether they are None, or one number like those of `x` for each edge."""
     return weights is None or (
-        is_covered(weights) and weights.dtype == x.dtype and len(weights) == weights.numel() == edge_index.shape[1]
+        is_covered(weights, edge_index)
+        and weights.dtype == x.dtype
+        and len(weights) == weights.numel() == edge_index.shape[1]
     )
 
 

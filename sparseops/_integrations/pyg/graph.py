@@ -10,7 +10,9 @@ from torch import Tensor
 
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.torch import TORCH
+from sparseops._backends.layout import copy_of
 from sparseops._core.arrays import HostArray
+from sparseops._core.dtypes import index_dtype
 from sparseops._integrations.pyg.product import constant_product
 from sparseops._ops.call import call
 from sparseops._ops.gnn import TIED_EXTREME
@@ -60,14 +62,35 @@ class TracedGraph(Graph):
         self._ends = sources, destinations
 
     def with_loops(self, count: int, ends: Sequence[Tensor] | None = None) -> Graph:
-        if ends is None:
-            edges = torch.stack(self._ends)
-            ends = torch.cat([edges[:, edges[0] != edges[1]], torch.arange(count).expand(2, count)], 1).unbind()
-        return TracedGraph(ends[0], ends[1], self.pattern.shape)
+        sources, destinations = _looped(self._ends, count) if ends is None else ends
+        return TracedGraph(sources, destinations, self.pattern.shape)
+
+
+class DeviceGraph(Graph):
+    """On a copy of indices that have been checked, and that stay on their device."""
+
+    def __init__(self, sources: Tensor, destinations: Tensor, shape: tuple[int, int]) -> None:
+        dtype = index_dtype(*shape, len(sources))
+        first, second = (copy_of(TORCH.view(each, "edge_index"), dtype) for each in (sources, destinations))
+        super().__init__(Pattern(Entries((first, second), shape, compressed=False, kept=True)))
+        self._ends = TORCH.wrap(first), TORCH.wrap(second)
+        self._with_loops: dict[int, Graph] = {}
+
+    def with_loops(self, count: int, ends: Sequence[Tensor] | None = None) -> Graph:
+        if count not in self._with_loops:
+            sources, destinations = _looped(self._ends, count)
+            self._with_loops[count] = DeviceGraph(sources, destinations, self.pattern.shape)
+        return self._with_loops[count]
+
+
+def _looped(ends: Sequence[Tensor], count: int) -> Sequence[Tensor]:
+    edges = torch.stack(tuple(ends))
+    loops = torch.arange(count, device=edges.device).expand(2, count)
+    return torch.cat([edges[:, edges[0] != edges[1]], loops], 1).unbind()
 
 
 class PreparedGraph(Graph):
-    """On indices that have been checked, and that nobody else writes.
+    """On indices in the host's memory that have been checked, and that nobody else writes.
 
     Each form is built on first use, with NumPy, whose calls cost a small graph far less than PyTorch's. Threads may
     race to store one, with finished and equal values.

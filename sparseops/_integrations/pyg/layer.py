@@ -3,7 +3,8 @@
 PyG's private names are used here alone, but for the cache of `GCNConv`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 
 from sparseops._adapters.torch_private import has_own_hooks
+from sparseops._api.runtime import info
 from sparseops._integrations.pyg.graph import Graph
 from sparseops._integrations.pyg.indices import graph_of
 
@@ -37,18 +39,34 @@ def as_pair(x: Tensor | Pair) -> Pair:
     return x if isinstance(x, (tuple, list)) else (x, x)
 
 
-def _is_on_cpu(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.layout == torch.strided and x.is_cpu
+@cache
+def _usable_gpus() -> Collection[str]:
+    return info()["cuda"]["devices"]
 
 
-def is_covered(x: Any) -> bool:
-    """Whether it holds features of a kind that the kernels take, and gives PyG's result dtype on them."""
-    return _is_on_cpu(x) and x.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled("cpu")
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _has_kernels(ordinal: int) -> bool:
+    """PyTorch can use a GPU that we cannot, as when PyCUDA is missing."""
+    return f"cuda:{ordinal}" in _usable_gpus()
+
+
+def _is_beside(x: Any, other: Any) -> bool:
+    """Whether it is a dense tensor on the device of the other, which is one that we can use."""
+    if not (isinstance(x, Tensor) and isinstance(other, Tensor) and x.layout == torch.strided):
+        return False
+    return other.is_cpu if x.is_cpu else x.is_cuda and x.device == other.device and _has_kernels(x.device.index)
+
+
+def is_covered(x: Any, index: Any) -> bool:
+    """Whether it holds features of a kind that the kernels take with those indices, and gives PyG's result dtype."""
+    is_taken = _is_beside(x, index) and x.dtype in (torch.float32, torch.float64)
+    return is_taken and not torch.is_autocast_enabled("cpu" if x.is_cpu else "cuda")
 
 
 def is_index(index: Any, rank: int) -> bool:
-    """Whether it is a tensor of indices on the CPU, of that rank and not empty."""
-    return _is_on_cpu(index) and index.dtype in (torch.int64, torch.int32) and index.ndim == rank and index.numel() > 0
+    """Whether it is a dense tensor of indices, of that rank and not empty."""
+    is_dense = isinstance(index, Tensor) and index.layout == torch.strided
+    return is_dense and index.dtype in (torch.int64, torch.int32) and index.ndim == rank and index.numel() > 0
 
 
 def is_plain_linear(linear: Any) -> bool:
@@ -92,7 +110,7 @@ class Layer(gnn.MessagePassing):  # type: ignore[misc]
             return None
         if not (is_index(edge_index, 2) and edge_index.shape[0] == 2 and len(x) == 2):
             return None
-        if x[0] is None or not all(each is None or (is_covered(each) and each.ndim == 2) for each in x):
+        if x[0] is None or not all(each is None or (is_covered(each, edge_index) and each.ndim == 2) for each in x):
             return None
         stated = edge_index.sparse_size() if isinstance(edge_index, EdgeIndex) else size or (None, None)
         sizes: list[Any] = [count if each is None else each.shape[0] for each, count in zip(x, stated, strict=True)]

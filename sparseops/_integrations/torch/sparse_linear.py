@@ -64,7 +64,7 @@ class SparseLinear(nn.Module):  # type: ignore[misc]
         """Return a copy as a `torch.nn.Linear`, with zeros where there is no entry."""
         values, entries = self.weight.values, self.weight().tocoo()
         assert values is not None
-        places = tuple(torch.tensor(each, device=values.device) for each in (entries.row, entries.col))
+        places = tuple(torch.asarray(each, copy=True, device=values.device) for each in (entries.row, entries.col))
         weight = values.new_zeros(self.weight.shape).index_put_(places, values.detach(), accumulate=True)
         dense = nn.Linear(self.in_features, self.out_features, bias=False, device="meta")
         dense.weight = nn.Parameter(weight, values.requires_grad)

@@ -1,0 +1,303 @@
+"""Gradient rules, sparseops.nn and sparseops.pyg on the CUDA kernels, against plain PyTorch and PyG.
+
+On a GPU the tensors are there. The stand-in has no CUDA tensors, so they stay on the CPU, and each operation's record
+is made to move its arguments to the device, run there, and bring its results back.
+"""
+
+import copy
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from random import Random
+
+import numpy as np
+import pytest
+
+import sparseops as so
+from sparseops._backends.cuda.backend import CUDA
+from sparseops._backends.cuda.memory import from_host, to_host
+from sparseops._ops.operation import OPERATIONS
+from sparseops._sparse.operand import Operand
+from sparseops._sparse.pattern import Pattern
+
+torch = pytest.importorskip("torch")
+
+from pytorch import cases  # noqa: E402
+from pytorch.cases import assert_same_gradients, leaf  # noqa: E402
+
+import sparseops._integrations.torch.routes  # noqa: E402  It registers all operations.
+import sparseops.nn  # noqa: E402
+
+REDUCTIONS = ("sum", "mean", "max", "min", "logsumexp")
+
+
+class Detour:
+    """Runs operations on the device. `waits` holds how often each of those calls made the host wait."""
+
+    def __init__(self, host_waits):
+        self._host_waits, self._patterns, self.waits = host_waits, {}, []
+
+    def _moved(self, argument):
+        if isinstance(argument, Operand):
+            return Operand(self._moved(argument.pattern), self._moved(argument.values), None, False)
+        if isinstance(argument, Pattern):
+            if argument.entries not in self._patterns:
+                self._patterns[argument.entries] = argument.moved("cuda:0").entries
+            return Pattern(self._patterns[argument.entries], argument.transposed)
+        return from_host(argument, "cuda:0") if isinstance(argument, np.ndarray) else argument
+
+    def run(self, name, run, job, *arguments):
+        if job.backend is CUDA:
+            return run(job, *arguments)
+        there = copy.copy(job)
+        there.backend, there.like, there.arguments = CUDA, self._moved(np.empty(0)), list(map(self._moved, arguments))
+        before = self._host_waits()
+        results = run(there, *there.arguments)
+        self.waits.append((name, self._host_waits() - before))
+        return tuple(map(to_host, results)) if isinstance(results, (tuple, list)) else to_host(results)
+
+
+@pytest.fixture
+def detour(pooled, host_waits):
+    made, originals = Detour(host_waits), {each: (each.run, each.repeat) for each in OPERATIONS.values()}
+
+    def replace(operation, run, repeat):
+        object.__setattr__(operation, "run", run)
+        object.__setattr__(operation, "repeat", repeat)
+
+    for operation in originals:
+        replace(operation, partial(made.run, operation.name, operation.run), None)
+    yield made
+    for operation, functions in originals.items():
+        replace(operation, *functions)
+    assert made.waits, "no operation ran on the device"
+
+
+@pytest.fixture(
+    params=[pytest.param("cpu", marks=pytest.mark.stand_in), pytest.param("cuda", marks=pytest.mark.gpu)],
+    ids=["stand-in", "gpu"],
+)
+def on(request):
+    """Where the tensors are."""
+    if request.param == "cpu":
+        request.getfixturevalue("detour")
+    elif not torch.cuda.is_available():
+        pytest.skip("this PyTorch was built without CUDA")
+    torch.manual_seed(0)
+    return request.param
+
+
+@pytest.fixture
+def never_waiting(request, on):
+    """A context manager. On the stand-in it fails unless its block runs those operations, and none of them waits."""
+
+    @contextmanager
+    def block(*names):
+        waits = request.getfixturevalue("detour").waits
+        waits.clear()
+        yield
+        assert set(names) <= {name for name, _ in waits}
+        assert [name for name, count in waits if count] == []
+
+    return block if on == "cpu" else lambda *names: nullcontext()
+
+
+def grouped(x, index, size, reduce):
+    name = {"max": "amax", "min": "amin"}.get(reduce, reduce)
+    groups = [x[index == j] for j in range(size)]
+    return torch.stack([getattr(each, name if len(each) or name == "logsumexp" else "sum")(0) for each in groups])
+
+
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+def test_the_backward_pass_of_scatter_and_segment_never_waits(on, never_waiting, reduce):
+    x, index = leaf(7, 3, on=on), torch.tensor([3, 0, 3, 1, 0, 3, 1], device=on)
+    in_segments, indptr = torch.tensor([-1, 0, 0, 2, 2, 2, -1], device=on), torch.tensor([1, 3, 3, 6], device=on)
+    found = torch.cat([so.scatter(x, index, size=5, reduce=reduce), so.segment(x, indptr, reduce=reduce)]).exp()
+    expected = torch.cat([grouped(x, index, 5, reduce), grouped(x, in_segments, 3, reduce)]).exp()
+    seed = torch.randn_like(found)
+    with never_waiting("spread_to_argmax" if reduce in ("max", "min") else "spread"):
+        gradients = [torch.autograd.grad(each, x, seed) for each in (found, expected)]
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*gradients)
+
+
+def test_the_gradient_of_scatter_softmax(on):
+    index = torch.tensor([3, 0, 3, 1, 0, 3, 1], device=on)
+    same_group = (index[:, None] == index).double()
+    pair = partial(so.scatter_softmax, index=index), lambda x: x.exp() / (same_group @ x.exp())
+    assert_same_gradients(*pair, [leaf(7, 2, on=on)])
+
+
+@pytest.mark.parametrize(
+    ("op", "reduce", "features", "dtype"),
+    [
+        ("copy_lhs", "max", 3, torch.float16),
+        ("sub", "min", 3, torch.bfloat16),
+        ("add", "max", 3, torch.float32),
+        ("mul", "min", 3, torch.float64),
+        ("mul", "max", 1, torch.float32),
+    ],
+)
+def test_an_extreme_on_a_graph_and_its_gradient_never_wait(on, never_waiting, op, reduce, features, dtype):
+    """Source 3 and destination 8 have rows that are cut. With one feature, the edges' operand is broadcast."""
+    row, col = (torch.randint(20, (500,)).masked_fill(torch.rand(500) < 0.5, hub) for hub in (3, 8))
+    g, row, col = so.COO(row, col, shape=(21, 22)).to(on), row.to(on), col.to(on)
+    x, w = (torch.randint(9, size).to(on, dtype).requires_grad_() for size in [(21, 3), (500, features)])
+    messages, seed = x[row] if op == "copy_lhs" else cases.BINARY[op](x[row], w), torch.randint(-1, 2, (20, 3))
+    members = [torch.nonzero(col == v)[:, 0] for v in range(20)]
+    first = torch.stack([own[getattr(messages[own], f"arg{reduce}")(0)] for own in members])
+    gradients = partial(torch.autograd.grad, inputs=(x, w), grad_outputs=seed.to(on, dtype), materialize_grads=True)
+    with never_waiting("gspmm_argmax", "sum_from_argmax"):
+        found = gradients(so.gspmm(g, op, reduce, x, w)[:20])
+    torch.testing.assert_close(found, gradients(messages.gather(0, first)), rtol=0, atol=0)
+
+
+@pytest.mark.stand_in
+@pytest.mark.parametrize("index", [-5, 9])
+def test_a_gradients_operators_are_safe_with_any_index(detour, index):
+    """A saved program may call them with anything."""
+    values, index = torch.tensor([1.0, 2.0]), torch.tensor([0, index])
+    operators = torch.ops.sparseops
+    assert set(operators.spread(values, index).tolist()) <= {1, 2}
+    assert operators.collect(values, index, 2).sum() == 3
+    assert operators.spread_to_argmax(values, index, torch.tensor([0, 7])).tolist() == [1, 0]
+
+
+def test_a_sparse_layer_and_a_sparse_matrix_never_wait(on, never_waiting):
+    dense = torch.nn.Linear(9, 6).double().to(on)
+    layer = sparseops.nn.SparseLinear.from_dense(dense, sparsity=0.6)
+    matrix, dense, x = sparseops.nn.SparseMatrix(layer.weight(), trainable=True), layer.to_dense(), leaf(4, 9, on=on)
+    (layer(x) + matrix(x.T).T).sum().backward()  # The first call checks the pattern.
+    with never_waiting("linear", "matmul", "masked_matmul"):
+        assert_same_gradients(layer, dense, [x])
+        assert_same_gradients(matrix, partial(torch.matmul, dense.weight), [x.T])
+        found = [
+            torch.autograd.grad(each.sum(), values)[0]
+            for each, values in [(layer(x), layer.weight.values), (matrix(x.T), matrix.values)]
+        ]
+    expected = torch.autograd.grad(dense(x).sum(), dense.weight)[0][dense.weight != 0]
+    torch.testing.assert_close(found, [expected, expected])
+
+
+def test_gradients_of_sparse_times_sparse(on):
+    g, inputs = cases.graph(on), [leaf(7, on=on), leaf(7, on=on)]
+    places = cases.ends(g @ g.T).values()
+
+    def reference(p, q):
+        return (cases.dense(g, p) @ cases.dense(g, q).T)[tuple(places)]
+
+    assert_same_gradients(lambda p, q: (g.with_data(p) @ g.with_data(q).T).data, reference, inputs)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support is in beta")
+def test_a_product_of_sparse_tensors_is_one(on):
+    a = torch.randn(5, 6, device=on).relu()
+    found = so.matmul(a.to_sparse_csr(), a.T.to_sparse())
+    assert (found.layout, found.device) == (torch.sparse_csr, a.device)
+    torch.testing.assert_close(found.to_dense(), a @ a.T)
+
+
+def test_attention_on_a_graph_never_waits(on, never_waiting):
+    g, inputs = cases.graph(on), [leaf(*shape, on=on) for shape in [(5, 2, 3), (4, 2, 3), (4, 2, 2), (7,)]]
+    with never_waiting("attention", "attention_gradients"):
+        assert_same_gradients(
+            *(lambda q, k, v, b, f=f: f(g, q, k, v, bias=b) for f in (so.attention, cases.attention)), inputs
+        )
+
+
+class TestMaskedAttention:
+    @pytest.fixture
+    def mask(self, on):
+        return torch.tensor([[1, 0, 0, 1], [0, 0, 0, 0], [1, 1, 1, 0]], dtype=torch.bool, device=on)
+
+    @pytest.fixture
+    def inputs(self, on):
+        return [leaf(*shape, on=on) for shape in [(2, 4, 3, 2), (1, 2, 4, 2), (2, 2, 4, 3)]]
+
+    @pytest.mark.parametrize("form", [lambda mask: mask, so.asparse], ids=["dense", "prepared"])
+    def test_first_and_second_derivatives_with_grouped_heads(self, mask, inputs, form):
+        def gradients(attend, *inputs):
+            found = torch.autograd.grad(attend(*inputs).square().sum(), inputs, create_graph=True)
+            return torch.cat([each.flatten() for each in found])
+
+        def reference(query, *others):
+            return cases.masked_attention(query, *(each.repeat_interleave(2, 1) for each in others), mask)
+
+        ours = partial(sparseops.nn.scaled_dot_product_attention, attn_mask=form(mask), enable_gqa=True)
+        assert_same_gradients(ours, reference, inputs)
+        assert_same_gradients(partial(gradients, ours), partial(gradients, reference), inputs)
+
+    def test_dropout_is_the_same_in_both_passes_and_never_waits(self, on, mask, inputs, never_waiting):
+        def attend(query, key, value):
+            torch.manual_seed(1)
+            return sparseops.nn.scaled_dot_product_attention(query, key, value, prepared, 0.5, enable_gqa=True)
+
+        def reference(query, *others):
+            key, value = (each.repeat_interleave(2, 1) for each in others)
+            return (cases.masked_attention(query, key, identity, mask) * survivors * 2) @ value
+
+        prepared, identity = so.asparse(mask), torch.eye(4, dtype=torch.float64, device=on)
+        survivors = attend(*inputs[:2], identity) != 0
+        assert 0 < survivors.sum() < 8 * mask.sum()
+        with never_waiting("masked_attention", "masked_attention_gradients"):
+            assert_same_gradients(attend, reference, inputs)
+
+
+class TestPyg:
+    @pytest.fixture
+    def layers(self, on, monkeypatch):
+        """tests/pyg_layers.py. Its graphs are prepared as on a GPU."""
+        module = pytest.importorskip("pyg_layers")
+        monkeypatch.setattr("sparseops._integrations.pyg.indices._is_on_host", lambda tensor: False)
+        return module
+
+    @classmethod
+    def moved(cls, value, on):
+        if isinstance(value, tuple):
+            return tuple(cls.moved(each, on) for each in value)
+        if not isinstance(value, torch.Tensor):
+            return value
+        return value.detach().to(on).requires_grad_() if value.requires_grad else value.to(on)
+
+    @pytest.mark.parametrize(
+        "name", ["GCNConv", "SAGEConv", "GINConv", "GraphConv", "GATConv", "GATv2Conv", "TransformerConv"]
+    )
+    def test_layers_with_random_options_agree(self, on, layers, name):
+        for seed in range(3 if on == "cpu" else 40):
+            layer, arguments = layers.random_call(name, Random(seed))
+            arguments = {key: self.moved(value, on) for key, value in arguments.items()}
+            layers.assert_agree(*layers.with_twin(layer.to(on)), **arguments)
+
+    @pytest.mark.parametrize("name", ["SumAggregation", "MeanAggregation", "MaxAggregation"])
+    def test_aggregations_agree_where_there_are_ties(self, on, layers, name):
+        x, index = torch.randint(-2, 3, (12, 3), device=on).double(), torch.randint(5, (24,), device=on)[::2]
+        layers.assert_agree(*layers.with_twin(getattr(layers.gnn, name)()), x.requires_grad_(), index)
+
+    def test_edges_are_compared_and_checked_on_each_call(self, on, layers):
+        plain, ours = layers.with_twin(layers.layer_of("GCNConv").to(on))
+        x, edges = leaf(9, layers.WIDTH, on=on), layers.awkward_edges().to(on)
+        for _ in range(2):
+            layers.assert_agree(plain, ours, x, edges)
+            edges.data[0, :9] = torch.arange(9, device=on)
+        edges.data[1, 4] = 9
+        with pytest.raises(IndexError, match=r"edge_index\[1, 4\] is 9"):
+            ours(x, edges)
+
+    @pytest.mark.parametrize("name", ["GCNConv", "GATConv"])
+    def test_new_tensors_are_not_left_to_the_default_device(self, on, layers, name):
+        plain, ours = layers.with_twin(layers.layer_of(name).to(on))
+        arguments = leaf(9, layers.WIDTH, on=on), layers.awkward_edges().to(on)
+        with torch.device("meta"):
+            found = ours(*arguments)
+        torch.testing.assert_close(found, plain(*arguments))
+
+    @pytest.mark.cuda
+    def test_a_traced_module_keeps_to_the_gpu_unless_we_cannot_use_it(self, monkeypatch):
+        """Fake tensors need no CUDA build of PyTorch, and refuse to meet one on another device."""
+        layers, fake = pytest.importorskip("pyg_layers"), pytest.importorskip("torch._subclasses.fake_tensor")
+        pool = layers.accelerate(layers.gnn.MaxAggregation())
+        with fake.FakeTensorMode(), layers.without_messages():
+            x, index = torch.empty(9, 3, device="cuda:0"), torch.empty(9, dtype=torch.int64, device="cuda:0")
+            assert pool(x, index, dim_size=4).device == x.device
+            monkeypatch.setattr("sparseops._integrations.pyg.layer._usable_gpus", tuple)
+            with pytest.raises(AssertionError, match="PyG's code ran"):
+                pool(x, index, dim_size=4)
