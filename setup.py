@@ -75,7 +75,7 @@ def extension(source: Path) -> Extension:
 setup(
     ext_modules=cythonize(
         [extension(source) for source in sorted(Path("sparseops").rglob("*.pyx"))],
-        build_dir="build/cython",
+        build_dir=f"build/cython/numpy-{np.__version__}",  # The generated C fits only that release's headers.
         compiler_directives={"language_level": 3, "cdivision": True},
     ),
     cmdclass={"build_ext": BuildKernels},
