@@ -15,7 +15,7 @@ KERNEL_TESTS := tests/products tests/graph tests/elementwise
 LESSER_ISAS := from sparseops._backends.cpu.runtime import ISA, ISA_NAMES as names; print(*names[:names.index(ISA)])
 HAS_NVCC := $(BIN)/python -c 'import runpy; exit(not runpy.run_path("src_cuda/build.py")["find_nvcc"]())'
 
-.PHONY: bench test test-cpu test-scipy test-stand-in test-gpu lint docs sanitize wheel build nvcc clean
+.PHONY: bench test test-cpu test-scipy test-stand-in test-gpu lint docs sanitize wheel gpu-bundle build nvcc clean
 
 bench: build
 	$(BIN)/sparseops bench $(ARGS)
@@ -78,11 +78,22 @@ wheel: $(VENV)/group-wheel $(if $(RELEASE_CUDA),nvcc)
 	$(if $(RELEASE_CUDA),SPARSEOPS_REQUIRE_CUDA=1) $(BIN)/python -m build --no-isolation
 	$(BIN)/auditwheel repair --wheel-dir wheelhouse dist/*.whl
 
+# It is built with the GPU machine's Python, in an environment of its own. The variable lets pyenv's shim find it.
+BUNDLE_PYTHON ?= env PYENV_VERSION=3.12 python3.12
+BUNDLE_BUILD := build/bundle
+gpu-bundle:
+	$(MAKE) --no-print-directory VENV=$(BUNDLE_BUILD)/venv PYTHON="$(BUNDLE_PYTHON)" nvcc $(BUNDLE_BUILD)/venv/group-wheel
+	rm -rf gpu-bundle build/lib.* $(BUNDLE_BUILD)/dist $(BUNDLE_BUILD)/*.whl
+	set -e; . $(BUNDLE_BUILD)/venv/bin/activate; \
+	SPARSEOPS_CUDA_ARCHS=90 python -m build --wheel --no-isolation --outdir $(BUNDLE_BUILD)/dist; \
+	auditwheel repair --wheel-dir $(BUNDLE_BUILD) $(BUNDLE_BUILD)/dist/*.whl; \
+	python tests/gpu_bundle/build.py $(BUNDLE_BUILD)/*.whl gpu-bundle
+
 nvcc: $(VENV)/group-build
 	$(HAS_NVCC) || $(INSTALL) --group nvcc
 
 clean:
-	rm -rf $(VENV) build dist wheelhouse $(call files,sparseops,so) sparseops/_cuda/cubins
+	rm -rf $(VENV) build dist wheelhouse gpu-bundle $(call files,sparseops,so) sparseops/_cuda/cubins
 
 # The targets that use CUBINs build them, so that `make bench` never waits for nvcc.
 build: $(VENV)/built

@@ -33,7 +33,7 @@ def toolkit_headers(nvcc):
     return Path(re.search(r'INCLUDES="-I([^"]+)"', plan.stderr)[1]).resolve()
 
 
-def build_pycuda_wheel(headers, folder):
+def build_pycuda_wheel(headers, optimisation, folder):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     with tempfile.TemporaryDirectory() as temporary:
         subprocess.run([*pip, "download", "--no-deps", "--no-binary=pycuda", "-d", temporary, PYCUDA], check=True)
@@ -51,25 +51,29 @@ def build_pycuda_wheel(headers, folder):
             "CUDA_ROOT": str(headers.parent),
             "CUDA_ENABLE_CURAND": False,
             "CUDADRV_LIB_DIR": [str(source)],
-            "CXXFLAGS": ["-O0", "-g0", "-w"],
-            "LDFLAGS": ["-Wl,--no-as-needed", str(source / "libcuda.so")],
+            "CXXFLAGS": [optimisation, "-g0", "-w"],
+            "LDFLAGS": ["-s", "-Wl,--no-as-needed", str(source / "libcuda.so")],
         }
         (source / "siteconf.py").write_text("".join(f"{name} = {value!r}\n" for name, value in settings.items()))
         subprocess.run([*pip, "wheel", "--no-deps", "-w", folder, source], check=True)
+
+
+def pycuda_wheel(headers, optimisation):
+    """Return a wheel for this Python, from the user's cache."""
+    folder = CACHE / f"{PYCUDA.replace('==', '-')}-{sysconfig.get_config_var('SOABI')}{optimisation}"
+    if not any(folder.glob("*.whl")):
+        print(f"cuda_host: building PyCUDA into {folder}", file=sys.stderr)
+        build_pycuda_wheel(headers, optimisation, folder)
+    return next(folder.glob("*.whl"))
 
 
 def provide_pycuda(headers):
     """Return the folder that holds the pycuda package: this Python's own, or one in the user's cache."""
     if installed := importlib.util.find_spec("pycuda"):
         return Path(installed.origin).parent.parent
-    folder = CACHE / f"{PYCUDA.replace('==', '-')}-{sysconfig.get_config_var('SOABI')}"
-    site = folder / "site"
-    if not (site / "pycuda").exists():
-        if not any(folder.glob("*.whl")):
-            print(f"cuda_host: building PyCUDA into {folder}", file=sys.stderr)
-            build_pycuda_wheel(headers, folder)
-        install = ["-m", "pip", "--quiet", "install", "--target", site, *folder.glob("*.whl")]
-        subprocess.run([sys.executable, *install], check=True)
+    wheel = pycuda_wheel(headers, "-O0")
+    if not (site := wheel.with_name("site")).exists():
+        subprocess.run([sys.executable, "-m", "pip", "--quiet", "install", "--target", site, wheel], check=True)
     return site
 
 
