@@ -2,15 +2,21 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sparseops._adapters.torch import TORCH
 from sparseops._adapters.torch_private import is_in_forward_mode
+from sparseops._backends.cpu.products import scatter
+from sparseops._backends.cpu.runtime import empty
 from sparseops._ops.call import call, execute
 from sparseops._ops.products import MATMUL
 from sparseops._sparse.pattern import Pattern
 from sparseops._sparse.values import Owned
+
+# With fewer multiplications, grouping the edges and planning a product take longer than adding them as they come.
+_WORTH_PREPARING = 1 << 18
 
 
 def constant_product(pattern: Pattern, values: Owned | None, x: Tensor) -> Tensor:
@@ -24,7 +30,12 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, pattern: Pattern, values: Owned | None, x: Tensor) -> Tensor:
         ctx.matrix = pattern, values
-        return execute(MATMUL, (pattern,), (values, x.numpy(force=True)), (), None, TORCH).contiguous()
+        rows = x.numpy(force=True)
+        if not 0 < pattern.nnz * rows.shape[1] < _WORTH_PREPARING:
+            return execute(MATMUL, (pattern,), (values, rows), (), None, TORCH).contiguous()
+        rows, out = np.require(rows, requirements="CA"), empty((pattern.shape[0], rows.shape[1]), rows.dtype)
+        scatter(pattern.ids(0), pattern.ids(1), False, None if values is None else values.array, rows, out, None)
+        return torch.from_numpy(out)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor]:
