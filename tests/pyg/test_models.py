@@ -176,6 +176,17 @@ def test_hooks_on_a_layers_parts_run(graph):
         torch.testing.assert_close(*(results_of(each, *graph) for each in layers))
 
 
+@pytest.mark.parametrize(
+    ("name", "part"),
+    [("GATConv", "lin"), ("GATConv", "lin_edge"), ("TransformerConv", "lin_key"), ("TransformerConv", "lin_skip")],
+)
+def test_a_hook_keeps_a_part_out_of_the_shared_product(graph, name, part):
+    layers, on_edges = with_twin(layer_of(name, heads=2, edge_dim=3)), features(graph[1].shape[1], 3)
+    for layer in layers:
+        getattr(layer, part).register_forward_hook(lambda _, __, out: out.tanh())
+    torch.testing.assert_close(*(results_of(each, *graph, on_edges) for each in layers))
+
+
 def test_a_pruned_part_is_masked_on_each_call(graph):
     layers = with_twin(layer_of("SAGEConv"))
     for layer in layers:

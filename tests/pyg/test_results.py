@@ -39,9 +39,11 @@ def test_a_graph_that_joins_no_nodes_agrees(name, edges):
     torch.testing.assert_close(*(results_of(each, *arguments) for each in with_twin(layer_of(name))))
 
 
-@pytest.mark.parametrize("name", OPTIONS)
-def test_a_large_graph_with_a_hub_agrees_on_every_step(name):
-    edges = awkward_edges(300, 300, 6000)
+@pytest.mark.parametrize(
+    ("name", "count"), [*((name, 6000) for name in OPTIONS), ("GCNConv", 60_000), ("SAGEConv", 60_000)]
+)
+def test_a_large_graph_with_a_hub_agrees_on_every_step(name, count):
+    edges = awkward_edges(300, 300, count)
     edges[1, ::3] = 7
     plain, ours = with_twin(layer_of(name, outputs=16))
     for _ in range(3):

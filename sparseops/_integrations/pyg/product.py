@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +9,7 @@ from sparseops._adapters.torch import TORCH
 from sparseops._adapters.torch_private import is_in_forward_mode
 from sparseops._backends.cpu.products import scatter
 from sparseops._backends.cpu.runtime import empty
+from sparseops._backends.layout import contiguous
 from sparseops._ops.call import call, execute
 from sparseops._ops.products import MATMUL
 from sparseops._sparse.pattern import Pattern
@@ -33,8 +33,10 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
         rows = x.numpy(force=True)
         if not 0 < pattern.nnz * rows.shape[1] < _WORTH_PREPARING:
             return execute(MATMUL, (pattern,), (values, rows), (), None, TORCH).contiguous()
-        rows, out = np.require(rows, requirements="CA"), empty((pattern.shape[0], rows.shape[1]), rows.dtype)
-        scatter(pattern.ids(0), pattern.ids(1), False, None if values is None else values.array, rows, out, None)
+        out = empty((pattern.shape[0], rows.shape[1]), rows.dtype)
+        on_host: Any = pattern.ids(0), pattern.ids(1), values and values.array, contiguous(rows, rows.dtype)
+        targets, sources, weights, rows = on_host
+        scatter(targets, sources, False, weights, rows, out, None)
         return torch.from_numpy(out)
 
     @staticmethod
