@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -12,6 +13,7 @@ import scipy
 import sparseops as so
 from sparseops._backends.cpu import graph
 from sparseops._cli.bench import suites
+from sparseops._cli.bench.checking import ExpectedMatrix
 from sparseops._cli.bench.generated import GENERATORS, generate
 from sparseops._cli.bench.peers import with_scipy
 
@@ -27,16 +29,20 @@ DEFAULT_OPERATIONS = {
     "elementwise",
 }
 OWN_SUITES = [
+    "addmm",
     "alternating",
     "broadcast",
     "floor",
     "formats",
     "half",
+    "masks",
     "memory",
     "overhead",
     "scaling",
+    "scatter",
     "shapes",
     "solver",
+    "spgemm",
     "threads",
     "training",
     "widths",
@@ -141,6 +147,14 @@ def test_wrong_result_of_ours_stops_the_run(bench, monkeypatch, spoil):
     assert "mv on power-law, float32: sparseops disagrees" in done.errors[0]
 
 
+@pytest.mark.parametrize(("spoil", "fault"), [(lambda c: c * 2, "item 0 is"), (lambda c: c.T, "right .* places")])
+def test_a_wrong_sparse_result_is_noticed(spoil, fault):
+    right = scipy.sparse.csr_array([[1.0, 2.0], [0.0, 3.0]])
+    expected = ExpectedMatrix(right, right.dtype)
+    assert expected.fault(so.COO([1, 1, 0, 0], [1, 0, 1, 0], [3.0, 0.0, 2.0, 1.0], shape=(2, 2))) is None
+    assert re.search(fault, expected.fault(spoil(right)))
+
+
 def test_wrong_peer_is_named_and_not_timed(results, monkeypatch):
     monkeypatch.setattr(with_scipy, "product", lambda a, x: lambda: 2 * (a @ x))
     found = results("--suite", "products")
@@ -214,8 +228,10 @@ def test_cuda_run_is_checked_and_timed_on_the_device(results, tmp_path):
     file.write_text("%%MatrixMarket matrix coordinate real general\n3 4 3\n1 1 1.5\n2 4 -2\n3 1 4\n")
     found = results(file, "--device", "cuda", "--scale", "0.0001", "--width", 8)
     assert found["machine"]["gpu"] == so.info()["cuda"]["devices"]["cuda:0"]
-    assert {each["operation"] for each in found["summary"]} == DEFAULT_OPERATIONS - {"direct"}
-    assert all(list(row["seconds"]) == ["sparseops"] and row["bandwidth_share"] > 0 for row in found["results"])
+    more = {"addmm", "spgemm", "dense_spgemm", "masked_spgemm", "scatter", "segment", "masked attention"}
+    assert {row["operation"] for row in found["results"]} == DEFAULT_OPERATIONS - {"direct"} | more
+    assert {each["operation"] for each in found["summary"]} >= DEFAULT_OPERATIONS - {"direct"}
+    assert all(list(row["seconds"]) == ["sparseops"] and row.get("bandwidth_share", 1) > 0 for row in found["results"])
 
 
 @pytest.mark.cuda

@@ -40,7 +40,8 @@ def _pattern_bytes(a: Csr) -> int:
     return a.indptr.nbytes + a.indices.nbytes
 
 
-def _prepared(bench: Bench, a: Csr, values: Any = None) -> Any:
+def prepared(bench: Bench, a: Csr, values: Any = None) -> Any:
+    """Our matrix with that pattern and those values, on the device."""
     return so.CSR(a.indptr, a.indices, values, shape=a.shape).to(bench.device.name)
 
 
@@ -53,7 +54,7 @@ def product(bench: Bench, name: str, a: Csr, width: int | None, dtype: DType) ->
     expected = Expected(precise, dtype, abs(a) @ abs(wide) if cancels else None)
     function, operand = so.mv if width is None else so.matmul, bench.put(x)
 
-    def ours(form: Call = lambda: _prepared(bench, a, values)) -> Call:
+    def ours(form: Call = lambda: prepared(bench, a, values)) -> Call:
         return partial(function, form(), operand)
 
     rows_read = np.count_nonzero(np.bincount(a.indices) if a.format == "csr" else np.diff(a.indptr))
@@ -74,7 +75,7 @@ def masked_product(bench: Bench, name: str, a: Csr, width: int, dtype: DType) ->
     x, y = (bench.random((size, width), dtype) for size in a.shape)
     entries, left, right = a.tocoo(), bench.put(x), bench.put(y).T
 
-    def ours(form: Call = lambda: _prepared(bench, a)) -> Call:
+    def ours(form: Call = lambda: prepared(bench, a)) -> Call:
         mask = form()
         return lambda: so.masked_matmul(left, right, mask).data
 
@@ -140,7 +141,7 @@ def graph_job_on(bench: Bench, name: str, a: Csr, label: str, arrays: list[HostA
         name,
         f"{label} {'x'.join(map(str, arrays[0].shape[1:]))}, {dtype}",
         Expected(expected, dtype),
-        lambda: partial(job, so, _prepared(bench, a), *on_device),
+        lambda: partial(job, so, prepared(bench, a), *on_device),
         bench.peers.offers("graph", a, job, *arrays),
         prepares=True,
         traffic=_pattern_bytes(a) + sum(array.size for array in (*arrays, expected)) * dtype.itemsize,

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 import sparseops as so
 from sparseops._adapters.torch import is_tensor
+from sparseops._cli.bench.generated import Csr, canonical
 from sparseops._core.dtypes import DType, accumulator
 
 # For each dtype: the error allowed in a long sum, relative to its terms; the smallest normal value; the largest.
@@ -65,6 +66,27 @@ class Expected:
             if peer:
                 agrees |= (right == 0) & (got == -np.inf)  # DGL's maximum over no edges.
         return agrees
+
+
+class ExpectedMatrix(Expected):
+    """The right entries of a sparse result. A result may have them in any order, and zeros beside them."""
+
+    def __init__(self, matrix: Csr, dtype: DType) -> None:
+        self._matrix = _nonzeros(matrix)
+        super().__init__(self._matrix.data, dtype)
+
+    def fault(self, result: Any, *, peer: bool = False) -> str | None:
+        got, right = _nonzeros(result), self._matrix
+        if not (np.array_equal(got.indptr, right.indptr) and np.array_equal(got.indices, right.indices)):
+            return f"its {got.nnz} entries are not at the right {right.nnz} places"
+        return super().fault(got.data, peer=peer)
+
+
+def _nonzeros(matrix: Any) -> Csr:
+    """Of any library's matrix, in a canonical copy on the host."""
+    copy = canonical((matrix if hasattr(matrix, "to_scipy") else so.asparse(matrix)).to_scipy())
+    copy.eliminate_zeros()
+    return copy
 
 
 def _on_host(result: Any) -> NDArray[Any]:

@@ -17,15 +17,20 @@ import sparseops as so
 from sparseops._cli.bench.timing import Call
 from sparseops._cli.console import Failure, Progress, cause
 
+_SPGEMM, _GROUPS = ("spgemm", "dense_spgemm", "masked_spgemm"), ("scatter", "segment")
 # Each peer's module, devices and jobs. Importing a library is slow, so it waits until one of its jobs comes up.
 _PEERS = {
-    "scipy": ("with_scipy", ("cpu",), ("product",)),
-    "numpy": ("with_numpy", ("cpu",), ("masked_product", "graph", "elementwise")),
-    "mkl": ("with_mkl", ("cpu",), ("product",)),
-    "torch": ("with_torch", ("cpu", "cuda"), ("product", "masked_product", "graph", "elementwise")),
+    "scipy": ("with_scipy", ("cpu",), ("product", "addmm", *_SPGEMM)),
+    "numpy": ("with_numpy", ("cpu",), ("masked_product", "graph", "elementwise", *_GROUPS)),
+    "mkl": ("with_mkl", ("cpu",), ("product", "addmm", "spgemm", "dense_spgemm")),
+    "torch": (
+        "with_torch",
+        ("cpu", "cuda"),
+        ("product", "masked_product", "graph", "elementwise", "addmm", "spgemm", *_GROUPS, "masked_attention"),
+    ),
     "dgl": ("with_dgl", ("cpu",), ("masked_product", "graph")),
     "paddle": ("with_paddle", ("cpu",), ("elementwise",)),
-    "cupy": ("with_cupy", ("cuda",), ("product", "elementwise")),
+    "cupy": ("with_cupy", ("cuda",), ("product", "elementwise", "addmm", *_SPGEMM, "scatter")),
 }
 REQUIRED = ("scipy", "numpy")
 OPTIONAL = tuple(name for name in _PEERS if name not in REQUIRED)

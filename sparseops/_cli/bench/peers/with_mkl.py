@@ -5,7 +5,7 @@ import os
 import sys
 import weakref
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from sparseops._cli.bench.generated import Csr
 from sparseops._cli.bench.timing import Call
+from sparseops._core.dtypes import INT32, DType
 
 _LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 _NOT_TRANSPOSED, _GENERAL, _ROW_MAJOR, _EXPECTED_CALLS = 10, 20, 101, 10_000
@@ -42,14 +43,20 @@ def start(device: str, threads: int) -> str:
     return text.value.decode().partition("Version ")[2].split()[0].partition("-")[0]
 
 
-def product(a: Csr, x: NDArray[Any]) -> Call:
-    if x.dtype.name not in _LETTERS or a.indices.dtype != np.int32:
+def _handle(a: Csr, dtype: DType) -> ctypes.c_void_p:
+    """It borrows the matrix's arrays."""
+    if dtype.name not in _LETTERS or a.indices.dtype != np.int32:
         raise TypeError(f"it takes {', '.join(_LETTERS)}, with int32 indices")
-    mkl, prefix, pointer = _library(), f"mkl_sparse_{_LETTERS[x.dtype.name]}", ctypes.c_void_p
-    handle, general, width = pointer(), _by_value(ctypes.c_int, _GENERAL, 0, 0), x.shape[-1]
-    arrays = [array.ctypes.data_as(pointer) for array in (a.indptr, a.indptr[1:], a.indices, a.data)]
-    if status := getattr(mkl, f"{prefix}_create_csr")(ctypes.byref(handle), 0, *map(int, a.shape), *arrays):
+    handle, create = ctypes.c_void_p(), getattr(_library(), f"mkl_sparse_{_LETTERS[dtype.name]}_create_csr")
+    arrays = [array.ctypes.data_as(ctypes.c_void_p) for array in (a.indptr, a.indptr[1:], a.indices, a.data)]
+    if status := create(ctypes.byref(handle), 0, *map(int, a.shape), *arrays):
         raise RuntimeError(f"it refused the matrix with status {status}")
+    return handle
+
+
+def product(a: Csr, x: NDArray[Any]) -> Call:
+    handle, general, width = _handle(a, x.dtype), _by_value(ctypes.c_int, _GENERAL, 0, 0), x.shape[-1]
+    mkl, prefix, pointer = _library(), f"mkl_sparse_{_LETTERS[x.dtype.name]}", ctypes.c_void_p
     if x.ndim == 1:
         mkl.mkl_sparse_set_mv_hint(handle, _NOT_TRANSPOSED, general, _EXPECTED_CALLS)
     else:
@@ -67,4 +74,58 @@ def product(a: Csr, x: NDArray[Any]) -> Call:
         return out
 
     weakref.finalize(run, mkl.mkl_sparse_destroy, handle)
+    return run
+
+
+def addmm(a: Csr, x: NDArray[Any], addend: NDArray[Any]) -> Call:
+    """Its own `beta` works in place, and so would need a pass to copy the input instead."""
+    multiply = product(a, x)
+    return lambda: np.add(out := multiply(), addend, out=out)
+
+
+class _Factors:
+    """Two matrices and their handles."""
+
+    def __init__(self, a: Csr, b: Csr) -> None:
+        self.matrices, self.handles = (a, b), []
+        for each in self.matrices:
+            self.handles.append(_handle(each, each.dtype))
+            weakref.finalize(self, _library().mkl_sparse_destroy, self.handles[-1])
+        self.shape, self.dtype = (a.shape[0], b.shape[1]), a.dtype
+        self.prefix = f"mkl_sparse_{_LETTERS[a.dtype.name]}"
+
+
+class _Product:
+    """A sparse product, left in MKL's own memory until it is checked."""
+
+    def __init__(self, factors: _Factors) -> None:
+        self._factors, self._handle = factors, ctypes.c_void_p()
+        if status := _library().mkl_sparse_spmm(_NOT_TRANSPOSED, *factors.handles, ctypes.byref(self._handle)):
+            raise RuntimeError(f"its product failed with status {status}")
+        weakref.finalize(self, _library().mkl_sparse_destroy, self._handle)
+
+    def to_scipy(self) -> Csr:
+        factors, sizes, pointers = self._factors, map(ctypes.c_int, (0, 0, 0)), [ctypes.c_void_p() for _ in range(4)]
+        getattr(_library(), f"{factors.prefix}_export_csr")(self._handle, *map(ctypes.byref, (*sizes, *pointers)))
+
+        def read(pointer: ctypes.c_void_p, count: int, dtype: DType) -> NDArray[Any]:
+            return np.frombuffer(ctypes.string_at(pointer, count * dtype.itemsize), dtype).copy()
+
+        indptr = np.append(0, read(pointers[1], factors.shape[0], INT32))
+        arrays = read(pointers[3], int(indptr[-1]), factors.dtype), read(pointers[2], int(indptr[-1]), INT32), indptr
+        return type(factors.matrices[0])(arrays, shape=factors.shape)
+
+
+def spgemm(a: Csr, b: Csr) -> Call:
+    return partial(_Product, _Factors(a, b))
+
+
+def dense_spgemm(a: Csr, b: Csr) -> Call:
+    factors = _Factors(a, b)
+    kernel, out = getattr(_library(), f"{factors.prefix}_spmmd"), np.empty(factors.shape, a.dtype)
+
+    def run() -> NDArray[Any]:
+        kernel(_NOT_TRANSPOSED, *factors.handles, _ROW_MAJOR, ctypes.c_void_p(out.ctypes.data), int(out.shape[1]))
+        return out
+
     return run

@@ -38,6 +38,32 @@ def graph(a: Csr, job: Callable[..., Any], *arrays: _Array) -> Call:
     return lambda: job(ops, g, *operands)
 
 
+def scatter(src: _Array, index: _Array, size: int, reduce: str) -> Call:
+    """The rows are positive, so a maximum may start from zero. `ufunc.at` is quickest on a vector."""
+    rows, function = widened(src), np.add if reduce == "sum" else np.maximum
+    width = rows.shape[1]
+
+    def run() -> _Array:
+        out = np.zeros((size, width), rows.dtype)
+        function.at(
+            out.ravel(), index if width == 1 else np.add.outer(index * width, range(width)).ravel(), rows.ravel()
+        )
+        return out
+
+    return run
+
+
+def segment(src: _Array, indptr: _Array, reduce: str) -> Call:
+    rows, function = widened(src), np.add if reduce == "sum" else np.maximum
+
+    def run() -> _Array:
+        out, used = np.zeros((indptr.size - 1, rows.shape[1]), rows.dtype), np.flatnonzero(np.diff(indptr))
+        out[used] = function.reduceat(rows, indptr[used])
+        return out
+
+    return run
+
+
 class Edges:
     """A graph's edges, and `incoming`, a matrix of ones with a row for each destination, whose entries are `order`."""
 

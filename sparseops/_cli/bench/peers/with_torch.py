@@ -46,6 +46,35 @@ def masked_product(a: Csr, x: NDArray[Any], y: NDArray[Any]) -> Call:
     return lambda: torch.sparse.sampled_addmm(mask, left, right, beta=0).values()
 
 
+def addmm(a: Csr, x: NDArray[Any], addend: NDArray[Any]) -> Call:
+    dense, input = tensor(x), tensor(addend)
+    matrix = _csr(a, dense.dtype)
+    return lambda: torch.addmm(input, matrix, dense)
+
+
+def spgemm(a: Csr, b: Csr) -> Call:
+    left, right = (_csr(each, getattr(torch, a.dtype.name)) for each in (a, b))
+    return lambda: left @ right
+
+
+def scatter(src: NDArray[Any], index: NDArray[Any], size: int, reduce: str) -> Call:
+    """The rows are positive, so a maximum may start from zero."""
+    rows, shape = tensor(src), (size, src.shape[1])
+    ids = tensor(index)[:, None].expand_as(rows)
+    return lambda: rows.new_zeros(shape).scatter_reduce_(0, ids, rows, "sum" if reduce == "sum" else "amax")
+
+
+def segment(src: NDArray[Any], indptr: NDArray[Any], reduce: str) -> Call:
+    rows, offsets = tensor(src), tensor(indptr)
+    return lambda: torch.segment_reduce(rows, reduce, offsets=offsets)
+
+
+def masked_attention(mask: Csr, *arrays: NDArray[Any]) -> Call:
+    """Its fused kernels need a batch axis."""
+    operands, allowed = [tensor(each)[None] for each in arrays], tensor(mask.astype(bool).toarray())
+    return lambda: torch.nn.functional.scaled_dot_product_attention(*operands, allowed)[0]
+
+
 def elementwise(name: str, x: NDArray[Any], y: NDArray[Any]) -> Call:
     function, left, right = getattr(torch, name), tensor(x), tensor(y)
     return lambda: function(left, right)

@@ -14,6 +14,7 @@ from sparseops._cli.bench.harness import Bench
 from sparseops._cli.console import Failure
 
 DEFAULT = ("products", "graph", "elementwise")
+DEFAULT_ON_CUDA = (*DEFAULT, "addmm", "spgemm", "scatter", "masks")
 
 
 def names() -> list[str]:
@@ -29,7 +30,7 @@ def load(name: str) -> ModuleType:
 def select(chosen: Sequence[str], bench: Bench) -> list[str]:
     """The suites to run. One that cannot run here is an error if it was named, and a note if it came with `all`."""
     selected = []
-    for name in names() if "all" in chosen else dict.fromkeys(chosen or DEFAULT):
+    for name in names() if "all" in chosen else dict.fromkeys(chosen or (DEFAULT if bench.on_cpu else DEFAULT_ON_CUDA)):
         obstacle = _obstacle(load(name), bench)
         if obstacle is None:
             selected.append(name)
