@@ -65,11 +65,8 @@ def _add_bench_flags(bench: argparse.ArgumentParser) -> None:
 
     add = bench.add_argument
     add("files", nargs="*", metavar="FILE", help=".mtx, .mtx.gz or SciPy .npz (default: a generated power-law graph)")
-    add_list(
-        "--suite",
-        _one_of([*suites.names(), "all"]),
-        f"see below, or all (default: {','.join(suites.DEFAULT)}, and more on CUDA)",
-    )
+    usual = f"default: {','.join(suites.DEFAULT)}, and more on CUDA"
+    add_list("--suite", _one_of([*suites.names(), "all"]), f"see below, or all ({usual})")
     add_list("--generate", _one_of(GENERATORS), f"matrices to generate: {', '.join(GENERATORS)}")
     add_list("--width", _number(int, 1, 65536), "columns of the dense operand (default: 32, and 64 on graphs)")
     add_list("--dtype", _one_of(FLOATS + COMPLEX), f"{', '.join(FLOATS + COMPLEX)} (default: a file's own, or float32)")
