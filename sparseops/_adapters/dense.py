@@ -41,8 +41,12 @@ def result_library(arguments: Iterable[object]) -> Library:
     return NUMPY
 
 
-def expects_backward(argument: object) -> bool:
-    return type(argument) not in PLAIN and library_of(argument).expects_backward(argument)
+def expects_backward(*arguments: object) -> bool:
+    """Through any of them."""
+    for argument in arguments:
+        if getattr(argument, "requires_grad", False) and library_of(argument).expects_backward(argument):
+            return True
+    return False
 
 
 def as_dense(array: object, name: str) -> Dense:

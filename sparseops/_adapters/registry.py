@@ -1,6 +1,7 @@
 """What an adapter supplies, and the lists of those that have registered."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ class Library(ABC):
     pickles = True
     # Whether its own indexing and `to` must be used on its arrays, since it records them.
     records_history = False
+    # For an array on a GPU: all that `view` would say of it but its address, and that address. None for any other.
+    signature: Callable[[Any], tuple[Hashable, int] | None] | None = None
 
     @abstractmethod
     def recognises(self, array: object) -> bool:
@@ -76,6 +79,7 @@ class Parts(NamedTuple):
 class SparseLibrary(ABC):
     """A kind of sparse matrix."""
 
+    telltale: str  # An attribute that all of its matrices have, and few dense arrays. Looking for it is quick.
     carries_gradients = False
     needs_sorted_rows = False
 

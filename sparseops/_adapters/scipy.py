@@ -14,15 +14,15 @@ from sparseops._core.dtypes import FLOAT32, HALVES, DType, name_of, native
 
 
 class _SciPy(SparseLibrary):
-    _module = "scipy.sparse"
+    # `recognises` is spared dense arrays: a compiler that sees a module missing would compile again after any import.
+    _module, telltale = "scipy.sparse", "tocoo"
 
     def _require_holdable(self, dtype: DType, name: str) -> None:
         if name_of(dtype) in HALVES:
             raise _unholdable(dtype, name)
 
     def recognises(self, a: object) -> bool:
-        # A compiler that sees a module missing would compile again after any import.
-        module = sys.modules.get(self._module) if hasattr(a, "tocoo") else None
+        module = sys.modules.get(self._module)
         return module is not None and module.issparse(a)
 
     def parts(self, a: Any, name: str, *, differentiable: bool) -> Parts:

@@ -43,7 +43,7 @@ def sparse_library_of(a: object) -> SparseLibrary | None:
     """None unless it is a sparse matrix of a library that the caller has imported."""
     if type(a) is not np.ndarray:
         for library in SPARSE_LIBRARIES:
-            if library.recognises(a):
+            if hasattr(a, library.telltale) and library.recognises(a):
                 return library
     return None
 

@@ -1,6 +1,7 @@
 """Dense PyTorch tensors, and what PyTorch is doing with one. `torch.compile` can trace the questions."""
 
 import sys
+from collections.abc import Hashable
 from functools import cache
 from typing import Any, TypeGuard
 
@@ -86,8 +87,17 @@ def torch_dtype(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], name_of(dtype))
 
 
+def _signature(tensor: Any) -> tuple[Hashable, int] | None:
+    if not tensor.is_cuda or tensor.layout is not sys.modules["torch"].strided:
+        return None
+    if tensor.is_nested or tensor.is_conj() or tensor.is_neg():
+        return None
+    return (tensor.shape, tensor.stride(), tensor.dtype, tensor.device), tensor.data_ptr()
+
+
 class _Torch(Library):
     records_history = True
+    signature = staticmethod(_signature)
 
     def recognises(self, array: object) -> bool:
         return is_tensor(array)

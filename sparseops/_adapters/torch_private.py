@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
@@ -26,6 +26,35 @@ def is_in_forward_mode() -> bool:
     torch = sys.modules["torch"]
     is_open = torch.autograd.forward_ad._current_level >= 0
     return is_open and (torch.compiler.is_dynamo_compiling() or torch._C._is_fwd_grad_enabled())
+
+
+def are_unwatched(tensors: Sequence[Any], autocast: bool) -> bool:
+    """Whether PyTorch plainly has no need to see a call on these: the usual case, told in one quick pass."""
+    torch = sys.modules["torch"]
+    if torch.compiler.is_dynamo_compiling() or torch.autograd.forward_ad._current_level >= 0:
+        return False
+    core = torch._C
+    if core._are_functorch_transforms_active() or core._is_tracing() or core._len_torch_dispatch_stack():
+        return False
+    if core._is_torch_function_mode_enabled() or (autocast and core._is_any_autocast_enabled()):
+        return False
+    try:
+        for tensor in tensors:
+            if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+                return False
+            if tensor.requires_grad and core.is_grad_enabled():
+                return False
+            tensor.data_ptr()
+    except RuntimeError:
+        return False
+    return True
+
+
+def current_stream(ordinal: int) -> int:
+    """The handle of a CUDA device's. The public way makes a `Stream`, in ten times as long."""
+    torch = sys.modules["torch"]
+    quick = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return quick(ordinal) if quick else torch.cuda.current_stream(ordinal).cuda_stream
 
 
 def has_own_hooks(module: Any) -> bool:

@@ -10,9 +10,11 @@ from sparseops._adapters.torch import TORCH, is_recording, is_tensor
 
 class _SparseTensors(SparseLibrary):
     carries_gradients = needs_sorted_rows = True
+    telltale = "layout"
 
     def recognises(self, a: object) -> bool:
-        return is_tensor(a) and a.layout != sys.modules["torch"].strided
+        torch = sys.modules.get("torch")
+        return torch is not None and isinstance(a, torch.Tensor) and a.layout != torch.strided
 
     def parts(self, a: Any, name: str, *, differentiable: bool) -> Parts:
         torch, shape = sys.modules["torch"], tuple(a.shape)

@@ -80,7 +80,7 @@ def gspmm(g: SparseLike, op: str, reduce_op: str, lhs_data: ArrayLike | None, rh
     """
     op, reduce_op = choice(op, "op", OPS), choice(reduce_op, "reduce_op", REDUCTIONS)
     graph, operands = as_pattern(g, "g"), _used(op, lhs_data, rhs_data)
-    if reduce_op in EXTREMES and (expects_backward(operands[0]) or expects_backward(operands[1])):
+    if reduce_op in EXTREMES and expects_backward(*operands):
         return call(GSPMM_ARGMAX, (graph,), operands, (op, reduce_op))[0]
     return call(GSPMM, (graph,), operands, (op, reduce_op))
 

@@ -156,8 +156,9 @@ def addmm(
     >>> so.addmm([100.0, 100.0], a, [1.0, 2.0, 3.0], alpha=-1)
     array([85., 80.])
     """
-    sparse_first, beta, alpha = is_sparse(x), _number(beta, "beta"), _number(alpha, "alpha")
-    if sparse_first == is_sparse(y):
+    if type(beta) is not float or type(alpha) is not float:
+        beta, alpha = _number(beta, "beta"), _number(alpha, "alpha")
+    if (sparse_first := is_sparse(x)) == is_sparse(y):
         raise TypeError(f"one of x and y must be sparse and the other dense, but they are {_kinds(x, y)}")
     if input is None:
         raise TypeError("input must be an array or a number, but it is None")
@@ -213,9 +214,9 @@ def masked_matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, mask: Sp
 
 
 def _are_both_sparse(x: object, y: object) -> bool:
-    if is_sparse(x) != is_sparse(y):
+    if (are_sparse := is_sparse(x)) != is_sparse(y):
         raise TypeError(f"x and y must be both dense or both sparse, but they are {_kinds(x, y)}")
-    return is_sparse(x)
+    return are_sparse
 
 
 def _kinds(x: object, y: object) -> str:

@@ -200,6 +200,9 @@ class MemoryKernels(Protocol[A]):
     def from_host(self, host: HostArray, device: str, /) -> A:
         """The inverse of `to_host`."""
 
+    def once(self, source: A, function: Callable[..., _T], /, *arguments: object) -> _T:
+        """Call a function whose result is cached for as long as `source` lasts. A launch plan need not repeat it."""
+
     def uninterrupted(self, function: Callable[..., _T], /, *arguments: object) -> _T:
         """Call a function whose kernels must not stop halfway, because they write the caller's `out`."""
 

@@ -1,18 +1,25 @@
 """An array in device memory, whichever library owns it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from sparseops._core.broadcast import Shape, contiguous_strides, merge_loops
 from sparseops._core.dtypes import DType
 from sparseops._cuda.runtime import Gpu
 
+# Makes new memory, and tells the address of what that returned.
+Allocator: TypeAlias = tuple[Callable[[], Any], Callable[[Any], int]]
+
 
 class DeviceLibrary(Protocol):
     """The library whose allocator and stream serve an array."""
+
+    @property
+    def stream(self) -> Callable[[int], int] | None:
+        """From a device's number to the stream that the caller's work is queued on. None for the default stream."""
 
     def wrap(self, dense: "DeviceArray") -> Any:
         """An array of this library on the same memory."""
@@ -20,11 +27,14 @@ class DeviceLibrary(Protocol):
     def allocate(self, gpu: Gpu, shape: Shape, dtype: DType) -> "DeviceArray":
         """An uninitialised C-contiguous array."""
 
-    def stream(self, gpu: Gpu) -> int:
-        """The handle of the stream that the caller's work on its arrays is queued on."""
+    def maker(self, dense: "DeviceArray") -> Allocator:
+        """Of arrays such as `wrap` makes of this one, which fills its memory. It holds on to none of that."""
+
+    def reserver(self, gpu: Gpu, size: int) -> Allocator:
+        """Of scratch with that many bytes. If that is a `Loan`, the caller must give it back."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Memory:
     """What the views of one array share."""
 

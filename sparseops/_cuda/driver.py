@@ -82,9 +82,13 @@ def require_own_process() -> None:
 def call(name: str, *arguments: object) -> None:
     """Call the driver, and raise its error."""
     if status := getattr(library(), name)(*arguments):
-        text = c_char_p()
-        library().cuGetErrorString(status, byref(text))
-        raise RuntimeError(f"CUDA failed in {name}: {text.value.decode() if text.value else status}")
+        raise failure(name, status)
+
+
+def failure(name: str, status: int) -> RuntimeError:
+    text = c_char_p()
+    library().cuGetErrorString(status, byref(text))
+    return RuntimeError(f"CUDA failed in {name}: {text.value.decode() if text.value else status}")
 
 
 def current_ordinal() -> int:

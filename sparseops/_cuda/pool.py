@@ -8,7 +8,8 @@ import os
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from sparseops._cuda.driver import pycuda
 
@@ -19,16 +20,29 @@ SMALLEST_BLOCK = 512
 IDLE_SHARE = 1 / 8
 
 
+@lru_cache(maxsize=1024)
+def _rounded(size: int) -> int:
+    return size + -size % max(1 << max(size.bit_length() - 1 - LOG2_STEPS, 0), SMALLEST_BLOCK)
+
+
+class Loan(NamedTuple):
+    """The driver's allocation, and the list of idle ones that it joins when it is given back."""
+
+    allocation: Any
+    pointer: int
+    idle: "list[Loan]"
+
+
 class Block:
-    """Memory that joins a list of idle blocks when the last reference goes."""
+    """A loan that is given back when the last reference goes."""
 
-    __slots__ = ("_allocation", "idle", "pointer")
+    __slots__ = ("_loan", "idle", "pointer")
 
-    def __init__(self, allocation: Any, idle: list[Any]) -> None:
-        self._allocation, self.idle, self.pointer = allocation, idle, int(allocation)
+    def __init__(self, loan: Loan) -> None:
+        self._loan, self.pointer, self.idle = loan, loan.pointer, loan.idle
 
     def __del__(self) -> None:
-        self.idle.append(self._allocation)
+        self.idle.append(self._loan)
 
 
 class Pool:
@@ -36,25 +50,26 @@ class Pool:
 
     def __init__(self, device: str, context: Callable[[], AbstractContextManager[None]]) -> None:
         self._device, self._context = device, context
-        self._retired: list[Any] = []  # Dropped blocks that go back to the driver before the next one is taken.
-        self._idle: defaultdict[int, list[Any]] = defaultdict(list, {0: self._retired})
+        self._retired: list[Loan] = []  # Dropped blocks that go back to the driver before the next one is taken.
+        self._idle: defaultdict[int, list[Loan]] = defaultdict(list, {0: self._retired})
         # Without reuse each array is an allocation of its exact size, which memory checkers need.
         self.reuses = os.environ.get("SPARSEOPS_CUDA_POOL") != "0"
 
-    def allocate(self, size: int) -> Block:
+    def borrow(self, size: int) -> Loan:
         idle = self._retired
         if self.reuses:
-            size += -size % max(1 << max(size.bit_length() - 1 - LOG2_STEPS, 0), SMALLEST_BLOCK)
+            size = _rounded(size)
             idle = self._idle[size]
             try:
-                return Block(idle.pop(), idle)
+                return idle.pop()
             except IndexError:
                 pass
         with self._context():
             idle_bytes = sum(each * len(blocks) for each, blocks in self._idle.copy().items())
             if self._retired or idle_bytes > IDLE_SHARE * pycuda().mem_get_info()[1]:
                 self._release_idle()
-            return Block(self._from_driver(size), idle)
+            allocation = self._from_driver(size)
+        return Loan(allocation, int(allocation), idle)
 
     def retire(self, block: Block) -> None:
         """Never reuse a block that another stream may still be using when it is dropped."""
@@ -78,7 +93,7 @@ class Pool:
         for blocks in self._idle.copy().values():
             with suppress(IndexError):
                 while True:
-                    allocations.append(blocks.pop())
+                    allocations.append(blocks.pop().allocation)
         if allocations:
             pycuda().Context.synchronize()  # The driver does not promise to wait for work that still uses them.
         for allocation in allocations:

@@ -1,9 +1,10 @@
 """A device: its primary context, its modules and its pool."""
 
 import ctypes
+import os
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
@@ -11,7 +12,7 @@ from typing import Any, Self
 
 from sparseops._cuda.driver import call, library, pycuda, require_own_process
 from sparseops._cuda.pool import Pool
-from sparseops._cuda.streams import InFlight
+from sparseops._cuda.streams import Events, InFlight
 
 CUBINS = Path(__file__).with_name("cubins")
 # Threads in a block, as in src_cuda/common/threads.cuh.
@@ -37,7 +38,8 @@ class Gpu:
         self._most_blocks: int = multiprocessors * BLOCKS_PER_MULTIPROCESSOR
         self.context = device.retain_primary_context()
         self.handle: int = self.context.handle
-        self.pool, self.in_flight = Pool(self.name, self.known_to_pycuda), InFlight()
+        self.process = os.getpid()
+        self.pool, self.events, self.in_flight = Pool(self.name, self.known_to_pycuda), Events(), InFlight()
         self._modules: dict[str, Any] = {}
         self._kernels: dict[str, Any] = {}
         self._loading = threading.Lock()
@@ -78,11 +80,10 @@ class Gpu:
             return MemoryError(f"{name} is out of memory ({error}). Drop arrays, or empty other libraries' caches.")
         return RuntimeError(f"CUDA failed on {name}: {error}")
 
-    def start(self, module: str, steps: Sequence[tuple[str, int, bytes]], arguments: bytes) -> None:
-        """Queue kernels on the default stream, each with as many of its threads as are useful. Needs the context."""
-        for name, threads, own_arguments in steps:
-            run = self._kernels.get(name) or self._load(module, name)
-            run((min(-(-threads // BLOCK), self._most_blocks),), (BLOCK,), own_arguments + arguments, 0, None)
+    def launcher(self, module: str, name: str, threads: int) -> tuple[Any, tuple[Any, ...]]:
+        """A kernel, and its grid and block, with as many of those threads as are useful."""
+        run = self._kernels.get(name) or self._load(module, name)
+        return run, ((min(-(-threads // BLOCK), self._most_blocks),), (BLOCK,))
 
     def _load(self, module: str, name: str) -> Any:
         with self._loading, self.known_to_pycuda():

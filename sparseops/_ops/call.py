@@ -14,6 +14,7 @@ from sparseops._core.tracking import TRACKERS, opaque
 from sparseops._ops.job import Job
 from sparseops._ops.operation import Operation
 from sparseops._ops.output import as_output
+from sparseops._ops.repeats import Repeat, as_repeat, record
 from sparseops._sparse.operand import sparse_operand
 from sparseops._sparse.pattern import AnyPattern
 
@@ -45,10 +46,20 @@ def execute(
     library: Library | None,
 ) -> Any:
     """`call`, unseen by trackers."""
+    repeat = None
+    may_be_on_gpu = patterns[0].device != "cpu" if patterns else type(operands[0]) is not np.ndarray
+    if may_be_on_gpu and (repeat := as_repeat(operation, patterns, operands, options, out, library)):
+        plans, key, addresses = repeat
+        if (plan := plans.get(key)) and (result := plan[0](addresses, out)) is not None:
+            if out is not None:
+                plan[1](out)
+            return result
     views = _views(operation, operands)
     if operation.repeat and out is None and (result := operation.repeat(patterns[0], views, options)) is not None:
         return (library or result_library(operands[operation.matrices :])).wrap(result)
     job = _checked(operation, patterns, operands, views, options, out)
+    if repeat and 0 not in job.shape:
+        return _run_recorded(repeat, operation, job, out, library or result_library(operands[operation.matrices :]))
     if out is not None:
         job.backend.memory.uninterrupted(_run_into, operation, job, out)
         return out
@@ -106,6 +117,18 @@ def _checked(
     results = operation.results_for(arguments)
     target = None if out is None else as_output(out, results[0], device)
     return Job(backend_of(device), like, results, target, arguments)
+
+
+def _run_recorded(repeat: Repeat, operation: Operation, job: Job, out: object, library: Library) -> Any:
+    def run() -> Sequence[Any]:
+        if out is not None:
+            _run_into(operation, job, out)
+            return ()
+        results = operation.run(job, *job.arguments)
+        return (results,) if operation.results == 1 else results
+
+    results = tuple(map(library.wrap, record(repeat, operation, job, out, library, run)))
+    return out if out is not None else results[0] if operation.results == 1 else results
 
 
 def _run_into(operation: Operation, job: Job, out: object) -> None:

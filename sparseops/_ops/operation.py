@@ -83,7 +83,7 @@ def choice(value: object, name: str, allowed: tuple[str, ...]) -> str:
 
 def real_number(value: object, name: str) -> float:
     """An option as the float that kernels and operators take."""
-    if not isinstance(value, Real):
+    if type(value) is not float and not isinstance(value, Real):
         raise TypeError(f"{name} must be a real number, but it is a {type(value).__name__}")
     try:
         return float(value)

@@ -1,6 +1,7 @@
 """A checked sparsity pattern, and the forms of it that kernels read, each built on first use."""
 
-from typing import Protocol, Self
+from collections.abc import Callable
+from typing import Protocol, Self, TypeVar
 
 from sparseops._backends.dispatch import backend_of
 from sparseops._backends.interface import Plans, RowGroups
@@ -8,6 +9,8 @@ from sparseops._backends.layout import contiguous, copy_of, move
 from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import INT64, index_dtype, promote
 from sparseops._core.tracking import Mirrored
+
+_Form = TypeVar("_Form")
 
 
 class AnyPattern(Protocol):
@@ -52,25 +55,34 @@ class Entries(Mirrored):
     def ids(self, axis: int) -> Dense:
         ids = self._ids[axis]
         if ids is None:
-            if self.compressed and axis == 0:
-                backend = backend_of(self.device)
-                ids = backend.memory.empty((self.nnz,), self.index_dtype, self.arrays[1])
-                backend.pattern.expand(self.groups(0).indptr, ids)
-            else:
-                ids = contiguous(self.arrays[axis], self.index_dtype)
-            self._ids[axis] = ids
+            ids = self._ids[axis] = self._new_ids(axis) if self.plans is None else self._once(self._new_ids, axis)
         return ids
 
     def groups(self, axis: int) -> RowGroups[Dense]:
         groups = self._groups[axis]
         if groups is None:
-            if self.compressed and axis == 0:
-                groups = RowGroups(contiguous(self.arrays[0], self.index_dtype), self.ids(1), None)
-            else:
-                group = backend_of(self.device).pattern.group
-                groups = group(self.ids(axis), self.ids(1 - axis), self.shape[axis], self.plans is not None)
-            groups.longest = self._longest[axis] if self._longest else None
+            groups = self._new_groups(axis) if self.plans is None else self._once(self._new_groups, axis)
             self._groups[axis] = groups
+        return groups
+
+    def _once(self, make: Callable[[int], _Form], axis: int) -> _Form:
+        return backend_of(self.device).memory.once(self.arrays[1], make, axis)
+
+    def _new_ids(self, axis: int) -> Dense:
+        if not (self.compressed and axis == 0):
+            return contiguous(self.arrays[axis], self.index_dtype)
+        backend = backend_of(self.device)
+        ids = backend.memory.empty((self.nnz,), self.index_dtype, self.arrays[1])
+        backend.pattern.expand(self.groups(0).indptr, ids)
+        return ids
+
+    def _new_groups(self, axis: int) -> RowGroups[Dense]:
+        if self.compressed and axis == 0:
+            groups = RowGroups(contiguous(self.arrays[0], self.index_dtype), self.ids(1), None)
+        else:
+            group = backend_of(self.device).pattern.group
+            groups = group(self.ids(axis), self.ids(1 - axis), self.shape[axis], self.plans is not None)
+        groups.longest = self._longest[axis] if self._longest else None
         return groups
 
 

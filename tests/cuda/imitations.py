@@ -2,7 +2,6 @@
 
 import operator
 import sys
-from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -90,7 +89,7 @@ def imitate_torch(monkeypatch, stream):
 
     monkeypatch.setattr(torch, "empty", empty)
     monkeypatch.setattr(torch, "as_tensor", on_device)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=stream.handle))
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: stream.handle, raising=False)
     return put
 
 
@@ -104,8 +103,15 @@ def imitate_cupy(monkeypatch, stream):
         def __add__(self, offset):
             return MemoryPointer(self, offset)
 
-    class Device(nullcontext):
-        id = 0
+    class Device:
+        def __init__(self, device=0):
+            self.id = device
+
+        def __enter__(self):
+            return self
+
+        def __exit__(self, *error):
+            pass
 
     def by_numpy(function):
         def call(*args, **kwargs):

@@ -1,6 +1,9 @@
 """PyCUDA's GPUArray, which is also what `to_device` makes."""
 
 import sys
+from collections.abc import Callable, Hashable
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,10 +13,11 @@ from sparseops._adapters.registry import LIBRARIES, Library
 from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import DType
 from sparseops._cuda import driver
-from sparseops._cuda.array import DeviceArray, Memory, contiguous_layout
+from sparseops._cuda.array import Allocator, DeviceArray, Memory, contiguous_layout
+from sparseops._cuda.pool import Block
 from sparseops._cuda.queue import enqueue
+from sparseops._cuda.recording import recorded
 from sparseops._cuda.runtime import Gpu, gpu_at
-from sparseops._cuda.streams import LEGACY_DEFAULT
 
 _BYTE = np.dtype(np.uint8)
 
@@ -35,13 +39,10 @@ def gpu_holding(pointer: int, size: int, name: str) -> Gpu:
     return gpu
 
 
-def _provide_context(gpu: Gpu) -> None:
-    """Leave a thread that has no context one for PyCUDA's functions, as any call of the CUDA runtime does.
-
-    Only the first device's may stay: another would change other libraries' default device.
-    """
-    if gpu.ordinal == 0 and not driver.current_context():
-        driver.call("cuCtxSetCurrent", gpu.handle)
+def _signature(array: Any) -> tuple[Hashable, int] | None:
+    pointer = int(array.gpudata or 0)
+    place = getattr(array, "_gpu", None) or driver.locate(pointer)
+    return ((array.shape, array.strides, array.dtype, place), pointer) if pointer else None
 
 
 def _duplicate(array: Any) -> Any:
@@ -59,6 +60,8 @@ class GpuArrays(Library):
     """GPUArrays. They have no stream of their own, and those that we make are on memory from our pool."""
 
     pickles = False
+    signature = staticmethod(_signature)
+    stream: Callable[[int], int] | None = None
 
     def recognises(self, array: object) -> bool:
         return isinstance(array, getattr(sys.modules.get("pycuda.gpuarray"), "GPUArray", ()))
@@ -69,7 +72,6 @@ class GpuArrays(Library):
         return DeviceArray(Memory(gpu, self, array), pointer, array.shape, array.strides, array.dtype)
 
     def wrap(self, dense: DeviceArray) -> Any:
-        _provide_context(dense.memory.gpu)
         kind = gpuarray_class(_duplicate)
         return kind(dense.shape, dense.dtype, base=dense.memory, gpudata=dense.pointer, strides=dense.strides)
 
@@ -87,13 +89,28 @@ class GpuArrays(Library):
                 with gpu_holding(pointer, out.size, "out") as gpu:
                     gpu.cuda.Context.synchronize()
 
+    @recorded
     def allocate(self, gpu: Gpu, shape: Shape, dtype: DType) -> DeviceArray:
         strides, size = contiguous_layout(shape, dtype)
-        block = gpu.pool.allocate(size) if size else None
-        return DeviceArray(Memory(gpu, GPU_ARRAYS, block), block.pointer if block else 0, shape, strides, dtype)
+        block = Block(gpu.pool.borrow(size)) if size else None
+        memory = Memory(gpu, GPU_ARRAYS, block)
+        return DeviceArray(memory, block.pointer if block else 0, shape, strides, dtype)
 
-    def stream(self, gpu: Gpu) -> int:
-        return LEGACY_DEFAULT
+    def maker(self, dense: DeviceArray) -> Allocator:
+        """PyCUDA's constructor takes longer than a launch, so what it works out is copied from an example."""
+        example, gpu, size = self.wrap(dense), dense.memory.gpu, dense.size * dense.itemsize
+        kind, fields = type(example), vars(example) | {"base": None}
+
+        def make() -> Any:
+            array, block = object.__new__(kind), Block(gpu.pool.borrow(size)) if size else None
+            array.__dict__ = fields.copy()
+            array.base, array.gpudata = Memory(gpu, self, block), block.pointer if block else 0
+            return array
+
+        return make, attrgetter("gpudata")
+
+    def reserver(self, gpu: Gpu, size: int) -> Allocator:
+        return partial(gpu.pool.borrow, size or 1), attrgetter("pointer")
 
 
 GPU_ARRAYS = GpuArrays()

@@ -11,7 +11,7 @@ from sparseops._adapters.dlpack import Borrowed, is_on_cuda
 from sparseops._adapters.registry import LIBRARIES, Library
 from sparseops._core.broadcast import contiguous_strides
 from sparseops._cuda.array import DeviceArray, Memory
-from sparseops._cuda.runtime import Gpu, gpu_at
+from sparseops._cuda.runtime import gpu_at
 from sparseops._cuda.streams import LEGACY_DEFAULT
 
 _UNKNOWN_STREAM = -1
@@ -20,11 +20,12 @@ _UNKNOWN_STREAM = -1
 class _Producer(GpuArrays):
     """An unknown library's array, read through DLPack or the CUDA array interface. Results are GPUArrays."""
 
+    signature = None  # type: ignore[assignment]  # Asking a producer has effects, so each call is checked anew.
     deepcopy = Library.deepcopy
     note_write = Library.note_write
 
     def __init__(self, stream: int = LEGACY_DEFAULT) -> None:
-        self._stream = stream
+        self.stream = lambda ordinal: stream
 
     def recognises(self, array: object) -> bool:
         return is_on_cuda(array)
@@ -54,9 +55,6 @@ class _Producer(GpuArrays):
         gpu = gpu_holding(pointer, prod(shape), name)
         memory = Memory(gpu, _Producer(stream), array, _UNKNOWN_STREAM, not read_only)
         return DeviceArray(memory, pointer, shape, strides, dtype)
-
-    def stream(self, gpu: Gpu) -> int:
-        return self._stream
 
 
 LIBRARIES.append(_Producer())

@@ -1,12 +1,17 @@
 """PyTorch's memory on a CUDA device, for the adapter of tensors."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
 from typing import Any
 
-from sparseops._core.broadcast import Shape
+from sparseops._adapters.torch_private import current_stream
+from sparseops._core.broadcast import Shape, contiguous_strides
 from sparseops._core.dtypes import DType, name_of
-from sparseops._cuda.array import DeviceArray, Memory, contiguous_layout
+from sparseops._cuda.array import Allocator, DeviceArray, Memory, contiguous_layout
 from sparseops._cuda.queue import hand_over
+from sparseops._cuda.recording import recorded
 from sparseops._cuda.runtime import Gpu, gpu_at
 
 
@@ -28,7 +33,14 @@ def _scaled(steps: Shape, itemsize: int) -> Shape:
     return tuple([step * itemsize for step in steps])
 
 
+def _maker(gpu: Gpu, shape: Shape, dtype_name: str) -> Callable[[], Any]:
+    torch = sys.modules["torch"]
+    return partial(torch.empty, shape, dtype=getattr(torch, dtype_name), device=torch.device(gpu.name))
+
+
 class _Tensors:
+    stream = staticmethod(current_stream)
+
     def view(self, array: Any, dtype: DType, name: str) -> DeviceArray:
         # Detached, it keeps its memory whatever becomes of the caller's tensor, and keeps no graph alive.
         tensor = array.detach()
@@ -46,7 +58,7 @@ class _Tensors:
         if dense.size == 0:
             return self.allocate(dense.memory.gpu, dense.shape, dense.dtype).memory.owner
         if dense.library is not self:
-            hand_over(dense, self)
+            hand_over(dense, self, current_stream(dense.memory.gpu.ordinal))
             tensor = torch.as_tensor(_Bytes(dense), device=dense.device).view(getattr(torch, name_of(dense.dtype)))
         steps = tuple(stride // dense.itemsize for stride in dense.strides)
         shift = (dense.pointer - tensor.data_ptr()) // dense.itemsize
@@ -54,16 +66,24 @@ class _Tensors:
             return tensor
         return tensor.as_strided(dense.shape, steps, tensor.storage_offset() + shift)
 
+    @recorded
     def allocate(self, gpu: Gpu, shape: Shape, dtype: DType) -> DeviceArray:
         torch, (strides, _) = sys.modules["torch"], contiguous_layout(shape, dtype)
         try:
-            tensor = torch.empty(shape, dtype=getattr(torch, name_of(dtype)), device=gpu.name)
+            tensor = _maker(gpu, shape, name_of(dtype))()
         except torch.cuda.OutOfMemoryError as error:  # A RuntimeError.
             raise MemoryError(f"{gpu.name} is out of memory: {error}") from None
-        return DeviceArray(Memory(gpu, self, tensor, self.stream(gpu)), tensor.data_ptr(), shape, strides, dtype)
+        memory = Memory(gpu, self, tensor, current_stream(gpu.ordinal))
+        return DeviceArray(memory, tensor.data_ptr(), shape, strides, dtype)
 
-    def stream(self, gpu: Gpu) -> int:
-        return sys.modules["torch"].cuda.current_stream(gpu.ordinal).cuda_stream
+    def maker(self, dense: DeviceArray) -> Allocator:
+        shape, steps = dense.shape, tuple(stride // dense.itemsize for stride in dense.strides)
+        make = _maker(dense.memory.gpu, shape, name_of(dense.dtype))
+        is_contiguous = steps == contiguous_strides(shape)
+        return make if is_contiguous else lambda: make().as_strided(shape, steps), methodcaller("data_ptr")
+
+    def reserver(self, gpu: Gpu, size: int) -> Allocator:
+        return _maker(gpu, (size,), "uint8"), methodcaller("data_ptr")
 
 
 TENSORS = _Tensors()

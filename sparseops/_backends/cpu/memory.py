@@ -1,5 +1,8 @@
 """NumPy arrays as memory."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 
 from sparseops._backends.cpu.pattern import address_of, is_contiguous, take, transpose_into
@@ -14,11 +17,14 @@ __all__ = [
     "is_contiguous",
     "is_writable",
     "may_overlap",
+    "once",
     "resolve_device",
     "take",
     "to_host",
     "uninterrupted",
 ]
+
+_T = TypeVar("_T")
 
 may_overlap = np.may_share_memory
 to_host = np.asarray
@@ -30,6 +36,10 @@ def resolve_device(ordinal: int | None) -> str:
 
 def from_host(host: HostArray, device: str) -> HostArray:
     return host
+
+
+def once(source: HostArray, function: Callable[..., _T], *arguments: object) -> _T:
+    return function(*arguments)
 
 
 def is_writable(array: HostArray) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from numpy.typing import NDArray
 
 from sparseops._backends.cuda.launch import VECTOR_BYTES, Field, launch, nest, variant
-from sparseops._backends.cuda.memory import SHORTEST_TILED_SIDE, copy, new_verdict, to_host
+from sparseops._backends.cuda.memory import SHORTEST_TILED_SIDE, copy, new_verdict, read_verdict
 from sparseops._backends.interface import ELEMENTWISE, Elementwise
 from sparseops._core.broadcast import LoopNest, Shape, contiguous_strides, merge_loops, stretched_strides
 from sparseops._core.dtypes import DType, native
@@ -51,11 +51,11 @@ def elementwise(call: Elementwise, x: Operand, y: Operand, out: DeviceArray, kee
     if verdict is not None and keep_out and result is out:
         # The kernel looks for a zero as it goes. To spare `out`, a pass that only reads y comes first.
         launch("elementwise", kernel, plan.threads, _UNREAD, sources[1], None, verdict, plan.fields)
-        if to_host(verdict) == 0:
+        if read_verdict(verdict) == 0:
             return True
         verdict = None
     launch("elementwise", kernel, plan.threads, *sources, result, verdict, plan.fields)
-    if verdict is not None and to_host(verdict) == 0:
+    if verdict is not None and read_verdict(verdict) == 0:
         return True
     if result is not out:
         copy(result, out.strided(sizes, strides[2]))

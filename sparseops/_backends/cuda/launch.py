@@ -4,21 +4,22 @@ A kernel takes one struct of 8-byte fields. Its launch lists them in the order o
 """
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import DType, name_of
 from sparseops._cuda.array import DeviceArray, Memory
-from sparseops._cuda.queue import enqueue
+from sparseops._cuda.queue import enqueue_commands
+from sparseops._cuda.recording import Command
 
 
 class Prepacked(NamedTuple):
     """Fields that many calls share."""
 
     data: bytes
-    memories: list[Memory]
+    pointers: list[tuple[int, Memory]]  # As in a `Command`.
 
 
 # An array or None is a pointer, a float is a double, bytes are fields already packed, and a tuple is a struct.
@@ -32,6 +33,7 @@ VECTOR_BYTES = 16
 STEP = 4
 MOST_LOOPS = 40
 
+_DEFAULT_STREAM = 0, None  # A launch's last arguments: no dynamic shared memory, and no stream.
 _INTEGER, _DOUBLE = struct.Struct("q").pack, struct.Struct("d").pack
 
 
@@ -42,30 +44,38 @@ def launch(module: str, kernel: str, threads: int, *fields: Field) -> None:
 
 def launch_steps(module: str, steps: Sequence[Step], *fields: Field) -> None:
     """Queue several kernels that share their fields."""
-    memories: list[Memory] = []
-    arguments = _pack(fields, memories)
-    enqueue(memories, memories[0].gpu.start, module, steps, arguments)
+    words, pointers = prepack(*fields)
+    gpu, commands = pointers[0][1].gpu, []
+    for kernel, threads, own in steps:
+        moved = [(len(own) + offset, memory) for offset, memory in pointers] if own else pointers
+        commands.append(Command(*gpu.launcher(module, kernel, threads), own + words, _DEFAULT_STREAM, moved))
+    enqueue_commands(commands)
+
+
+def driver_command(work: Callable[[Any], object], *fields: Field) -> Command:
+    """Work other than a kernel, which is given its fields packed."""
+    words, pointers = prepack(*fields)
+    return Command(work, (), words, (), pointers)
 
 
 def prepack(*fields: Field) -> Prepacked:
-    memories: list[Memory] = []
-    return Prepacked(_pack(fields, memories), memories)
+    pointers: list[tuple[int, Memory]] = []
+    return Prepacked(_pack(b"", fields, pointers), pointers)
 
 
-def _pack(fields: Iterable[Any], memories: list[Memory]) -> bytes:
-    data = b""
+def _pack(data: bytes, fields: Iterable[Any], pointers: list[tuple[int, Memory]]) -> bytes:
     for field in fields:
         kind = type(field)
         if kind is DeviceArray:
-            memories.append(field.memory)
+            pointers.append((len(data), field.memory))
             data += _INTEGER(field.pointer)
         elif kind is bytes:
             data += field
         elif kind is Prepacked:
-            memories += field.memories
+            pointers += [(len(data) + offset, memory) for offset, memory in field.pointers]
             data += field.data
         elif kind is tuple:
-            data += _pack(field, memories)
+            data = _pack(data, field, pointers)
         else:
             data += _DOUBLE(field) if kind is float else _INTEGER(field or 0)
     return data

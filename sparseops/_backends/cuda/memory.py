@@ -1,6 +1,8 @@
 """Device memory, and copies: between layouts and dtypes, and to and from the host."""
 
+import struct
 from collections.abc import Callable
+from functools import partial
 from math import gcd, prod
 from typing import TypeVar
 
@@ -8,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparseops._adapters.cuda.gpuarray import GPU_ARRAYS
-from sparseops._backends.cuda.launch import VECTOR_BYTES, WARP, divisor, indices, launch, nest
+from sparseops._backends.cuda.launch import VECTOR_BYTES, WARP, divisor, driver_command, indices, launch, nest
 from sparseops._core.arrays import HostArray
 from sparseops._core.broadcast import LoopNest, Shape, merge_loops
 from sparseops._core.dtypes import INT64, NUMBERS, DType, name_of, native
 from sparseops._cuda.array import DeviceArray, address_of, empty, is_contiguous, may_overlap
 from sparseops._cuda.driver import current_ordinal, pycuda
-from sparseops._cuda.queue import enqueue
+from sparseops._cuda.queue import enqueue, enqueue_commands, submit
+from sparseops._cuda.recording import CURRENT, once
 from sparseops._cuda.runtime import BLOCK, gpu_at
 
 __all__ = [
@@ -25,6 +28,7 @@ __all__ = [
     "is_contiguous",
     "is_writable",
     "may_overlap",
+    "once",
     "resolve_device",
     "take",
     "to_host",
@@ -98,10 +102,14 @@ def _copy_bytes(source: DeviceArray, target: DeviceArray) -> None:
     if reads[-1] == writes[-1] == run:
         run, sizes, reads, writes = run * sizes[-1], sizes[:-1], reads[:-1], writes[:-1]
     if prod(sizes) == 1:
-        enqueue([source.memory, target.memory], pycuda().memcpy_dtod_async, target.pointer, source.pointer, run)
+        enqueue_commands([driver_command(_copy_run, target, source, run)])
         return
     unit = gcd(VECTOR_BYTES, run, source.pointer, target.pointer, *reads, *writes)
     _copy_units(source, target, merge_loops((*sizes, run // unit), [(*reads, unit), (*writes, unit)]), unit)
+
+
+def _copy_run(words: bytes) -> None:
+    pycuda().memcpy_dtod_async(*struct.unpack("qqq", words))
 
 
 def _copy_units(source: DeviceArray, target: DeviceArray, loops: LoopNest, unit: int) -> None:
@@ -124,7 +132,11 @@ def take(source: DeviceArray, order: DeviceArray, out: DeviceArray) -> None:
 def fill(array: DeviceArray, byte: int) -> None:
     """Set all bytes of a contiguous array."""
     if array.size:
-        enqueue([array.memory], pycuda().memset_d8_async, array.pointer, byte, array.size * array.itemsize)
+        enqueue_commands([driver_command(_set_run, array, byte, array.size * array.itemsize)])
+
+
+def _set_run(words: bytes) -> None:
+    pycuda().memset_d8_async(*struct.unpack("qqq", words))
 
 
 def filled(shape: Shape, dtype: DType, like: DeviceArray, byte: int) -> DeviceArray:
@@ -136,6 +148,27 @@ def filled(shape: Shape, dtype: DType, like: DeviceArray, byte: int) -> DeviceAr
 def new_verdict(like: DeviceArray) -> DeviceArray:
     """An int64 that is -1 until a kernel that checks something overwrites it."""
     return filled((), INT64, like, 0xFF)
+
+
+def read_verdict(verdict: DeviceArray) -> int:
+    """This waits for the device. A launch plan reads it too, and goes on only if it is -1 again."""
+    found, recording = np.empty(1, INT64), CURRENT.recording
+    submit([verdict.memory], [(pycuda().memcpy_dtoh, (found, verdict.pointer))])
+    if recording and found[0] == -1:
+        recording.note_check(driver_command(_require_passed, verdict))
+    elif recording:
+        recording.note_other_work([verdict.memory])
+    return int(found[0])
+
+
+class FailedCheck(Exception):
+    """A launch plan has met data for which it was not made."""
+
+
+def _require_passed(words: bytes) -> None:
+    pycuda().memcpy_dtoh(found := bytearray(8), *struct.unpack("q", words))
+    if found != b"\xff" * 8:
+        raise FailedCheck
 
 
 def _bytes_of(host: HostArray) -> NDArray[np.uint8]:
@@ -153,7 +186,14 @@ def to_host(array: DeviceArray) -> HostArray:
 
 def from_host(host: HostArray, device: str) -> DeviceArray:
     target = GPU_ARRAYS.allocate(gpu_at(int(device.removeprefix("cuda:"))), host.shape, native(host.dtype))
-    if host.size:
-        source = _bytes_of(np.ascontiguousarray(host, target.dtype))
+    source = _bytes_of(np.ascontiguousarray(host, target.dtype))
+    if source.size > VECTOR_BYTES:
         enqueue([target.memory], pycuda().memcpy_htod, target.pointer, source)
+    elif source.size:
+        enqueue_commands([driver_command(partial(_put_item, source.tobytes()), target)])
     return target
+
+
+def _put_item(item: bytes, words: bytes) -> None:
+    """The driver copies so few bytes into its queue, and does not wait."""
+    pycuda().memcpy_htod_async(*struct.unpack("q", words), item)

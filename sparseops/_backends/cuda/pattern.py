@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sparseops._backends.cuda.launch import WARP, divisor, indices, launch, launch_steps
-from sparseops._backends.cuda.memory import new_verdict, take, to_host
+from sparseops._backends.cuda.memory import new_verdict, read_verdict, take, to_host
 from sparseops._backends.cuda.scan import part, spans_of
 from sparseops._backends.interface import CheckedPattern, RowGroups
 from sparseops._core.dtypes import INT64, DType
@@ -36,11 +36,11 @@ def _first_fall(values: DeviceArray, ties: DeviceArray | None = None) -> DeviceA
 
 
 def first_outside(values: DeviceArray, limit: int) -> int:
-    return int(to_host(_check("first_outside", values, values.size, limit))) if values.size else -1
+    return read_verdict(_check("first_outside", values, values.size, limit)) if values.size else -1
 
 
 def first_decrease(indptr: DeviceArray) -> int:
-    return int(to_host(_first_fall(indptr))) if indptr.size > 1 else -1
+    return read_verdict(_first_fall(indptr)) if indptr.size > 1 else -1
 
 
 def count_groups(index: DeviceArray) -> int:

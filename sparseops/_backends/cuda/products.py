@@ -19,7 +19,7 @@ from sparseops._backends.cuda.launch import (
     prepack,
     variant,
 )
-from sparseops._backends.cuda.memory import copy, empty
+from sparseops._backends.cuda.memory import copy, empty, once
 from sparseops._backends.cuda.pattern import rows_ended
 from sparseops._backends.cuda.rows import LOG2_WARP, planned, reduce_packs
 from sparseops._backends.interface import CheckedPattern, Epilogue, Features, RowGroups, SparseOperand
@@ -56,10 +56,12 @@ def _plan_tiles(groups: RowGroups[DeviceArray]) -> tuple[int, Prepacked]:
 
 
 def _values_by_row(a: SparseOperand[DeviceArray], dtype: DType) -> DeviceArray | None:
-    plans, key = a.plans if a.is_constant and a.plans is not None else {}, (a.pattern.transposed, dtype)
-    if key not in plans:
-        plans[key] = a.values_as(dtype, a.pattern.groups(0).order)
-    return plans[key]
+    order, key = a.pattern.groups(0).order, (a.pattern.transposed, dtype)
+    if a.values is None or a.plans is None or not a.is_constant:
+        return a.values_as(dtype, order)
+    if key not in a.plans:
+        a.plans[key] = once(a.values, a.values_as, dtype, order)
+    return a.plans[key]
 
 
 def matmul(

@@ -20,6 +20,7 @@ from sparseops._backends.cuda.launch import (
 from sparseops._backends.cuda.pattern import rows_ended
 from sparseops._backends.interface import RowGroups
 from sparseops._cuda.array import DeviceArray, empty
+from sparseops._cuda.recording import once
 
 # A long row is cut into chunks of entries. Short chunks even out the tasks; long ones leave fewer states to merge.
 LOG2_SHORTEST_CHUNK, LOG2_LONGEST_CHUNK = 6, 9
@@ -49,7 +50,8 @@ def planned(groups: RowGroups[DeviceArray], make: Callable[..., _Plan], *argumen
     """make(groups, *arguments), worked out once for each grouping."""
     plans, key = groups.plan or {}, (make, arguments)
     if key not in plans:
-        groups.plan = plans = {**(plans if len(plans) < KEPT_PLANS else {}), key: make(groups, *arguments)}
+        plan = once(groups.indptr, make, groups, *arguments)
+        groups.plan = plans = {**(plans if len(plans) < KEPT_PLANS else {}), key: plan}
     return plans[key]
 
 

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.torch import TORCH, is_compiling, is_tensor
-from sparseops._adapters.torch_private import teach_compiler_matmul
+from sparseops._adapters.torch_private import are_unwatched, teach_compiler_matmul
 from sparseops._api.matrix import Matrix
 from sparseops._api.products import matmul
 from sparseops._core.tracking import TRACKERS
@@ -32,11 +32,16 @@ class _Tracker:
         torch = sys.modules.get("torch")
         if torch is None:
             return None
-        tensors = [each for each in (*operands, out) if isinstance(each, torch.Tensor)]
+        tensors = []
+        for each in (*operands, out):
+            if isinstance(each, torch.Tensor):
+                tensors.append(each)
         if not tensors:
             return None
         import sparseops._integrations.torch.routes as routes
 
+        if are_unwatched(tensors, operation.autocast):
+            return None
         if torch.compiler.is_dynamo_compiling():
             import sparseops._integrations.torch.compiler  # noqa: F401
         return routes.follow(operation, patterns, operands, options, out, tensors)
