@@ -17,13 +17,14 @@ from threadpoolctl import ThreadpoolController
 import sparseops as so
 from sparseops._integrations.accelerate import hold
 
-BLAS = ThreadpoolController().select(user_api="blas")
+# In MKL, threadpoolctl's limits are a thread's own, and would hide the process's count.
+BLAS = ThreadpoolController().select(internal_api="openblas")
 A, X = sp.eye_array(100_000, format="csr"), np.ones(100_000)
 NORMAL, PATIENCE = 3, 30
 
 pytestmark = [
     pytest.mark.usefixtures("two_threads"),
-    pytest.mark.skipif(not BLAS.select(internal_api="openblas"), reason="needs OpenBLAS"),
+    pytest.mark.skipif(not BLAS, reason="needs OpenBLAS"),
 ]
 
 
