@@ -36,6 +36,7 @@ OWN_SUITES = [
     "formats",
     "half",
     "masks",
+    "jobs",
     "memory",
     "overhead",
     "scaling",
