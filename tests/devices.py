@@ -9,7 +9,7 @@ from numpy.lib.array_utils import byte_bounds
 import sparseops as so
 from sparseops._ops.call import call
 
-MATRICES = (so.CSR, so.CSC, so.COO)
+MATRICES = (so.CSR, so.CSC, so.COO, so.Batch)
 ALIGNMENT = 16
 
 

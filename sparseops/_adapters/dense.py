@@ -10,7 +10,9 @@ from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.registry import LIBRARIES, Library
 from sparseops._adapters.torch import is_dtype, numpy_dtype
 from sparseops._core.arrays import Dense
+from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import NUMBERS, PYTHON_SCALARS, DType, bfloat16, name_of, native
+from sparseops._core.tracking import opaque
 
 # The types that are NumPy's without asking. No library follows a call that has only these.
 # The oldest compilers can look a type up in a dict, but not in a set.
@@ -58,6 +60,15 @@ def as_dense(array: object, name: str) -> Dense:
             raise TypeError(f"{name} must be an array of {', '.join(NUMBERS)}, but it {came}")
         _accepted.add(dense.dtype)
     return dense
+
+
+def shape_of(array: object, name: str) -> Shape:
+    """That of a dense argument. An array that knows it is not read, so it may be traced."""
+    shape = getattr(array, "shape", None)
+    return shape if isinstance(shape, tuple) else _as_dense(array, name).shape
+
+
+_as_dense = opaque(as_dense)
 
 
 def as_dtype(dtype: Any) -> DType:

@@ -1,7 +1,7 @@
 """What an adapter supplies, and the lists of those that have registered."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -39,6 +39,10 @@ class Library(ABC):
         """The array in that dtype, or itself if it has it. Only a library that `records_history` is asked."""
         raise NotImplementedError
 
+    def concatenate(self, arrays: Sequence[Any]) -> Any:
+        """Vectors of one dtype, one after another. Only a library that `records_history` is asked."""
+        raise NotImplementedError
+
     def deepcopy(self, array: Any, memo: dict[int, Any]) -> Any:
         return deepcopy(array, memo)
 
@@ -67,7 +71,10 @@ class Library(ABC):
 
 
 class Parts(NamedTuple):
-    """A matrix as the constructors take it, unchecked."""
+    """A matrix as the constructors take it, unchecked.
+
+    For a batch, `shape` has three sizes and `first` two axes: an indptr for each item, or each entry's item and row.
+    """
 
     format: str  # csr, csc or coo
     first: ArrayLike  # indptr or row
@@ -89,7 +96,7 @@ class SparseLibrary(ABC):
 
     @abstractmethod
     def parts(self, a: Any, name: str, *, differentiable: bool) -> Parts:
-        """A 2-D matrix's own arrays, where it has such. If `differentiable`, a gradient can pass through `data`."""
+        """A matrix's or batch's own arrays, where it has such. If `differentiable`, `data` passes on a gradient."""
 
     @abstractmethod
     def like(self, a: Any, parts: Parts, data: Any) -> Any:

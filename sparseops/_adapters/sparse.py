@@ -33,9 +33,9 @@ class Foreign(NamedTuple):
                 f"Pass sparseops.asparse({own_name})."
             )
 
-    def parts(self, name: str, *, differentiable: bool = True) -> Parts:
-        if len(self.matrix.shape) != 2:
-            raise ValueError(f"{name} must be a 2-D sparse matrix, but it has shape {tuple(self.matrix.shape)}")
+    def parts(self, name: str, *, differentiable: bool = True, rank: int = 2) -> Parts:
+        if len(self.matrix.shape) != rank:
+            raise ValueError(f"{name} must be a {rank}-D sparse matrix, but it has shape {tuple(self.matrix.shape)}")
         return self.library.parts(self.matrix, name, differentiable=differentiable)
 
 

@@ -1,7 +1,7 @@
 """Dense PyTorch tensors, and what PyTorch is doing with one. `torch.compile` can trace the questions."""
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import Any, TypeGuard
 
@@ -123,6 +123,9 @@ class _Torch(Library):
 
     def cast(self, array: Any, dtype: DType) -> Any:
         return array.to(torch_dtype(dtype))
+
+    def concatenate(self, arrays: Sequence[Any]) -> Any:
+        return sys.modules["torch"].cat(arrays)
 
     def view_output(self, out: Any) -> Dense:
         if out.is_conj() or out.is_neg():

@@ -19,19 +19,20 @@ class _SparseTensors(SparseLibrary):
     def parts(self, a: Any, name: str, *, differentiable: bool) -> Parts:
         torch, shape = sys.modules["torch"], tuple(a.shape)
         if a.dense_dim():
-            raise ValueError(f"{name} must be sparse along both axes, but it has {a.dense_dim()} dense")
+            raise ValueError(f"{name} must be sparse along all its axes, but it has {a.dense_dim()} dense")
         if not differentiable:
             a = a.detach()
         if a.layout == torch.sparse_csr:
-            return Parts("csr", a.crow_indices(), a.col_indices(), _compressed_values(a), shape)
+            return Parts("csr", a.crow_indices(), a.col_indices().flatten(), _compressed_values(a), shape)
         if a.layout == torch.sparse_csc:
-            return Parts("csc", a.ccol_indices(), a.row_indices(), _compressed_values(a), shape)
+            return Parts("csc", a.ccol_indices(), a.row_indices().flatten(), _compressed_values(a), shape)
         if a.layout != torch.sparse_coo:
             raise TypeError(f"{name} must have the layout sparse_csr, sparse_csc or sparse_coo, but it has {a.layout}")
         if TORCH.needs_gradient(a):
             a = a.coalesce()  # PyTorch has no gradient for the values otherwise.
-        row, col = a._indices()
-        return Parts("coo", row, col, _unviewed(a.values() if a.is_coalesced() else a._values()), shape)
+        indices = a._indices()
+        first, second = (indices[:2], indices[2]) if len(shape) == 3 else indices
+        return Parts("coo", first, second, _unviewed(a.values() if a.is_coalesced() else a._values()), shape)
 
     def like(self, a: Any, parts: Parts, data: Any) -> Any:
         return _with_gradient().apply(data, a.detach()) if data.requires_grad else _assembled(a, parts, data)
@@ -64,7 +65,7 @@ def _compressed_values(a: Any) -> Any:
     values = a.values()
     if values.grad_fn is not None:
         values.register_hook(_refuse_second_order)
-    return _unviewed(values)
+    return _unviewed(values).flatten()
 
 
 def _unviewed(values: Any) -> Any:

@@ -8,24 +8,25 @@ from typing import Any, Self
 
 import numpy as np
 
-from sparseops._adapters.dense import as_dtype, library_of, require_untraced
+from sparseops._adapters.dense import as_dtype, shape_of
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.scipy import to_scipy
-from sparseops._adapters.sparse import as_foreign, sparse_library_of
+from sparseops._adapters.sparse import Foreign, as_foreign, sparse_library_of
 from sparseops._api.devices import parse_device
 from sparseops._api.pickling import from_state, state_of
 from sparseops._api.products import matmul
 from sparseops._api.sums import diagonal_of, sum_over, trace_of
 from sparseops._backends.layout import to_host
 from sparseops._core.arrays import ArrayLike, HostArray
-from sparseops._core.dtypes import FLOAT64, INT64, DType, native, with_scalar
+from sparseops._core.dtypes import FLOAT64, INT64, DType, with_scalar
 from sparseops._core.tracking import opaque
 from sparseops._sparse.arithmetic import conjugated, is_scalar, mapped
+from sparseops._sparse.batch import Batched, batch_on, is_batch, prepared_batch
 from sparseops._sparse.matrix import Sparse, SparseLike, is_sparse, matrix_on, pattern_from
 from sparseops._sparse.nonzeros import nonzeros_of
 from sparseops._sparse.pattern import Pattern
 from sparseops._sparse.tied import Tied
-from sparseops._sparse.values import Owned, array_of, moved, read, read_only, reordered, values_from
+from sparseops._sparse.values import Owned, array_of, dtype_of, host_values, moved, read_only, reordered, values_from
 
 __all__ = ["COO", "CSC", "CSR", "asparse"]
 
@@ -61,10 +62,7 @@ class Matrix(Sparse):
     @opaque
     def dtype(self) -> DType | None:
         """The NumPy dtype of the values; None for a pattern."""
-        if (values := self._operand()) is None:
-            return None
-        shared = array_of(values)
-        return native(values.array.dtype if shared is None else library_of(shared).dtype_of(shared, "data"))
+        return None if self._values is None else dtype_of(self._operand())
 
     @property
     def device(self) -> str:
@@ -81,9 +79,15 @@ class Matrix(Sparse):
         """The transpose, with the same entry order, values and caches. That of a CSR matrix is CSC."""
         return matrix_on(self._pattern.T, self._values)
 
-    def with_data(self, data: ArrayLike | None) -> Self:
-        """Return a matrix with the same pattern and caches, whose values are `data`, shared and not copied."""
-        return self._with_values(values_from(data, self._pattern, copy=False))
+    def with_data(self, data: ArrayLike | None) -> Any:
+        """Return a matrix with the same pattern and caches, whose values are `data`, shared and not copied.
+
+        Values of shape (b, nnz) give a `Batch` of b matrices, which all have this pattern.
+        """
+        if data is None or len(shape := shape_of(data, "data")) != 2:
+            return self._with_values(values_from(data, self._pattern, copy=False))
+        values = values_from(data, self._pattern, copy=False, items=(shape[0],))
+        return batch_on(self._pattern, values, shape[0], shares_pattern=True)
 
     @opaque
     def tocsr(self) -> "CSR":
@@ -116,15 +120,8 @@ class Matrix(Sparse):
 
         A pattern's values are float64 ones. Half precision, which SciPy lacks, becomes float32.
         """
-        pattern, values = self._pattern.resolve(), self._operand()
-        if (shared := array_of(values)) is not None and library_of(shared).needs_gradient(shared):
-            raise ValueError(
-                "the matrix's values require a gradient, which a SciPy or NumPy copy would lose. "
-                "Convert matrix.with_data(matrix.data.detach()), or do it under torch.no_grad()."
-            )
-        require_untraced(shared, "the matrix's data")
-        first, second = map(to_host, pattern.arrays)
-        data = None if values is None else to_host(read(values, pattern))
+        pattern = self._pattern.resolve()
+        data, (first, second) = host_values(self._operand(), pattern), map(to_host, pattern.arrays)
         return to_scipy(self._format, first, second, data, pattern.shape)
 
     @opaque
@@ -351,21 +348,22 @@ class COO(Matrix):
 
 
 @opaque
-def asparse(a: SparseLike | ArrayLike, *, copy: bool = True) -> Matrix:
+def asparse(a: SparseLike | Batched | ArrayLike, *, copy: bool = True) -> Any:
     """Prepare a matrix for repeated use: check it once, and keep what kernels learn about it.
 
     Parameters
     ----------
     a : sparse matrix or 2-D array
         In any SciPy format, a sparse PyTorch or CuPy matrix, or a `CSR`, `CSC` or `COO`. Of a dense array, the
-        items that are not zero now become the entries.
+        items that are not zero now become the entries. It may also be a 3-D sparse tensor or SciPy COO array.
     copy : bool
         Whether to copy the values, as for `CSR`. The pattern is always copied.
 
     Returns
     -------
-    CSR, CSC or COO
-        In the format and entry order of `a`. SciPy's other formats become COO, and a dense array CSR.
+    CSR, CSC, COO or Batch
+        In the format and entry order of `a`. SciPy's other formats become COO, and a dense array CSR. Three axes give
+        a `Batch`, whose entries are grouped by item.
 
     Examples
     --------
@@ -375,16 +373,21 @@ def asparse(a: SparseLike | ArrayLike, *, copy: bool = True) -> Matrix:
     >>> so.asparse([[0, 5], [6, 0]]).data
     array([5, 6])
     """
-    if isinstance(a, Matrix):
+    if isinstance(a, (Matrix, Batched)):
         if not copy or a._values is None or isinstance(a._values, Owned) or a._values.is_trainable():
             return a
-        return a._with_values(values_from(array_of(a._operand()), a._pattern, copy=True))
+        items = a._items() if isinstance(a, Batched) else ()
+        return a._with_values(values_from(array_of(a._operand()), a._pattern, copy=True, items=items))
     if sparse_library_of(a) is None:
         return nonzeros_of(a, copy=copy)
-    foreign = as_foreign(a, "a")
-    foreign.library.require_preparable(a)
-    parts = foreign.parts("a")
-    pattern, is_shared = pattern_from(parts, "a."), not copy or foreign.is_trainable()
-    values = values_from(parts.data, pattern, copy=not is_shared, name="a.data")
+    return prepared_batch(a, copy=copy) if is_batch(a) else prepared_matrix(as_foreign(a, "a"), "a", copy=copy)
+
+
+def prepared_matrix(foreign: Foreign, name: str, *, copy: bool) -> Matrix:
+    """`asparse` of another library's matrix."""
+    foreign.library.require_preparable(foreign.matrix)
+    parts = foreign.parts(name)
+    pattern, is_shared = pattern_from(parts, f"{name}."), not copy or foreign.is_trainable()
+    values = values_from(parts.data, pattern, copy=not is_shared, name=f"{name}.data")
     # A traced pattern is that of one run of the traced code.
     return matrix_on(pattern, Tied(foreign, pattern.arrays) if is_shared and isinstance(pattern, Pattern) else values)

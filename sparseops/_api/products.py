@@ -1,10 +1,10 @@
-"""Products of a sparse matrix with dense arrays, or with another sparse matrix."""
+"""Products of a sparse matrix or a batch with dense arrays, and of two sparse matrices."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from sparseops._adapters.dense import library_of
+from sparseops._adapters.dense import library_of, shape_of
 from sparseops._adapters.scipy import compressed_axis, convertible, structured_format
 from sparseops._adapters.sparse import as_foreign
 from sparseops._api.spgemm import Factors, sparse_product
@@ -12,14 +12,18 @@ from sparseops._backends.cpu import fast
 from sparseops._core.arrays import ArrayLike, HostArray
 from sparseops._core.dtypes import HALVES, PYTHON_SCALARS, name_of
 from sparseops._core.tracking import opaque
+from sparseops._ops.batches import BATCH_ADDMM, BATCH_MASKED_MATMUL, BATCH_RADDMM
 from sparseops._ops.call import call
 from sparseops._ops.operation import Operation
 from sparseops._ops.products import ADDMM, MASKED_MATMUL, MATMUL, MV, RADDMM, RMATMUL
-from sparseops._sparse.matrix import Sparse, SparseLike, as_matrix, borrow, is_sparse
+from sparseops._sparse.batch import Batched, as_batch, as_batch_pattern, batch_on, is_batch
+from sparseops._sparse.matrix import Sparse, SparseLike, as_kept_pattern, as_matrix, borrow, is_sparse
 from sparseops._sparse.tied import Tied
 from sparseops._sparse.values import Shared
 
 __all__ = ["addmm", "masked_matmul", "matmul", "mv"]
+
+Factor: TypeAlias = SparseLike | Batched | ArrayLike
 
 
 def mv(x: SparseLike, vec: ArrayLike, *, out: ArrayLike | None = None) -> Any:
@@ -48,13 +52,13 @@ def mv(x: SparseLike, vec: ArrayLike, *, out: ArrayLike | None = None) -> Any:
     return _product(MV, x, vec, out)
 
 
-def matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, *, out: ArrayLike | None = None) -> Any:
+def matmul(x: Factor, y: Factor, *, out: ArrayLike | None = None) -> Any:
     """Multiply a sparse matrix by a dense array, a dense array by a sparse matrix, or two sparse matrices.
 
     Parameters
     ----------
     x, y : sparse matrices or arrays, at least one of them sparse
-        An array is 1-D, 2-D or a stack of matrices, as in `numpy.matmul`.
+        An array is 1-D, 2-D or a stack of matrices, as in `numpy.matmul`. A `Batch` broadcasts against it likewise.
     out : array, optional
         Receives the result. It must have the result's shape and dtype, and may overlap an operand. It is dense
         even if both operands are sparse.
@@ -80,6 +84,8 @@ def matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, *, out: ArrayLi
         return result
     if type(x) is np.ndarray and (result := _fast_structured_rproduct(x, y, out)) is not None:
         return result
+    if is_batch(x) or is_batch(y):
+        return _batch_product(x, y, None, 0, 1, out)
     if is_sparse(x):
         return sparse_product(x, y, out) if is_sparse(y) else _product(MATMUL, x, y, out)
     if not is_sparse(y):
@@ -90,6 +96,15 @@ def matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, *, out: ArrayLi
 def _product(operation: Operation, sparse: object, dense: object, out: object) -> Any:
     matrix = as_matrix(sparse, operation.patterns[0])
     return call(operation, (matrix._pattern,), (matrix._operand(), dense), (), out)
+
+
+def _batch_product(x: object, y: object, input: object, beta: complex, alpha: complex, out: object) -> Any:
+    operation, sparse, dense = (BATCH_ADDMM, x, y) if is_batch(x) else (BATCH_RADDMM, y, x)
+    if isinstance(dense, Batched) or is_sparse(dense):
+        raise TypeError(f"a batch can be multiplied only with a dense array, but x and y are {_kinds(x, y)}")
+    batch = as_batch(sparse, operation.patterns[0])
+    options = (batch._count, batch._shares_pattern, beta, alpha)
+    return call(operation, (batch._pattern,), (batch._operand(), dense, input), options, out)
 
 
 def _fast_product(a: Any, x: HostArray, out: object) -> HostArray | None:
@@ -125,8 +140,8 @@ def _fast_structured_rproduct(x: HostArray, a: Any, out: Any) -> HostArray | Non
 
 def addmm(
     input: ArrayLike,
-    x: SparseLike | ArrayLike,
-    y: SparseLike | ArrayLike,
+    x: Factor,
+    y: Factor,
     beta: complex = 1.0,
     alpha: complex = 1.0,
     *,
@@ -138,8 +153,8 @@ def addmm(
     ----------
     input : array or scalar
         It broadcasts to the shape of the product, so it can be a bias.
-    x, y : one sparse matrix and one array
-        The array is a vector or a matrix.
+    x, y : one sparse matrix or `Batch`, and one array
+        The array is a vector or a matrix. Beside a batch it may also be a stack of matrices, as for `matmul`.
     beta, alpha : number
         With ``beta=0`` the values of `input` are ignored, even a NaN.
     out : array, optional
@@ -156,20 +171,26 @@ def addmm(
     >>> so.addmm([100.0, 100.0], a, [1.0, 2.0, 3.0], alpha=-1)
     array([85., 80.])
     """
-    if type(beta) is not float or type(alpha) is not float:
-        beta, alpha = _number(beta, "beta"), _number(alpha, "alpha")
+    addend, beta, alpha = sum_terms(input, beta, alpha)
+    if is_batch(x) or is_batch(y):
+        return _batch_product(x, y, addend, beta, alpha, out)
     if (sparse_first := is_sparse(x)) == is_sparse(y):
         raise TypeError(f"one of x and y must be sparse and the other dense, but they are {_kinds(x, y)}")
+    operation, sparse, dense = (ADDMM, x, y) if sparse_first else (RADDMM, y, x)
+    matrix = as_matrix(sparse, operation.patterns[0])
+    return call(operation, (matrix._pattern,), (matrix._operand(), dense, addend), (beta, alpha), out)
+
+
+def sum_terms(input: object, beta: Any, alpha: Any) -> tuple[Any, complex, complex]:
+    """Those arguments of `addmm` as its operations take them."""
+    if type(beta) is not float or type(alpha) is not float:
+        beta, alpha = _number(beta, "beta"), _number(alpha, "alpha")
     if input is None:
         raise TypeError("input must be an array or a number, but it is None")
-    operation, sparse, dense = (ADDMM, x, y) if sparse_first else (RADDMM, y, x)
-    matrix, addend = as_matrix(sparse, operation.patterns[0]), None
-    if type(input) in PYTHON_SCALARS:  # It joins its factor, and so adopts the product's dtype.
-        constant = _number(input, "input")
-        beta = beta and beta * constant
-    else:
-        addend = input
-    return call(operation, (matrix._pattern,), (matrix._operand(), dense, addend), (beta, alpha), out)
+    if type(input) not in PYTHON_SCALARS:
+        return input, beta, alpha
+    constant = _number(input, "input")  # It joins its factor, and so adopts the product's dtype.
+    return None, beta and beta * constant, alpha
 
 
 def _number(value: Any, name: str) -> complex:
@@ -182,20 +203,22 @@ def _number(value: Any, name: str) -> complex:
     return value + 0  # Not a bool.
 
 
-def masked_matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, mask: SparseLike) -> Any:
+def masked_matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, mask: SparseLike | Batched) -> Any:
     """Compute ``x @ y`` at the entries of a sparse matrix only, without forming the product.
 
     Parameters
     ----------
     x, y : two arrays or two sparse matrices, (m, k) and (k, n)
         An array `y` is read in place if it is the transpose of a C-contiguous one. Nothing is conjugated.
-    mask : sparse matrix, (m, n)
+        Arrays may also be stacks, (b, m, k) and (b, k, n). Of `x`, `y` and `mask`, a single matrix serves all items.
+    mask : sparse matrix, (m, n), or batch, (b, m, n)
         Its values are ignored.
 
     Returns
     -------
-    sparse matrix
-        Of the kind and format of `mask`, with the same entries in the same order.
+    sparse matrix or Batch
+        Of the kind and format of `mask`, with the same entries in the same order. A `Batch`, if any argument has
+        three axes.
 
     Examples
     --------
@@ -203,14 +226,34 @@ def masked_matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, mask: Sp
     >>> so.masked_matmul([[1.0, 2.0], [3.0, 4.0]], [[1.0, 10.0], [1.0, 10.0]], mask).data
     array([30.,  7.])
     """
+    if isinstance(mask, Sparse) and type(x) is type(y) is np.ndarray and (plans := mask._pattern.plans):
+        values = fast.masked_matmul(plans, mask._pattern.transposed, x, y)
+        if values is not None:
+            return mask._with_values(Shared(values))
+    are_sparse = _are_both_sparse(x, y)
+    if is_batch(mask) or (not are_sparse and 3 in (len(shape_of(x, "x")), len(shape_of(y, "y")))):
+        return _masked_batch(x, y, mask)
     if not isinstance(mask, Sparse):
         return _masked_by_foreign(x, y, mask)
-    pattern, values = mask._pattern, None
-    if type(x) is np.ndarray and type(y) is np.ndarray and pattern.plans:
-        values = fast.masked_matmul(pattern.plans, pattern.transposed, x, y)
-    elif _are_both_sparse(x, y):
-        values = Factors(x, y, ("x", "y")).at(pattern)
-    return mask._with_values(Shared(call(MASKED_MATMUL, (pattern,), (x, y)) if values is None else values))
+    pattern = mask._pattern
+    values = Factors(x, y, ("x", "y")).at(pattern) if are_sparse else call(MASKED_MATMUL, (pattern,), (x, y))
+    return mask._with_values(Shared(values))
+
+
+def _masked_batch(x: object, y: object, mask: object) -> Any:
+    """A mask that serves several items becomes their shared pattern."""
+    if is_sparse(x):
+        raise TypeError(f"x and y must be dense if mask is a batch, but they are {_kinds(x, y)}")
+    if is_batch(mask):
+        batch = as_batch_pattern(mask, "mask")
+        pattern, count, shares_pattern = batch._pattern, batch._count, batch._shares_pattern
+    else:
+        pattern, count, shares_pattern = as_kept_pattern(mask, "mask"), 1, True
+    for shape in (shape_of(x, "x"), shape_of(y, "y")):
+        if count == 1 and len(shape) == 3 and shape[0] != 1:
+            count, shares_pattern = shape[0], True
+    values = call(BATCH_MASKED_MATMUL, (pattern,), (x, y), (count, shares_pattern))
+    return batch_on(pattern, Shared(values), count, shares_pattern=shares_pattern)
 
 
 def _are_both_sparse(x: object, y: object) -> bool:

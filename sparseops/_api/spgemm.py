@@ -16,7 +16,7 @@ from sparseops._ops.operation import Operation
 from sparseops._ops.spgemm import DENSE_SPGEMM, MASKED_SPGEMM, MATMUL_TOPK, SPGEMM
 from sparseops._sparse.matrix import Sparse, SparseLike, as_matrix, matrix_on, pattern_from
 from sparseops._sparse.pattern import AnyPattern, Entries, Pattern
-from sparseops._sparse.values import Owned, Shared, array_of
+from sparseops._sparse.values import Owned, Shared, array_of, library_behind
 
 __all__ = ["matmul_topk"]
 
@@ -75,7 +75,7 @@ class Factors:
     def __init__(self, x: object, y: object, names: tuple[str, ...]) -> None:
         left, right = as_matrix(x, names[0]), as_matrix(y, names[1])
         self.patterns, self.operands = (left._pattern, right._pattern), (left._operand(), right._operand())
-        first, second = map(_library_behind, self.operands)
+        first, second = map(library_behind, self.operands)
         self.library = second if first is NUMPY else first
 
     def arrays(self) -> list[Any]:
@@ -91,12 +91,6 @@ class Factors:
         library = library or self.library
         values = call(MASKED_SPGEMM, (*self.patterns, mask), self.operands, library=library)
         return export(values) if library is NUMPY and not is_compiling() else values
-
-
-def _library_behind(operand: Any) -> Library:
-    return (
-        NUMPY if operand is None else operand.library if isinstance(operand, Owned) else library_of(array_of(operand))
-    )
 
 
 def sparse_product(x: object, y: object, out: object) -> Any:

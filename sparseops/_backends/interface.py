@@ -183,6 +183,9 @@ class MemoryKernels(Protocol[A]):
     def copy(self, source: A, target: A, /) -> None:
         """Copy between arrays of one shape, with any dtypes; round once."""
 
+    def broadcast(self, array: A, shape: Shape, /) -> A:
+        """A view in a shape that the array broadcasts to."""
+
     def take(self, source: A, order: A, out: A, /) -> None:
         """out[i] = source[order[i]], for contiguous 1-D arrays of any dtype."""
 

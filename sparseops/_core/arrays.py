@@ -50,7 +50,7 @@ class Dense(Described, Protocol):
     def reshape(self, shape: Shape, /) -> Self:
         """Only for shapes that need no copy."""
 
-    def __getitem__(self, index: int, /) -> Self: ...
+    def __getitem__(self, index: int | slice, /) -> Self: ...
 
 
 def require_device(dense: Dense, name: str, device: str, other: str) -> None:

@@ -105,7 +105,10 @@ class DeviceArray:
             remaining, stride = remaining // size, stride * size
         return self.strided(shape, tuple(reversed(strides)))
 
-    def __getitem__(self, index: int) -> "DeviceArray":
+    def __getitem__(self, index: int | slice) -> "DeviceArray":
+        if isinstance(index, slice):
+            chosen, (stride, *others) = range(self.shape[0])[index], self.strides
+            return self.strided((len(chosen), *self.shape[1:]), (chosen.step * stride, *others), chosen.start * stride)
         return self.strided(self.shape[1:], self.strides[1:], range(self.shape[0])[index] * self.strides[0])
 
     def extent(self) -> tuple[int, int]:

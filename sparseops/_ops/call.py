@@ -94,13 +94,14 @@ def _checked(
 ) -> Job:
     arguments: list[Any] = []
     matrices, device, home, like = operation.matrices, "cpu", "", None
+    items = operation.value_items(*options) if operation.value_items else ()
     for position, pattern in enumerate(patterns):
         checked = pattern.resolve()
         if home:
             require_device(checked.entries.arrays[1], operation.patterns[position], device, home)
         else:
             device, home = checked.device, operation.patterns[0]
-        arguments.append(sparse_operand(checked, views[position]) if position < matrices else checked)
+        arguments.append(sparse_operand(checked, views[position], items) if position < matrices else checked)
     for position, name in enumerate(operation.operands, matrices):
         arguments.append(view := views[position])
         if view is None or (operation.takes_scalars and isinstance(operands[position], _SCALARS)):

@@ -48,6 +48,8 @@ class Operation:
     # For each name, a type (bool, int, float or complex, perhaps `| None`) or a tuple of the allowed strings.
     options: Mapping[str, Any] = field(default_factory=dict)
     matrices: int = 0
+    # From the options to the axes that a matrix's values have before that of the entries, if they may have any.
+    value_items: Callable[..., Shape] | None = None
     optional: tuple[str, ...] = ()  # The operands that may be None.
     results: int = 1
     dtypes: tuple[str, ...] = NUMBERS  # Of the first result.

@@ -58,7 +58,12 @@ def _infer_addmm(
 ) -> Result:
     if len(dense.shape) > 2:
         raise ValueError(f"the dense one of x and y must be a vector or a matrix, but it has shape {dense.shape}")
-    shape, dtype = infer_product(a, dense)
+    return with_input(infer_product(a, dense), input, beta, alpha)
+
+
+def with_input(product: Result, input: Described | None, beta: complex, alpha: complex) -> Result:
+    """The result of beta * input + alpha * product."""
+    shape, dtype = product
     if input is not None:
         if broadcast_shape(shape, input.shape) != shape:
             raise ValueError(f"input must broadcast to the shape of x @ y, {shape}, but it has shape {input.shape}")
@@ -128,18 +133,18 @@ def _times_rows(job: Job, a: Operand, rows: Dense, epilogue: Epilogue[Dense] | N
 
 def _addmm(job: Job, a: Operand, x: Dense, input: Dense | None, beta: complex, alpha: complex) -> Dense:
     out = job.output(input)
-    job.backend.products.matmul(a, contiguous(x, job.dtype, 1), out, _epilogue(job, input, beta, alpha))
+    job.backend.products.matmul(a, contiguous(x, job.dtype, 1), out, epilogue_of(job, input, beta, alpha))
     return out
 
 
 def _raddmm(job: Job, a: Operand, x: Dense, input: Dense | None, beta: complex, alpha: complex) -> Dense:
     if x.ndim == 1:
         return _addmm(job, a.T, x, input, beta, alpha)
-    epilogue = _epilogue(job, input, beta, alpha)
+    epilogue = epilogue_of(job, input, beta, alpha)
     return _rmatmul(job, a, x, epilogue if epilogue.input is None else epilogue._replace(input=epilogue.input.T))
 
 
-def _epilogue(job: Job, input: Dense | None, beta: complex, alpha: complex) -> Epilogue[Dense]:
+def epilogue_of(job: Job, input: Dense | None, beta: complex, alpha: complex) -> Epilogue[Dense]:
     if job.dtype == INT64:
         alpha, beta = int(alpha.real), int(beta.real)
     if beta == 0:

@@ -9,7 +9,7 @@ from sparseops._backends.interface import CompressedRows
 from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import FLOATS, INT32, INT64, DType, native, product_dtype
-from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, each_other
+from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, conjugate, each_other
 from sparseops._ops.job import Job
 from sparseops._ops.operation import COUNTED, DescribedMatrix, Operation, Result
 from sparseops._sparse.operand import Operand
@@ -84,10 +84,10 @@ def _multiply_masked(job: Job, x: Operand, y: Operand, mask: Pattern) -> Dense:
 
 def _masked_gradients(back: Backward, grad: Tensor) -> Gradients:
     """Each is a product of the gradient with the other operand, at the entries of its own."""
-    (x, y, mask), (x_values, y_values), conjugate = back.patterns, back.operands, grad.conj()
-    calls = [((mask, y.T, x), (conjugate, y_values)), ((x.T, mask, y), (x_values, conjugate))]
+    (x, y, mask), (x_values, y_values), grad = back.patterns, back.operands, conjugate(grad)
+    calls = [((mask, y.T, x), (grad, y_values)), ((x.T, mask, y), (x_values, grad))]
     return [
-        back.run("masked_spgemm", *arguments).conj().resolve_conj() if is_needed else None
+        conjugate(back.run("masked_spgemm", *arguments)) if is_needed else None
         for arguments, is_needed in zip(calls, back.needed, strict=True)
     ]
 

@@ -3,12 +3,16 @@
 import operator
 from typing import Any
 
+import numpy as np
+
 from sparseops._adapters.dense import as_dense
 from sparseops._adapters.registry import Parts
 from sparseops._backends.dispatch import backend_of
-from sparseops._backends.layout import contiguous, copy_of
+from sparseops._backends.layout import contiguous, copy_of, move, to_host
 from sparseops._core.arrays import Dense, require_device
+from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import INT32, INT64, DType
+from sparseops._sparse.blocks import block_diagonal
 from sparseops._sparse.pattern import Entries, Pattern
 
 INDEX_NAMES = {"csr": ("indptr", "indices"), "csc": ("indptr", "indices"), "coo": ("row", "col")}
@@ -16,9 +20,8 @@ INDEX_NAMES = {"csr": ("indptr", "indices"), "csc": ("indptr", "indices"), "coo"
 
 def checked_pattern(parts: Parts, prefix: str = "", *, kept: bool = True) -> Pattern:
     """Messages put `prefix` before the arrays' names. A pattern that is not `kept` may use the arrays in place."""
-    sizes, axes, transposed = _checked_shape(parts.shape), ("rows", "columns"), parts.format == "csc"
-    if transposed:
-        sizes, axes = (sizes[1], sizes[0]), axes[::-1]
+    (rows, columns), transposed = checked_shape(parts.shape), parts.format == "csc"
+    sizes, axes = ((columns, rows), ("columns", "rows")) if transposed else ((rows, columns), ("rows", "columns"))
     first_name, second_name = (prefix + name for name in INDEX_NAMES[parts.format])
     first, second = _index_array(parts.first, first_name), _index_array(parts.second, second_name)
     require_device(second, second_name, first.device, first_name)
@@ -35,6 +38,33 @@ def checked_pattern(parts: Parts, prefix: str = "", *, kept: bool = True) -> Pat
     return Pattern(Entries((first, second), sizes, compressed=parts.format != "coo", kept=kept), transposed)
 
 
+def checked_blocks(parts: Parts, prefix: str = "", *, kept: bool = True) -> tuple[Pattern, Dense | None]:
+    """A batch's block-diagonal pattern. If its entries were not in the order of their items, where each came from."""
+    shape, names = checked_shape(parts.shape, 3), [prefix + name for name in INDEX_NAMES[parts.format]]
+    sizes, axes = shape[1:], ("rows", "columns")
+    if parts.format == "csc":
+        sizes, axes = sizes[::-1], axes[::-1]
+    views = _index_array(parts.first, names[0], 2), _index_array(parts.second, names[1])
+    require_device(views[1], names[1], device := views[0].device, names[0])
+    first, second = (to_host(each).astype(narrowest_index_dtype(*views), order="C") for each in views)
+    if first.shape != (wanted := (2, second.size) if parts.format == "coo" else (shape[0], sizes[0] + 1)):
+        raise ValueError(f"{names[0]} must have shape {wanted}, but it has shape {first.shape}")
+    _check_range(second, names[1], sizes[1], axes[1])
+    order = None
+    if parts.format == "coo":
+        _check_range(first[0], f"{prefix}item", shape[0], "items")
+        _check_range(first[1], names[0], sizes[0], axes[0])
+        if (first[0, 1:] < first[0, :-1]).any():
+            places = first[0].argsort(kind="stable")
+            first, second, order = first[:, places], second[places], move(places, device)
+    else:
+        for item in np.flatnonzero((first[:, 0] != 0) | (first[:, 1:] < first[:, :-1]).any(axis=1))[:1]:
+            _check_indptr(first[item], f"{names[0]}[{item}]", sizes[0], axes[0], second.size, names[1])
+        if (total := sum(first[:, -1].tolist())) != second.size:
+            raise ValueError(f"{names[0]} counts {total} entries in all its items, but {names[1]} has {second.size}")
+    return block_diagonal(Parts(parts.format, first, second, None, shape), device, kept=kept), order
+
+
 def checked_order(order: object, nnz: int, choices: int) -> Dense:
     """A copy of an array that names one of `choices` values for each entry."""
     dense = copy_of(_index_array(order, "order"), INT64)
@@ -44,22 +74,23 @@ def checked_order(order: object, nnz: int, choices: int) -> Dense:
     return dense
 
 
-def _checked_shape(shape: Any) -> tuple[int, int]:
+def checked_shape(shape: Any, rank: int = 2) -> Shape:
+    kind, number = ("a pair of", "two") if rank == 2 else ("three", "three")
     try:
         sizes = tuple(map(operator.index, shape))
     except TypeError:
-        raise TypeError(f"shape must be a pair of integers, but it is {shape!r}") from None
-    if len(sizes) != 2 or min(sizes) < 0 or max(sizes) >= 2**63 - 1:
-        raise ValueError(f"shape must be two sizes from 0 to 2**63 - 2, but it is {sizes}")
-    return sizes[0], sizes[1]
+        raise TypeError(f"shape must be {kind} integers, but it is {shape!r}") from None
+    if len(sizes) != rank or min(sizes) < 0 or max(sizes) >= 2**63 - 1:
+        raise ValueError(f"shape must be {number} sizes from 0 to 2**63 - 2, but it is {sizes}")
+    return sizes
 
 
-def _index_array(array: object, name: str) -> Dense:
+def _index_array(array: object, name: str, rank: int = 1) -> Dense:
     dense = as_dense(array, name)
     if dense.dtype.kind not in "iu" and dense.size:  # NumPy reads an empty list as float64.
         raise TypeError(f"{name} must hold integers, but it has dtype {dense.dtype}")
-    if dense.ndim != 1:
-        raise ValueError(f"{name} must be 1-D, but it has shape {dense.shape}")
+    if dense.ndim != rank:
+        raise ValueError(f"{name} must be {rank}-D, but it has shape {dense.shape}")
     return dense
 
 

@@ -6,11 +6,9 @@ from sparseops._adapters.registry import Parts
 from sparseops._adapters.sparse import ForeignMatrix, as_foreign, sparse_library_of
 from sparseops._core.tracking import TRACKERS, opaque
 from sparseops._sparse.checks import checked_pattern
-from sparseops._sparse.pattern import AnyPattern
+from sparseops._sparse.pattern import FORMATS, AnyPattern
 from sparseops._sparse.values import Values, values_from
 
-# By a pattern's compressed axis.
-FORMATS = {0: "csr", 1: "csc", None: "coo"}
 _CLASSES: dict[str, type["Sparse"]] = {}
 
 
@@ -69,6 +67,16 @@ def as_matrix(a: object, name: str) -> Sparse:
 def as_pattern(a: object, name: str) -> AnyPattern:
     """A sparse argument whose values are ignored."""
     return (a if isinstance(a, Sparse) else _borrow(a, name, False))._pattern
+
+
+def as_kept_pattern(a: object, name: str) -> AnyPattern:
+    """`as_pattern`, for a result to hold."""
+    return a._pattern if isinstance(a, Sparse) else _copy_pattern(a, name)
+
+
+@opaque
+def _copy_pattern(a: object, name: str) -> AnyPattern:
+    return pattern_from(as_foreign(a, name).parts(name, differentiable=False), f"{name}.")
 
 
 @opaque

@@ -5,6 +5,7 @@ from typing import Any
 from sparseops._backends.interface import Plans
 from sparseops._backends.layout import contiguous, take
 from sparseops._core.arrays import Dense
+from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import DType
 from sparseops._sparse.pattern import Pattern
 from sparseops._sparse.values import Owned, Shared, read
@@ -29,9 +30,9 @@ class Operand:
         return dense if order is None else take(dense, order)
 
 
-def sparse_operand(pattern: Pattern, values: Any) -> Operand:
-    """`values` is None, an array, or what `Values.operand` gave."""
+def sparse_operand(pattern: Pattern, values: Any, items: Shape = ()) -> Operand:
+    """`values` is None, an array, or what `Values.operand` gave. Its axes are `items`, and then the entries."""
     if values is None:
         return Operand(pattern, None, pattern.plans, pattern.plans is not None)
     plans = values.plans if pattern.plans is not None and isinstance(values, (Owned, Shared)) else None
-    return Operand(pattern, read(values, pattern), plans, plans is not None and isinstance(values, Owned))
+    return Operand(pattern, read(values, pattern, items), plans, plans is not None and isinstance(values, Owned))

@@ -11,6 +11,8 @@ from sparseops._core.dtypes import INT64, index_dtype, promote
 from sparseops._core.tracking import Mirrored
 
 _Form = TypeVar("_Form")
+# By a pattern's compressed axis.
+FORMATS = {0: "csr", 1: "csc", None: "coo"}
 
 
 class AnyPattern(Protocol):

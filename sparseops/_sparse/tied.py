@@ -1,12 +1,15 @@
 """Values that stay in another library's sparse matrix."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from sparseops._adapters.dense import as_dense, library_of
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.scipy import compressed_axis
 from sparseops._adapters.sparse import Foreign
+from sparseops._backends.layout import copy_of, move
 from sparseops._core.arrays import Dense
+from sparseops._core.dtypes import native
 from sparseops._core.tracking import opaque
 from sparseops._sparse.pattern import AnyPattern
 from sparseops._sparse.values import read_only
@@ -24,11 +27,19 @@ class Tied:
     def __init__(self, source: Foreign, indices: tuple[Dense, Dense]) -> None:
         self.source, self.indices = source, indices
 
+    @classmethod
+    def to_copies(cls, source: Foreign, indices: Iterable[object], device: str) -> "Tied":
+        """With index arrays that are not a pattern's own."""
+        views = [as_dense(each, "tied_indices") for each in indices]
+        first, second = (move(copy_of(each, native(each.dtype)), device) for each in views)
+        return cls(source, (first, second))
+
     @opaque
     def operand(self) -> Any:
-        library, matrix = self.source
-        parts = self.source.parts("a")
-        if self._has_indices(parts) or self._has_indices(parts := Foreign(library, library.merged(matrix)).parts("a")):
+        (library, matrix), rank = self.source, self.indices[0].ndim + 1
+        if self._has_indices(parts := self.source.parts("a", rank=rank)):
+            return parts.data
+        if self._has_indices(parts := Foreign(library, library.merged(matrix)).parts("a", rank=rank)):
             return parts.data
         raise ValueError(
             f"the {type(matrix).__name__} whose values this matrix shares has other entries now, or has reordered "

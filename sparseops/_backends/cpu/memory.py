@@ -11,6 +11,7 @@ from sparseops._core.arrays import HostArray
 
 __all__ = [
     "address_of",
+    "broadcast",
     "copy",
     "empty",
     "from_host",
@@ -26,6 +27,7 @@ __all__ = [
 
 _T = TypeVar("_T")
 
+broadcast = np.broadcast_to
 may_overlap = np.may_share_memory
 to_host = np.asarray
 

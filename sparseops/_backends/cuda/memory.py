@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sparseops._adapters.cuda.gpuarray import GPU_ARRAYS
 from sparseops._backends.cuda.launch import VECTOR_BYTES, WARP, divisor, driver_command, indices, launch, nest
 from sparseops._core.arrays import HostArray
-from sparseops._core.broadcast import LoopNest, Shape, merge_loops
+from sparseops._core.broadcast import LoopNest, Shape, merge_loops, stretched_strides
 from sparseops._core.dtypes import INT64, NUMBERS, DType, name_of, native
 from sparseops._cuda.array import DeviceArray, address_of, empty, is_contiguous, may_overlap
 from sparseops._cuda.driver import current_ordinal, pycuda
@@ -22,6 +22,7 @@ from sparseops._cuda.runtime import BLOCK, gpu_at
 
 __all__ = [
     "address_of",
+    "broadcast",
     "copy",
     "empty",
     "from_host",
@@ -53,6 +54,10 @@ def is_writable(array: DeviceArray) -> bool:
 def uninterrupted(function: Callable[..., _T], *arguments: object) -> _T:
     """A kernel that has been queued always runs to its end."""
     return function(*arguments)
+
+
+def broadcast(array: DeviceArray, shape: Shape) -> DeviceArray:
+    return array.strided(shape, stretched_strides(array.shape, array.strides, len(shape)))
 
 
 def copy(source: DeviceArray, target: DeviceArray) -> None:

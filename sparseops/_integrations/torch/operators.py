@@ -133,9 +133,10 @@ def _fake_kernel(operation: Operation, *arguments: Any) -> Any:
         for each, name in zip(operands, names, strict=True)
     ]
     sparse = [_DescribedMatrix(*pair) for pair in zip(patterns[:matrices], described, strict=False)]
+    items = operation.value_items(*options) if operation.value_items else ()
     for pattern, values in sparse:
         if values is not None:
-            require_values(values, pattern.nnz, "data")
+            require_values(values, pattern.nnz, "data", items)
     results = operation.results_for([*sparse, *patterns[matrices:], *described[matrices:], *options])
     is_counted = any(size is COUNTED for result in results for size in result.shape)
     count = torch.library.get_ctx().new_dynamic_size() if is_counted else None

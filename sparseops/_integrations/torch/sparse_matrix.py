@@ -15,8 +15,8 @@ from sparseops._integrations.torch.patterns import TensorPattern
 from sparseops._integrations.torch.prepared import pattern_in
 from sparseops._ops.call import call
 from sparseops._ops.linear import LINEAR
-from sparseops._sparse.matrix import FORMATS, SparseLike, matrix_on
-from sparseops._sparse.pattern import AnyPattern
+from sparseops._sparse.matrix import SparseLike, matrix_on
+from sparseops._sparse.pattern import FORMATS, AnyPattern
 from sparseops._sparse.values import Shared, read
 
 # The keys of a pattern in a checkpoint, which must never change. They tell the formats apart.
@@ -54,6 +54,8 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
     def __init__(self, a: SparseLike, *, trainable: bool = False) -> None:
         super().__init__()
         matrix = asparse(a, copy=False)
+        if matrix.ndim != 2:
+            raise ValueError(f"a must be a 2-D sparse matrix, but it has shape {matrix.shape}")
         pattern, operand = matrix._pattern.resolve(), matrix._operand()
         self.shape, self.format = pattern.shape, FORMATS[pattern.compressed_axis]
         for name, indices in zip(_INDEX_NAMES[self.format], pattern.arrays, strict=True):

@@ -9,6 +9,7 @@ from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.torch import TORCH, is_compiling, is_tensor
 from sparseops._adapters.torch_private import are_unwatched, teach_compiler_matmul
+from sparseops._api.batch import Batch
 from sparseops._api.matrix import Matrix
 from sparseops._api.products import matmul
 from sparseops._core.tracking import TRACKERS
@@ -71,7 +72,7 @@ class _Tracker:
         return sys.modules["torch"].compiler.disable(function)
 
 
-def _torch_function(matrix: Matrix) -> Callable[..., Any]:
+def _torch_function(matrix: Matrix | Batch) -> Callable[..., Any]:
     """`torch.compile` reaches ``@`` only through this. Hidden otherwise, lest PyTorch take a matrix for a tensor."""
     if is_compiling() or teach_compiler_matmul():  # The first holds as this is traced, having just run for real.
         return _matmul
@@ -87,5 +88,5 @@ def _matmul(function: Any, types: Any, args: Any = (), kwargs: Any = None) -> An
     return NotImplemented
 
 
-Matrix.__torch_function__ = property(_torch_function)  # type: ignore[attr-defined]
+Matrix.__torch_function__ = Batch.__torch_function__ = property(_torch_function)  # type: ignore[attr-defined]
 TRACKERS.append(_Tracker())

@@ -3,33 +3,40 @@
 from collections.abc import Sequence
 from functools import partial
 
-from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, each_other
+from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, conjugate, each_other, summed_to
 
 
 def _product(name: str, back: Backward, grad: Tensor) -> Gradients:
     (pattern,), (values, dense), grad = back.patterns, back.operands[:2], grad.contiguous()
     to_values = to_dense = None
     if back.needed[0]:
-        rows, columns = _by_node(grad, name), _by_node(dense.conj(), name)
+        rows, columns = _by_node(grad, name), _by_node(conjugate(dense), name)
         if name == "rmatmul":
             rows, columns = columns, rows
         to_values = back.run("masked_matmul", (pattern,), (rows, columns.T))
     if back.needed[1]:
-        to_dense = back.run(name, (pattern.T,), (values, grad.conj())).conj().resolve_conj()
+        to_dense = conjugate(back.run(name, (pattern.T,), (values, conjugate(grad))))
     return to_values, to_dense
 
 
 def _addmm(name: str, back: Backward, grad: Tensor) -> Gradients:
-    beta, alpha = (each.conjugate() if isinstance(each, complex) else each for each in back.options)
-    to_input = _scaled(grad.sum_to_size(back.shapes[2]), beta) if back.needed[2] else None
-    return *_product(name, back, _scaled(grad, alpha)), to_input
+    to_product, to_input = split_sum(back, grad)
+    return *_product(name, back, to_product), to_input
+
+
+def split_sum(back: Backward, grad: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The gradients of the product and of the input of an addmm, whose last options are beta and alpha."""
+    beta, alpha = (each.conjugate() if isinstance(each, complex) else each for each in back.options[-2:])
+    return _scaled(grad, alpha), _scaled(summed_to(grad, back.shapes[2]), beta) if back.needed[2] else None
 
 
 def _linear(back: Backward, grad: Tensor) -> Gradients:
     (weight,), (values, input, _), by_row = back.patterns, back.operands, _by_node(grad, "linear")
     return (
-        back.run("masked_matmul", (weight,), (by_row, _by_node(input.conj(), "linear").T)) if back.needed[0] else None,
-        back.run("linear", (weight.T,), (values, grad.conj(), None)).conj().resolve_conj() if back.needed[1] else None,
+        back.run("masked_matmul", (weight,), (by_row, _by_node(conjugate(input), "linear").T))
+        if back.needed[0]
+        else None,
+        conjugate(back.run("linear", (weight.T,), (values, conjugate(grad), None))) if back.needed[1] else None,
         by_row.sum(1) if back.needed[2] else None,
     )
 
@@ -38,26 +45,28 @@ def _scaled(grad: Tensor, factor: complex) -> Tensor:
     return grad if factor == 1 else grad * factor
 
 
-def _factors_only(needed: Sequence[bool], *options: complex) -> Sequence[bool]:
+def factors_only(needed: Sequence[bool], *options: complex) -> Sequence[bool]:
     return *each_other(needed), False
 
 
 def _by_node(dense: Tensor, name: str) -> Tensor:
     """One row for each index of the matrix, with all the batches side by side."""
-    return dense.movedim(-2 if name == "matmul" and dense.ndim > 1 else -1, 0).unsqueeze(-1).flatten(1)
+    others = list(range(dense.ndim))
+    axis = others.pop(-2 if name == "matmul" and dense.ndim > 1 else -1)
+    return dense.permute([axis, *others]).unsqueeze(-1).flatten(1)
 
 
 def _masked_matmul(back: Backward, grad: Tensor) -> Gradients:
     (mask,), (x, y) = back.patterns, back.operands
     return (
-        back.run("matmul", (mask,), (grad, y.conj().T)) if back.needed[0] else None,
-        back.run("matmul", (mask.T,), (grad, x.conj())).T if back.needed[1] else None,
+        back.run("matmul", (mask,), (grad, conjugate(y).T)) if back.needed[0] else None,
+        back.run("matmul", (mask.T,), (grad, conjugate(x))).T if back.needed[1] else None,
     )
 
 
 MATMUL = Gradient(partial(_product, "matmul"), each_other)
 RMATMUL = Gradient(partial(_product, "rmatmul"), each_other)
-ADDMM = Gradient(partial(_addmm, "matmul"), _factors_only)
-RADDMM = Gradient(partial(_addmm, "rmatmul"), _factors_only)
-LINEAR = Gradient(_linear, _factors_only)
+ADDMM = Gradient(partial(_addmm, "matmul"), factors_only)
+RADDMM = Gradient(partial(_addmm, "rmatmul"), factors_only)
+LINEAR = Gradient(_linear, factors_only)
 MASKED_MATMUL = Gradient(_masked_matmul, each_other)

@@ -7,6 +7,7 @@ from sparseops._core.broadcast import Shape
 from sparseops._sparse.pattern import AnyPattern
 
 # A differentiable array of the library that runs a rule. Rules use its methods and operators, and name no library.
+# Those of the products keep to what both PyTorch and Paddle have.
 Tensor: TypeAlias = Any
 Gradients: TypeAlias = Sequence[Tensor | None]
 
@@ -52,3 +53,15 @@ def each_other(needed: Sequence[bool], *options: Any) -> Sequence[bool]:
 def widened(tensor: Tensor) -> Tensor:
     """In the dtype in which a gradient of several steps is computed."""
     return tensor.float() if tensor.element_size() == 2 else tensor
+
+
+def conjugate(tensor: Tensor) -> Tensor:
+    """A real tensor is not copied. A complex one is, since a compiler cannot return PyTorch's lazy conjugate."""
+    return tensor.conj().clone() if tensor.is_complex() else tensor
+
+
+def summed_to(grad: Tensor, shape: Shape) -> Tensor:
+    """The gradient of an operand of that shape, from that of what it was broadcast to."""
+    extra = grad.ndim - len(shape)
+    axes = [axis for axis in range(grad.ndim) if axis < extra or grad.shape[axis] != shape[axis - extra]]
+    return grad.sum(axes).reshape(shape) if axes else grad

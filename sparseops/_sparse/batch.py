@@ -1,0 +1,96 @@
+"""Matrices of one shape: the state of the public `Batch`, and how another library's 3-D sparse array becomes one."""
+
+from typing import Any, ClassVar, Self
+
+from sparseops._adapters.dense import library_of
+from sparseops._adapters.sparse import as_foreign, sparse_library_of
+from sparseops._core.broadcast import Shape
+from sparseops._core.tracking import opaque
+from sparseops._sparse.checks import checked_blocks
+from sparseops._sparse.pattern import AnyPattern
+from sparseops._sparse.tied import Tied
+from sparseops._sparse.values import Reordered, Values, require_values, values_from
+
+
+class Batched:
+    """If it `_shares_pattern`, the values have a row for each item. Otherwise the pattern is block-diagonal.
+
+    Nothing here reads an array, so a compiler can trace it.
+    """
+
+    _public: ClassVar[type["Batched"]]
+
+    def __init_subclass__(cls) -> None:
+        """The first one is the class that results have."""
+        if not hasattr(cls, "_public"):
+            Batched._public = cls
+
+    def _join(self, pattern: AnyPattern, values: Values | None, count: int, shares_pattern: bool) -> Self:
+        self._pattern, self._values, self._count, self._shares_pattern = pattern, values, count, shares_pattern
+        return self
+
+    def _with_values(self, values: Values | None) -> Self:
+        return object.__new__(type(self))._join(self._pattern, values, self._count, self._shares_pattern)
+
+    def _operand(self) -> Any:
+        """The values as an operation takes them."""
+        return None if self._values is None else self._values.operand()
+
+    def _items(self) -> Shape:
+        return value_items(self._count, self._shares_pattern)
+
+
+def value_items(count: int, shares_pattern: bool, *other_options: object) -> Shape:
+    """The axes that a batch's values have before that of the entries."""
+    return (count,) if shares_pattern else ()
+
+
+def batch_on(pattern: AnyPattern, values: Values | None, count: int, *, shares_pattern: bool) -> Any:
+    return object.__new__(Batched._public)._join(pattern, values, count, shares_pattern)
+
+
+def is_batch(a: Any) -> bool:
+    """Whether it is our batch, or another library's sparse array with three axes."""
+    return isinstance(a, Batched) or (sparse_library_of(a) is not None and len(a.shape) == 3)
+
+
+def as_batch(a: object, name: str) -> Batched:
+    """What `is_batch` has accepted. Another library's is checked, and serves one call."""
+    return a if isinstance(a, Batched) else _borrow(a, name)
+
+
+@opaque
+def _borrow(a: object, name: str) -> Batched:
+    parts: Any = as_foreign(a, name).parts(name, rank=3)
+    (pattern, order), data = checked_blocks(parts, f"{name}.", kept=False), parts.data
+    require_values(data, pattern.nnz, f"{name}.data")
+    values = values_from(data if order is None else data[library_of(data).wrap(order)], pattern, copy=False)
+    return batch_on(pattern, values, parts.shape[0], shares_pattern=False)
+
+
+def as_batch_pattern(a: object, name: str) -> Batched:
+    """What `is_batch` has accepted, if its values are ignored and its pattern is kept."""
+    return a if isinstance(a, Batched) else _copy_pattern(a, name)
+
+
+@opaque
+def _copy_pattern(a: object, name: str) -> Batched:
+    parts = as_foreign(a, name).parts(name, differentiable=False, rank=3)
+    return batch_on(checked_blocks(parts, f"{name}.")[0], None, parts.shape[0], shares_pattern=False)
+
+
+def prepared_batch(a: object, *, copy: bool) -> Any:
+    """`asparse` of another library's sparse array with three axes."""
+    foreign = as_foreign(a, "a")
+    foreign.library.require_preparable(a)
+    parts: Any = foreign.parts("a", rank=3)
+    (pattern, order), data = checked_blocks(parts, "a."), parts.data
+    require_values(data, pattern.nnz, "a.data")
+    places = None if order is None else library_of(data).wrap(order)
+    values: Values | None
+    if copy and not foreign.is_trainable():
+        values = values_from(data if places is None else data[places], pattern, copy=True, name="a.data")
+    else:
+        tied = Tied.to_copies(foreign, (parts.first, parts.second), pattern.device)
+        values = tied if places is None else Reordered(tied, places, pattern.nnz)
+    return batch_on(pattern, values, parts.shape[0], shares_pattern=False)
