@@ -8,6 +8,7 @@ nav:
   - accelerate.md
   - products.md
   - sparse-products.md
+  - batches.md
   - graphs.md
   - scatter.md
   - elementwise.md

@@ -61,10 +61,9 @@ def as_batch(a: object, name: str) -> Batched:
 
 @opaque
 def _borrow(a: object, name: str) -> Batched:
-    parts: Any = as_foreign(a, name).parts(name, rank=3)
-    (pattern, order), data = checked_blocks(parts, f"{name}.", kept=False), parts.data
-    require_values(data, pattern.nnz, f"{name}.data")
-    values = values_from(data if order is None else data[library_of(data).wrap(order)], pattern, copy=False)
+    parts = as_foreign(a, name).parts(name, rank=3)
+    pattern, _ = checked_blocks(parts, f"{name}.", kept=False)
+    values = values_from(parts.data, pattern, copy=False, name=f"{name}.data")
     return batch_on(pattern, values, parts.shape[0], shares_pattern=False)
 
 

@@ -1,6 +1,6 @@
 """The patterns of several matrices as one, with each on a block of the diagonal. They are worked out on the host.
 
-An item's entries come after those of the item before it. A pattern of no items has one empty block, to keep its shape.
+In a `Batch`, each item's entries follow the last's. A pattern of no items has one empty block, to keep its shape.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sparseops._adapters.registry import Parts
+from sparseops._backends.dispatch import backend_of
 from sparseops._backends.layout import move, to_host
 from sparseops._core.arrays import HostArray
 from sparseops._core.dtypes import INT64, index_dtype
@@ -22,7 +23,7 @@ def block_shape(pattern: AnyPattern, count: int) -> tuple[int, int]:
 
 
 def block_diagonal(parts: Any, device: str, *, kept: bool = True) -> Pattern:
-    """From valid `Parts` on the host, whose entries are in the order of their items."""
+    """From valid `Parts` on the host."""
     (count, rows, columns), is_csc = parts.shape, parts.format == "csc"
     if is_csc:
         rows, columns = columns, rows
@@ -72,9 +73,10 @@ def joined(patterns: Sequence[Pattern]) -> Pattern:
 
 def _kept(pattern: Pattern, key: Hashable, make: Callable[[Entries], Any]) -> Any:
     """What is made of the entries as they are stored serves the transpose too."""
-    plans = {} if pattern.plans is None else pattern.plans
+    if (plans := pattern.plans) is None:
+        return make(pattern.entries)
     if key not in plans:
-        plans[key] = make(pattern.entries)
+        plans[key] = backend_of(pattern.device).memory.once(pattern.arrays[1], make, pattern.entries)
     return plans[key]
 
 

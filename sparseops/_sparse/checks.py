@@ -39,7 +39,10 @@ def checked_pattern(parts: Parts, prefix: str = "", *, kept: bool = True) -> Pat
 
 
 def checked_blocks(parts: Parts, prefix: str = "", *, kept: bool = True) -> tuple[Pattern, Dense | None]:
-    """A batch's block-diagonal pattern. If its entries were not in the order of their items, where each came from."""
+    """A batch's block-diagonal pattern, and where each entry came from; None if they keep their order.
+
+    One that is `kept` has its entries grouped by item. Products do not need that.
+    """
     shape, names = checked_shape(parts.shape, 3), [prefix + name for name in INDEX_NAMES[parts.format]]
     sizes, axes = shape[1:], ("rows", "columns")
     if parts.format == "csc":
@@ -54,7 +57,7 @@ def checked_blocks(parts: Parts, prefix: str = "", *, kept: bool = True) -> tupl
     if parts.format == "coo":
         _check_range(first[0], f"{prefix}item", shape[0], "items")
         _check_range(first[1], names[0], sizes[0], axes[0])
-        if (first[0, 1:] < first[0, :-1]).any():
+        if kept and (first[0, 1:] < first[0, :-1]).any():
             places = first[0].argsort(kind="stable")
             first, second, order = first[:, places], second[places], move(places, device)
     else:

@@ -76,7 +76,7 @@ def as_kept_pattern(a: object, name: str) -> AnyPattern:
 
 @opaque
 def _copy_pattern(a: object, name: str) -> AnyPattern:
-    return pattern_from(as_foreign(a, name).parts(name, differentiable=False), f"{name}.")
+    return _borrow(a, name, False)._pattern.resolve().kept()
 
 
 @opaque

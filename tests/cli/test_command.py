@@ -31,6 +31,7 @@ DEFAULT_OPERATIONS = {
 OWN_SUITES = [
     "addmm",
     "alternating",
+    "batches",
     "broadcast",
     "floor",
     "formats",
@@ -233,6 +234,13 @@ def test_cuda_run_is_checked_and_timed_on_the_device(results, tmp_path):
     assert {row["operation"] for row in found["results"]} == DEFAULT_OPERATIONS - {"direct"} | more
     assert {each["operation"] for each in found["summary"]} >= DEFAULT_OPERATIONS - {"direct"}
     assert all(list(row["seconds"]) == ["sparseops"] and row.get("bandwidth_share", 1) > 0 for row in found["results"])
+
+
+@pytest.mark.parametrize(("place", "peers"), [("cpu", "torch"), pytest.param("cuda", "none", marks=pytest.mark.cuda)])
+def test_batches_are_timed_on_each_device(results, place, peers):
+    rows = results("--suite", "batches", "--device", place, "--width", 4, peers=peers)["results"]
+    assert [row["input"] for row in rows] == ["2x50x50", "2x50x50", "16x20x20"]
+    assert all(set(row["seconds"]) == {"sparseops", peers} - {"none"} for row in rows)
 
 
 @pytest.mark.cuda

@@ -157,6 +157,19 @@ def test_out_may_be_an_operand(device, rng, kind, count):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+def test_repeated_calls_read_their_own_operands(device, rng, kind):
+    """On a GPU they run a recorded plan."""
+    batch, dense, _ = sample(rng, kind, (3, 4, 4))
+    mask, counts = device.put(batch), batch.with_data(None).toarray()
+    for batch in (mask, so.asparse(mask)):
+        for _ in range(3):
+            x, y = whole(rng, (2, 3, 4, 4), float)
+            assert_equal(device.addmm(y[0], batch, x), y[0] + dense @ x, float)
+            assert_equal(device.matmul(y[1], batch), y[1] @ dense, float)
+            assert_equal(device.masked_matmul(x, y[0], mask).toarray(), x @ y[0] * counts, float)
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_items_keep_apart_whatever_the_others_meet(device, rng, kind):
     batch, dense, _ = sample(rng, kind, (4, 5, 6))
     x = whole(rng, (4, 6, 3), float)

@@ -49,7 +49,7 @@ def entries(kind, first, second, data, shape):
 
 
 def is_sparse(a):
-    return isinstance(a, (so.CSR, so.CSC, so.COO)) or scipy.sparse.issparse(a)
+    return isinstance(a, (so.CSR, so.CSC, so.COO, so.Batch)) or scipy.sparse.issparse(a)
 
 
 def entries_of(a):
@@ -67,6 +67,10 @@ def filled(row, col, values, shape):
 
 
 def asparse(a):
+    if isinstance(a, so.Batch):
+        return np.reshape([asparse(each) for each in a], a.shape)
+    if scipy.sparse.issparse(a) and a.ndim == 3:
+        return dense(a.toarray())
     assert is_sparse(a) or dense(a).ndim == 2
     return filled(*entries_of(a)) if is_sparse(a) else dense(a)
 
@@ -96,10 +100,17 @@ def addmm(input, x, y, beta, alpha):
 
 
 def masked_matmul(x, y, mask):
-    row, col, _, shape = entries_of(mask)
     product = asparse(x) @ asparse(y) if is_sparse(x) else dense(x) @ dense(y)
-    assert product.shape == shape
+    assert is_sparse(mask)
+    assert product.shape[-2:] == mask.shape[-2:]
+    if product.ndim == 3 or mask.ndim == 3:
+        return product * asparse(so.asparse(mask).with_data(None))
+    row, col, _, shape = entries_of(mask)
     return filled(row, col, product[row, col], shape)
+
+
+def stack(matrices):
+    return np.stack([filled(*entries_of(each)) for each in matrices])
 
 
 def on_edges(g, data, target):

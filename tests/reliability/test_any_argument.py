@@ -191,6 +191,30 @@ def test_sparse_function(call, data):
     exercise(draw, getattr(so, name), reference, good, takes_out=call in (mv, matmul, addmm))
 
 
+@settings(SEEDED, max_examples=20)
+@given(data=st.data())
+def test_batches(data):
+    draw, (count, m, n, k) = data.draw, (data.draw(sizes) for _ in range(4))
+    items = [draw(matrices((m, n))) for _ in range(count or 1)]
+    first = so.asparse(items[0])
+    batch = so.stack(items) if draw(st.booleans()) else first.with_data(draw(arrays((count, first.nnz), NUMBERS)))
+    x, y, z = (draw(arrays((len(batch), *shape), NUMBERS)) for shape in ((m, k), (n, k), (k, n)))
+    calls = {
+        "stack": {"matrices": items},
+        "addmm": {"input": x, "x": batch, "y": y, "beta": 2, "alpha": 1},
+        "masked_matmul": {"x": x, "y": z, "mask": batch},
+    }
+    for name, good in calls.items():
+        exercise(
+            draw,
+            getattr(so, name),
+            lambda result, name=name, **arguments: getattr(oracle, name)(**arguments),
+            good,
+            takes_out=name == "addmm",
+            spoil=lambda _, value: spoilt(first if value is batch or value is items else value),
+        )
+
+
 @pytest.mark.parametrize("name", ELEMENTWISE)
 @settings(SEEDED, max_examples=25)
 @given(data=st.data())
@@ -260,6 +284,6 @@ def test_accelerate():
 
 
 def test_every_public_function_with_arguments_is_covered():
-    others = {"CSR", "CSC", "COO", "to_device", "set_num_threads", "accelerate"}
+    others = {"CSR", "CSC", "COO", "Batch", "stack", "to_device", "set_num_threads", "accelerate"}
     without_arguments = {"__version__", "info", "get_num_threads", "cuda_available"}
     assert {call.__name__ for call in SPARSE} | set(ELEMENTWISE) | others | without_arguments == set(so.__all__)

@@ -36,7 +36,7 @@ def _detail(width: int | None, dtype: DType) -> str:
     return f"{dtype}" if width is None else f"width {width}, {dtype}"
 
 
-def _pattern_bytes(a: Csr) -> int:
+def pattern_bytes(a: Csr) -> int:
     return a.indptr.nbytes + a.indices.nbytes
 
 
@@ -66,7 +66,7 @@ def product(bench: Bench, name: str, a: Csr, width: int | None, dtype: DType) ->
         ours,
         bench.peers.offers("product", a, x),
         prepares=True,
-        traffic=_pattern_bytes(a) + (a.nnz + (int(rows_read) + a.shape[0]) * (width or 1)) * dtype.itemsize,
+        traffic=pattern_bytes(a) + (a.nnz + (int(rows_read) + a.shape[0]) * (width or 1)) * dtype.itemsize,
     )
 
 
@@ -144,7 +144,7 @@ def graph_job_on(bench: Bench, name: str, a: Csr, label: str, arrays: list[HostA
         lambda: partial(job, so, prepared(bench, a), *on_device),
         bench.peers.offers("graph", a, job, *arrays),
         prepares=True,
-        traffic=_pattern_bytes(a) + sum(array.size for array in (*arrays, expected)) * dtype.itemsize,
+        traffic=pattern_bytes(a) + sum(array.size for array in (*arrays, expected)) * dtype.itemsize,
     )
 
 

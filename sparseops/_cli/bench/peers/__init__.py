@@ -18,6 +18,7 @@ from sparseops._cli.bench.timing import Call
 from sparseops._cli.console import Failure, Progress, cause
 
 _SPGEMM, _GROUPS = ("spgemm", "dense_spgemm", "masked_spgemm"), ("scatter", "segment")
+_PRODUCTS = ("product", "batch_product", "masked_product", "addmm")
 # Each peer's module, devices and jobs. Importing a library is slow, so it waits until one of its jobs comes up.
 _PEERS = {
     "scipy": ("with_scipy", ("cpu",), ("product", "addmm", *_SPGEMM)),
@@ -26,7 +27,7 @@ _PEERS = {
     "torch": (
         "with_torch",
         ("cpu", "cuda"),
-        ("product", "masked_product", "graph", "elementwise", "addmm", "spgemm", *_GROUPS, "masked_attention"),
+        (*_PRODUCTS, "graph", "elementwise", "spgemm", *_GROUPS, "masked_attention"),
     ),
     "dgl": ("with_dgl", ("cpu",), ("masked_product", "graph")),
     "paddle": ("with_paddle", ("cpu",), ("elementwise",)),

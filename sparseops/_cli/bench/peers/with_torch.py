@@ -40,6 +40,13 @@ def product(a: Csr, x: NDArray[Any]) -> Call:
     return lambda: matrix @ dense
 
 
+def batch_product(items: list[Csr], x: NDArray[Any]) -> Call:
+    """`torch.bmm` takes no other sparse layout than COO."""
+    dense = tensor(x)
+    batch = torch.stack([_csr(a, dense.dtype).to_sparse_coo() for a in items]).coalesce()
+    return lambda: torch.bmm(batch, dense)
+
+
 def masked_product(a: Csr, x: NDArray[Any], y: NDArray[Any]) -> Call:
     left, right = tensor(x), tensor(y).T
     mask = _csr(a.astype(bool), left.dtype)
