@@ -37,9 +37,8 @@ def test_shared_values_keep_their_producer_alive():
 
 
 def test_other_dtypes_and_refusals_are_named():
-    with pytest.raises(
-        TypeError, match=r"x must be an array of .* but it (holds|has dtype float8_e5m2)"
-    ):  # NumPy 2.5 reads it.
+    # NumPy reads float8 from 2.5 on.
+    with pytest.raises(TypeError, match=r"x must be an array of .* but it (holds|has dtype float8_e5m2)"):
         so.maximum(producer(torch.ones(2).to(torch.float8_e5m2)), 1)
     with pytest.raises(TypeError, match=r"x could not be read through DLPack: .*gradient"):
         so.maximum(producer(torch.ones(2, requires_grad=True)), 1)
