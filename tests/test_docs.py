@@ -15,6 +15,20 @@ import sparseops as so
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PUBLIC_MODULES = [f"sparseops.{each.name}" for each in pkgutil.iter_modules(so.__path__) if each.name[0] != "_"]
+# The libraries that an example needs, by a word that shows it.
+OPTIONAL = {
+    "dask": "dask",
+    "paddle": "paddle",
+    "pyg": "torch_geometric",
+    "sklearn": "sklearn",
+    "torch": "torch",
+    "nn": "torch",
+}
+
+
+def skip_without_libraries(code):
+    for word in OPTIONAL.keys() & re.findall(r"\w+", code):
+        pytest.importorskip(OPTIONAL[word])
 
 
 def read(page):
@@ -30,8 +44,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     """The blocks of a page share their names. They go in a file, since torch.compile reads source."""
     script = tmp_path / "examples.py"
     script.write_text("\n".join(examples(page, "python")), encoding="utf-8")
-    if "sklearn" in read(script):
-        pytest.importorskip("sklearn")
+    skip_without_libraries(read(script))
     handles, accelerate = [], so.accelerate
     monkeypatch.setattr(so, "accelerate", lambda **options: handles.append(accelerate(**options)) or handles[-1])
     try:
@@ -48,6 +61,7 @@ def test_the_reference_has_every_public_module():
 
 @pytest.mark.parametrize("module", ["sparseops", *PUBLIC_MODULES])
 def test_docstring_examples_give_what_they_show(module):
+    skip_without_libraries(module)
     public, runner = import_module(module), doctest.DocTestRunner()
     for name in set(public.__all__) - {"__version__"}:
         for test in doctest.DocTestFinder().find(getattr(public, name), name, False, {"np": np, "so": so}):

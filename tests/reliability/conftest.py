@@ -17,7 +17,7 @@ def python(tmp_path):
 
     def run(script, **variables):
         environment = {name: value for name, value in os.environ.items() if name not in SETTINGS}
-        folders = (Path(so.__file__).parents[1], Path(__file__).parents[1])
+        folders = (Path(so.__file__).parents[1], Path(__file__).parents[1], os.environ.get("PYTHONPATH", "."))
         environment |= {"PYTHONPATH": os.pathsep.join(map(str, folders)), **variables}
         command = [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(script)]
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120)

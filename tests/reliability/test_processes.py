@@ -128,6 +128,8 @@ def test_child_may_be_the_first_to_import_us_after_pytorch_has_run(python):
 
 
 def test_child_that_is_the_first_to_load_openmp_has_all_its_threads(python):
+    if python("import numpy, threadpoolctl; print('openmp' in str(threadpoolctl.threadpool_info()))") == "True":
+        pytest.skip("this NumPy loads OpenMP in the parent")
     script = "in_child(lambda: (ours(), print(__import__('sparseops').get_num_threads(), flush=True)))"
     assert python(f"{FORK}\n    {script}", OMP_NUM_THREADS="3") == "3"
 
