@@ -137,8 +137,15 @@ template <class T, int N> struct Backward : Head<T, N> {
 
     INLINE void add_head(State &state, const Edge (&entries)[STEP], int count, int other_head) const {
         Real weights[STEP] = {}, to_scores[STEP] = {};
-        this->dots(p.own.scored, p.other.scored, other_head, p.depth, entries, count, weights);
-        this->dots(p.own.weighed, p.other.weighed, other_head, p.width, entries, count, to_scores);
+        // As a loop, so that the addresses of both pairs of operands are not held in registers throughout.
+#pragma unroll 1
+        for (int turn = 0; turn < 2; ++turn) {
+#pragma unroll
+            for (int i = 0; i < STEP; ++i)
+                weights[i] = to_scores[i], to_scores[i] = 0;
+            this->dots(turn ? p.own.weighed : p.own.scored, turn ? p.other.weighed : p.other.scored,
+                       other_head, turn ? p.width : p.depth, entries, count, to_scores);
+        }
         if (count <= 0)
             return;
         const int query_head = a.by_key ? other_head : head;
@@ -203,7 +210,8 @@ KERNEL(dropout_survivors, SurvivorArguments, 4) {
     PASSES(dtype, T, 1)                                                                                      \
     KERNEL(attention_terms_##dtype, TermArguments, 4) { write_terms<T>(a); }
 FLOAT_DTYPES(KERNELS)
-// float64 waits on its arithmetic, so it would gain little from wider loads.
-PASSES(float16_vector, __half, 8)
-PASSES(bfloat16_vector, __nv_bfloat16, 8)
+// With eight halves to a lane the backward pass runs out of registers. float64 waits on its arithmetic, so it
+// would gain little from wider loads.
+PASSES(float16_vector, __half, 4)
+PASSES(bfloat16_vector, __nv_bfloat16, 4)
 PASSES(float32_vector, float, 4)

@@ -21,7 +21,7 @@ struct Rows {
     int64_t log2_group;
     int64_t merging;           // Whether this is the second launch.
     Indices indptr;            // (rows + 1,)
-    const int64_t *chunk_rows; // (chunks,): the row that each chunk starts in
+    const int64_t *chunk_rows; // (chunks,): the row that each chunk starts in, or else the nearest
     int64_t rows, chunks;      // No chunks if the view is too small for a row to be cut.
     int64_t log2_chunk, log2_columns;
     Divisor slices;
@@ -47,7 +47,7 @@ INLINE Share find_share(const Rows &r, int64_t task) {
         return {row, end - begin, begin, lesser(end, cut) - begin, end > cut ? first_slot : -1, true};
     if (r.merging && task == first_slot && end > cut)
         return {row, end - begin, task, ((end - 1) >> shift) - task + 1, -1, true};
-    if (!r.merging && task > first_slot)
+    if (!r.merging && task > first_slot && task << shift < end)
         return {row,  end - begin, task << shift, lesser(end - (task << shift), int64_t(1) << shift),
                 task, true};
     return {};

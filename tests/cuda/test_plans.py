@@ -13,7 +13,7 @@ from cuda import imitations
 import sparseops as so
 from sparseops._adapters.dense import as_dense
 from sparseops._backends.cuda import memory
-from sparseops._ops import call, repeats
+from sparseops._ops import argmax, attention, call, gnn, groups, masked_attention, repeats
 
 pytestmark = pytest.mark.cuda
 
@@ -111,6 +111,54 @@ def test_second_call_is_cheap_and_has_the_general_paths_bits(rng, monkeypatch, a
         ours, theirs = as_dense(result, "result"), as_dense(expected, "expected")
         assert type(result) is type(expected)
         assert (ours.shape, ours.strides, ours.dtype) == (theirs.shape, theirs.strides, theirs.dtype)
+
+
+# An operation, whether it takes the pattern, its options, and its operands: shapes, or (shape, limit) for integers.
+PLANES, GROUPED = (2, N, 4), [(200, 3), ((200,), N)]
+RECORDS = [
+    (groups.SCATTER, False, (N, "max", "int64"), *GROUPED),
+    (groups.SEGMENT, False, ("logsumexp", "none"), (200, 3), ((3,), 201)),
+    (groups.COLLECT, False, (N,), *GROUPED),
+    (argmax.SPREAD_TO_ARGMAX, False, (), ROWS, ((9,), N), (ROWS, 9)),
+    (argmax.SUM_FROM_ARGMAX, True, (), ROWS, (ROWS, ROW.size)),
+    (gnn.ADDITIVE_WEIGHTS, True, (0.2,), HEADS, HEADS, None, HEADS[1:]),
+    (gnn.ADDITIVE_GRADIENTS, True, (0.2,), HEADS, HEADS, None, HEADS[1:], EDGES, EDGES),
+    (attention.ATTENTION_GRADIENTS, True, (None, False), HEADS, HEADS, HEADS, None, HEADS),
+    (masked_attention.MASKED_ATTENTION.sparse, True, (None, 0.5), PLANES, PLANES, PLANES, ((), 2**62)),
+    (
+        masked_attention.MASKED_ATTENTION_GRADIENTS.sparse,
+        True,
+        (None, 0.0),
+        *[PLANES] * 3,
+        None,
+        PLANES,
+        (2, N, 2),
+        PLANES,
+    ),
+]
+
+
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record[0].name)
+def test_what_training_calls_has_a_plan_that_reads_new_data(rng, monkeypatch, pooled, a, record):
+    """The first call may fill a cache, and only the second be recorded."""
+    operation, has_pattern, options, *shapes = record
+
+    def operand(shape):
+        if not isinstance(shape[0], tuple):
+            return gpu(rng.random(shape, np.float32))
+        values = np.asarray(rng.integers(shape[1], size=shape[0]))
+        return gpu(np.sort(values) if operation is groups.SEGMENT else values)
+
+    def run(operands):
+        results = call.call(operation, [a._pattern] * has_pattern, operands, options)
+        return results if operation.results > 1 else [results]
+
+    first, second = ([each and operand(each) for each in shapes] for _ in range(2))
+    run(first), run(first)
+    results, names = python_calls(run, second)
+    assert "_checked" not in names
+    monkeypatch.setattr(call, "as_repeat", lambda *_: None)
+    assert [host(each).tobytes() for each in results] == [host(each).tobytes() for each in run(second)]
 
 
 def test_other_layouts_and_dtypes_get_plans_of_their_own(rng, a):

@@ -15,6 +15,7 @@ import pytest
 import sparseops as so
 from sparseops._backends.cuda.backend import CUDA
 from sparseops._backends.cuda.memory import from_host, to_host
+from sparseops._cuda.runtime import gpu_at
 from sparseops._ops.operation import OPERATIONS
 from sparseops._sparse.operand import Operand
 from sparseops._sparse.pattern import Pattern
@@ -57,7 +58,8 @@ class Detour:
 
 
 @pytest.fixture
-def detour(pooled, host_waits):
+def detour(monkeypatch, pooled, host_waits):
+    monkeypatch.setattr(gpu_at(0).pool, "_release_idle", lambda: None)  # It would wait, to free other tests' blocks.
     made, originals = Detour(host_waits), {each: (each.run, each.repeat) for each in OPERATIONS.values()}
 
     def replace(operation, run, repeat):

@@ -100,6 +100,8 @@ def test_segments_need_not_cover_every_row(device, rng):
     values, found = device.segment(src, indptr, reduce="min", return_index=True)
     np.testing.assert_array_equal(values, expected(src, index, 3, "min"))
     np.testing.assert_array_equal(found, first_rows(src, index, 3, "min"))
+    short = np.array([5, 150, 200])
+    assert_close(device.segment(src, short), np.array([src[5:150].sum(0), src[150:200].sum(0)]), np.float64)
     assert device.segment(src, indptr[:1]).shape == (0, 2, 3)
 
 

@@ -6,7 +6,7 @@ from math import prod
 from typing import TypeAlias
 
 from sparseops._backends.cuda.graph import attention
-from sparseops._backends.cuda.launch import STEP, VECTOR_BYTES, Field, divisor, indices, launch, variant
+from sparseops._backends.cuda.launch import STEP, Field, divisor, indices, launch, variant
 from sparseops._backends.cuda.masks import copy_of, distinct_entries, prepared_mask
 from sparseops._backends.cuda.memory import fill
 from sparseops._backends.cuda.rows import log2_chunk_for, log2_columns_for, reduce_rows
@@ -28,6 +28,8 @@ _Arrays: TypeAlias = Sequence[DeviceArray]
 
 # A launch takes as many heads as leave this much scratch for the pieces of long rows. Less means more launches.
 SCRATCH_BYTES = 1 << 27
+# The items that a lane moves at once, as in src_cuda/attention/fused_attention.cu.
+PACK = 4
 
 _MODULE = "fused_attention"
 
@@ -45,8 +47,7 @@ class _Call:
         (*_, self._heads, self._queries, depth), width = query.shape, value.shape[-1]
         self._items, self._key_heads, self._dtype = prod(query.shape[:-3]), key.shape[-3], query.dtype
         # By the widths alone, so that it is the same in both passes whatever the arrays' alignment.
-        pack = VECTOR_BYTES // query.itemsize
-        self._pack = 1 if depth % pack or width % pack or query.dtype == FLOAT64 else pack
+        self._pack = 1 if depth % PACK or width % PACK or query.dtype == FLOAT64 else PACK
         self._depth, self._width, self._log2_columns = depth, width, log2_columns_for(max(depth, width) // self._pack)
         self._query, self._keys = self._packs(query), (self._packs(key), self._packs(value))
         bias_strides = (0, 0) if bias is None else (bias.strides[0] // bias.itemsize, bias.shape[1] > 1)

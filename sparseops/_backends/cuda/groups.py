@@ -2,7 +2,6 @@
 
 from sparseops._backends.cuda import graph
 from sparseops._backends.cuda.launch import divisor, indices, launch, variant
-from sparseops._backends.cuda.memory import to_host
 from sparseops._backends.cuda.pattern import bare_rows, clamped, count_groups, indptr_of, sort
 from sparseops._backends.cuda.rows import reduce_packs
 from sparseops._backends.interface import CheckedPattern, Features, RowGroups
@@ -50,7 +49,7 @@ def scatter(reduce: str, src: DeviceArray, index: DeviceArray, argmax: DeviceArr
 
 
 def segment(reduce: str, src: DeviceArray, indptr: DeviceArray, argmax: DeviceArray | None, out: DeviceArray) -> None:
-    reduce_groups(reduce, src, bare_rows(indptr, int(to_host(indptr[-1]))), argmax, out)
+    reduce_groups(reduce, src, bare_rows(indptr, src.shape[0]), argmax, out)
 
 
 def softmax(src: DeviceArray, index: DeviceArray, size: int, out: DeviceArray) -> None:

@@ -101,7 +101,7 @@ def indptr_of(ordered: DeviceArray, rows: int, dtype: DType) -> DeviceArray:
 
 
 def bare_rows(indptr: DeviceArray, end: int, order: DeviceArray | None = None) -> RowGroups[DeviceArray]:
-    """Rows that end at that position, for a kernel that reads no `indices`."""
+    """Rows that end by that position, for a kernel that reads no `indices`."""
     return RowGroups(indptr, indptr.strided((end,), (0,)), order)
 
 
