@@ -122,11 +122,13 @@ def test_the_backward_pass_of_scatter_and_segment_never_waits(on, never_waiting,
     torch.testing.assert_close(*gradients)
 
 
-def test_the_gradient_of_scatter_softmax(on):
+def test_the_backward_pass_of_a_softmax_with_a_size_never_waits(on, never_waiting):
     index = torch.tensor([3, 0, 3, 1, 0, 3, 1], device=on)
     same_group = (index[:, None] == index).double()
-    pair = partial(so.scatter_softmax, index=index), lambda x: x.exp() / (same_group @ x.exp())
-    assert_same_gradients(*pair, [leaf(7, 2, on=on)])
+    x, seed = leaf(7, 2, on=on), torch.randn(7, 2, dtype=torch.float64, device=on)
+    results = so.scatter_softmax(x, index, size=4), x.exp() / (same_group @ x.exp())
+    with never_waiting("group_totals"):
+        torch.testing.assert_close(*(torch.autograd.grad(each, x, seed) for each in results))
 
 
 @pytest.mark.parametrize(

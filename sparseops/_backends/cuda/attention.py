@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from sparseops._backends.cuda.graph import attention
 from sparseops._backends.cuda.launch import STEP, Field, divisor, indices, launch, variant
-from sparseops._backends.cuda.masks import copy_of, distinct_entries, prepared_mask
-from sparseops._backends.cuda.memory import fill
+from sparseops._backends.cuda.masks import distinct_entries, prepared_mask
+from sparseops._backends.cuda.memory import copy_of, fill
 from sparseops._backends.cuda.rows import log2_chunk_for, log2_columns_for, reduce_rows
 from sparseops._backends.interface import CheckedPattern, MaskedAttention, RowGroups
 from sparseops._core.dtypes import FLOAT64, accumulator

@@ -6,7 +6,7 @@ import numpy as np
 
 from sparseops._backends.cuda.elementwise import elementwise
 from sparseops._backends.cuda.launch import divisor, indices, launch
-from sparseops._backends.cuda.memory import copy, filled, to_host
+from sparseops._backends.cuda.memory import copy_of, filled, to_host
 from sparseops._backends.cuda.pattern import count_below, taken, unravel
 from sparseops._backends.cuda.rows import log2_chunk_for
 from sparseops._backends.cuda.scan import places_where
@@ -31,9 +31,7 @@ def arange(count: int, dtype: DType, like: DeviceArray) -> DeviceArray:
 
 def _converted(array: DeviceArray, dtype: DType) -> DeviceArray:
     """Itself, if it is contiguous and in that dtype."""
-    if not is_contiguous(array, dtype, 0):
-        copy(array, array := empty(array.shape, dtype, array))
-    return array
+    return array if is_contiguous(array, dtype, 0) else copy_of(array, dtype)
 
 
 def map_values(operation: str, values: DeviceArray, scalars: Sequence[complex]) -> DeviceArray:

@@ -2,11 +2,11 @@
 
 from functools import cached_property
 
-from sparseops._backends.cuda.memory import copy
+from sparseops._backends.cuda.memory import copy_of
 from sparseops._backends.cuda.pattern import group, indptr_of, sorted_entries, taken, unravel
 from sparseops._backends.cuda.scan import part, places_where, run_starts
 from sparseops._backends.interface import CheckedPattern, Mask, RowGroups
-from sparseops._core.dtypes import INT64, DType, index_dtype
+from sparseops._core.dtypes import INT64, index_dtype
 from sparseops._cuda.array import DeviceArray, empty
 
 
@@ -38,12 +38,6 @@ def prepared_mask(mask: Mask[DeviceArray]) -> PreparedMask:
 def distinct_entries(mask: Mask[DeviceArray]) -> tuple[DeviceArray, DeviceArray]:
     prepared = prepared_mask(mask)
     return copy_of(prepared.queries, INT64), copy_of(prepared.by_query.indices, INT64)
-
-
-def copy_of(array: DeviceArray, dtype: DType) -> DeviceArray:
-    """A new C-contiguous array."""
-    copy(array, result := empty(array.shape, dtype, array))
-    return result
 
 
 def _from_dense(mask: DeviceArray) -> PreparedMask:

@@ -79,6 +79,12 @@ def copy(source: DeviceArray, target: DeviceArray) -> None:
         launch("copy", "copy_converted", target.size, fields)
 
 
+def copy_of(array: DeviceArray, dtype: DType) -> DeviceArray:
+    """A new C-contiguous array with the same values."""
+    copy(array, result := empty(array.shape, dtype, array))
+    return result
+
+
 def _staged(array: DeviceArray) -> DeviceArray:
     """An aligned, native and contiguous copy."""
     staged = empty(array.shape, native(array.dtype), array)
