@@ -15,7 +15,7 @@ KERNEL_TESTS := tests/products tests/graph tests/elementwise
 LESSER_ISAS := from sparseops._backends.cpu.runtime import ISA, ISA_NAMES as names; print(*names[:names.index(ISA)])
 HAS_NVCC := $(BIN)/python -c 'import runpy; exit(not runpy.run_path("src_cuda/build.py")["find_nvcc"]())'
 
-.PHONY: bench test test-cpu test-scipy test-stand-in test-gpu lint docs sanitize wheel gpu-bundle build nvcc clean
+.PHONY: bench test test-cpu test-paddle test-scipy test-stand-in test-gpu lint docs sanitize wheel gpu-bundle build nvcc clean
 
 bench: build
 	$(BIN)/sparseops bench $(ARGS)
@@ -29,6 +29,13 @@ test-cpu: build $(VENV)/group-test
 	for isa in $$($(BIN)/python -c '$(LESSER_ISAS)'); do \
 	    SPARSEOPS_ISA=$$isa $(BIN)/pytest $(CPU_TESTS) $(KERNEL_TESTS) $(ARGS) || exit; \
 	done
+	@$(MAKE) --no-print-directory test-paddle
+
+# Paddle changes the process that imports it. The group leaves it out where it has no wheel.
+test-paddle: build $(VENV)/group-test
+	@if $(BIN)/python -m pip show --quiet paddlepaddle 2>/dev/null; then \
+	    $(BIN)/pytest --paddle tests/with_paddle tests/test_docs.py; \
+	else echo "The Paddle tests were left out: Paddle 3.3.1 has no wheel for this machine."; fi
 
 # SciPy's own tests of products and iterative solvers, with all that we can do sent to our kernels.
 SCIPY_TESTS := $(addprefix scipy.sparse.,tests.test_base tests.test_coo tests.test_arithmetic1d linalg._isolve \

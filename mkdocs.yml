@@ -17,6 +17,7 @@ nav:
   - modules.md
   - attention.md
   - pyg.md
+  - paddle.md
   - dask.md
   - gpu.md
   - porting.md

@@ -14,6 +14,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 def pytest_addoption(parser):
     parser.addoption("--large", action="store_true", help="also run the tests that need many gigabytes")
+    parser.addoption("--paddle", action="store_true", help="run the tests that import Paddle, and no others")
     parser.addoption("--no-skip", action="store_true", help="fail the tests that lack ../shared or CUDA")
 
 
@@ -25,10 +26,19 @@ def missing(config, reason):
     (pytest.fail if config.getoption("--no-skip") else pytest.skip)(reason)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Importing Paddle sets OMP_NUM_THREADS, loads another OpenMP runtime and takes over fatal signals."""
+    return True if collection_path.name == "with_paddle" and not config.getoption("--paddle") else None
+
+
+def is_wanted(item, config):
+    is_large, needs_paddle = (item.get_closest_marker(name) is not None for name in ("large", "paddle"))
+    return (config.getoption("--large") or not is_large) and needs_paddle == config.getoption("--paddle")
+
+
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--large"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("large")])
-        items[:] = [item for item in items if not item.get_closest_marker("large")]
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item, config)])
+    items[:] = [item for item in items if is_wanted(item, config)]
 
 
 @cache

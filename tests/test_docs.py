@@ -39,7 +39,13 @@ def examples(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", read(page), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python")], ids=lambda page: page.name)
+def marked(value):
+    return pytest.param(value, marks=[pytest.mark.paddle] * ("paddle" in getattr(value, "name", value)))
+
+
+@pytest.mark.parametrize(
+    "page", [marked(page) for page in PAGES if examples(page, "python")], ids=lambda page: page.name
+)
 def test_examples_run(page, tmp_path, monkeypatch):
     """The blocks of a page share their names. They go in a file, since torch.compile reads source."""
     script = tmp_path / "examples.py"
@@ -59,7 +65,7 @@ def test_the_reference_has_every_public_module():
     assert listed == ["sparseops", *PUBLIC_MODULES]
 
 
-@pytest.mark.parametrize("module", ["sparseops", *PUBLIC_MODULES])
+@pytest.mark.parametrize("module", [marked(each) for each in ("sparseops", *PUBLIC_MODULES)])
 def test_docstring_examples_give_what_they_show(module):
     skip_without_libraries(module)
     public, runner = import_module(module), doctest.DocTestRunner()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparseops._adapters.dlpack import CPU, Borrowed, device_type
+from sparseops._adapters.paddle import readable
 from sparseops._adapters.registry import Library
 from sparseops._core.arrays import HostArray
 
@@ -18,6 +19,7 @@ class _NumPy(Library):
         masked = sys.modules.get("numpy.ma")
         if masked and isinstance(array, masked.MaskedArray):
             raise TypeError(f"{name} is a masked array, whose mask would be lost. Pass {name}.filled(value).")
+        array = readable(array, name)
         if not isinstance(array, np.ndarray) and hasattr(array, "__dlpack__"):
             try:
                 return np.from_dlpack(array)

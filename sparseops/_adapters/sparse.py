@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from sparseops._adapters.dense import library_of
+from sparseops._adapters.paddle import refuse_sparse
 from sparseops._adapters.registry import SPARSE_LIBRARIES, Parts, SparseLibrary
 
 
@@ -40,11 +41,12 @@ class Foreign(NamedTuple):
 
 
 def sparse_library_of(a: object) -> SparseLibrary | None:
-    """None unless it is a sparse matrix of a library that the caller has imported."""
+    """None unless it is a sparse matrix of a library that the caller has imported. Paddle's are refused."""
     if type(a) is not np.ndarray:
         for library in SPARSE_LIBRARIES:
             if hasattr(a, library.telltale) and library.recognises(a):
                 return library
+        refuse_sparse(a)
     return None
 
 

@@ -84,7 +84,7 @@ def matmul(x: Factor, y: Factor, *, out: ArrayLike | None = None) -> Any:
         return result
     if type(x) is np.ndarray and (result := _fast_structured_rproduct(x, y, out)) is not None:
         return result
-    if is_batch(x) or is_batch(y):
+    if _has_batch(x, y):
         return _batch_product(x, y, None, 0, 1, out)
     if is_sparse(x):
         return sparse_product(x, y, out) if is_sparse(y) else _product(MATMUL, x, y, out)
@@ -96,6 +96,11 @@ def matmul(x: Factor, y: Factor, *, out: ArrayLike | None = None) -> Any:
 def _product(operation: Operation, sparse: object, dense: object, out: object) -> Any:
     matrix = as_matrix(sparse, operation.patterns[0])
     return call(operation, (matrix._pattern,), (matrix._operand(), dense), (), out)
+
+
+def _has_batch(x: object, y: object) -> bool:
+    """Beside one of our matrices a batch is an error either way, so the commonest calls need not ask."""
+    return not (isinstance(x, Sparse) or isinstance(y, Sparse)) and (is_batch(x) or is_batch(y))
 
 
 def _batch_product(x: object, y: object, input: object, beta: complex, alpha: complex, out: object) -> Any:
@@ -172,7 +177,7 @@ def addmm(
     array([85., 80.])
     """
     addend, beta, alpha = sum_terms(input, beta, alpha)
-    if is_batch(x) or is_batch(y):
+    if _has_batch(x, y):
         return _batch_product(x, y, addend, beta, alpha, out)
     if (sparse_first := is_sparse(x)) == is_sparse(y):
         raise TypeError(f"one of x and y must be sparse and the other dense, but they are {_kinds(x, y)}")

@@ -7,6 +7,7 @@ from sparseops._adapters.sparse import as_foreign, sparse_library_of
 from sparseops._core.broadcast import Shape
 from sparseops._core.tracking import opaque
 from sparseops._sparse.checks import checked_blocks
+from sparseops._sparse.matrix import Sparse
 from sparseops._sparse.pattern import AnyPattern
 from sparseops._sparse.tied import Tied
 from sparseops._sparse.values import Reordered, Values, require_values, values_from
@@ -51,7 +52,9 @@ def batch_on(pattern: AnyPattern, values: Values | None, count: int, *, shares_p
 
 def is_batch(a: Any) -> bool:
     """Whether it is our batch, or another library's sparse array with three axes."""
-    return isinstance(a, Batched) or (sparse_library_of(a) is not None and len(a.shape) == 3)
+    if isinstance(a, (Batched, Sparse)):
+        return isinstance(a, Batched)
+    return sparse_library_of(a) is not None and len(a.shape) == 3
 
 
 def as_batch(a: object, name: str) -> Batched:

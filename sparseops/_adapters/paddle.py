@@ -1,0 +1,44 @@
+"""Paddle's tensors, passed to a function of `sparseops` itself. A dense one is read like any DLPack producer."""
+
+import sys
+from typing import Any
+
+_POINTER = "The products of sparseops.paddle take Paddle's sparse tensors, and pass on gradients"
+# NumPy refuses lists that are nested more deeply.
+_MOST_AXES = 64
+
+
+def _is_tensor(value: object) -> bool:
+    # A compiler that sees a module missing would compile again after any import.
+    paddle = sys.modules.get("paddle") if hasattr(value, "stop_gradient") else None
+    return paddle is not None and isinstance(value, paddle.Tensor)
+
+
+def refuse_sparse(a: Any, name: str = "an argument") -> None:
+    if _is_tensor(a) and a.is_sparse():
+        raise TypeError(f"{name} is a sparse Paddle tensor, which this function cannot take. {_POINTER}.")
+
+
+def readable(array: Any, name: str) -> Any:
+    """Any dense argument, in a form that NumPy can read. It is refused if that would cut off a gradient of Paddle's."""
+    if _is_tensor(array):
+        refuse_sparse(array, name)
+        if not array.stop_gradient and sys.modules["paddle"].is_grad_enabled():
+            raise TypeError(
+                f"{name} is a Paddle tensor that needs a gradient, which a NumPy result would lose. {_POINTER}. "
+                "Otherwise detach it, or call this under paddle.no_grad()."
+            )
+        return array if array.stop_gradient else array.detach()
+    if isinstance(array, (list, tuple)) and "paddle" in sys.modules:
+        _check_items(array, name, _MOST_AXES)
+    return array
+
+
+def _check_items(items: Any, name: str, depth: int) -> None:
+    """NumPy reads the tensors in a list without asking whether they need a gradient."""
+    if depth and not set(map(type, items)) <= {int, float}:
+        for each in items:
+            if isinstance(each, (list, tuple)):
+                _check_items(each, name, depth - 1)
+            else:
+                readable(each, f"an item of {name}")

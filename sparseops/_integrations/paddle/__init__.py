@@ -1,0 +1,1 @@
+"""The products of `paddle.sparse`, on the CPU. Only `sparseops.paddle` imports this."""
