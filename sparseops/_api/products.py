@@ -16,7 +16,7 @@ from sparseops._ops.batches import BATCH_ADDMM, BATCH_MASKED_MATMUL, BATCH_RADDM
 from sparseops._ops.call import call
 from sparseops._ops.operation import Operation
 from sparseops._ops.products import ADDMM, MASKED_MATMUL, MATMUL, MV, RADDMM, RMATMUL
-from sparseops._sparse.batch import Batched, as_batch, as_batch_pattern, batch_on, is_batch
+from sparseops._sparse.batch import Batched, as_batch, as_batch_pattern, batch_on, is_batch, sparse_rank
 from sparseops._sparse.matrix import Sparse, SparseLike, as_kept_pattern, as_matrix, borrow, is_sparse
 from sparseops._sparse.tied import Tied
 from sparseops._sparse.values import Shared
@@ -84,11 +84,12 @@ def matmul(x: Factor, y: Factor, *, out: ArrayLike | None = None) -> Any:
         return result
     if type(x) is np.ndarray and (result := _fast_structured_rproduct(x, y, out)) is not None:
         return result
-    if _has_batch(x, y):
+    left, right = sparse_rank(x), sparse_rank(y)
+    if left == 3 or right == 3:
         return _batch_product(x, y, None, 0, 1, out)
-    if is_sparse(x):
-        return sparse_product(x, y, out) if is_sparse(y) else _product(MATMUL, x, y, out)
-    if not is_sparse(y):
+    if left:
+        return sparse_product(x, y, out) if right else _product(MATMUL, x, y, out)
+    if not right:
         raise TypeError(f"one of x and y must be sparse, but they are {_kinds(x, y)}")
     return _product(RMATMUL, y, x, out)
 
@@ -96,11 +97,6 @@ def matmul(x: Factor, y: Factor, *, out: ArrayLike | None = None) -> Any:
 def _product(operation: Operation, sparse: object, dense: object, out: object) -> Any:
     matrix = as_matrix(sparse, operation.patterns[0])
     return call(operation, (matrix._pattern,), (matrix._operand(), dense), (), out)
-
-
-def _has_batch(x: object, y: object) -> bool:
-    """Beside one of our matrices a batch is an error either way, so the commonest calls need not ask."""
-    return not (isinstance(x, Sparse) or isinstance(y, Sparse)) and (is_batch(x) or is_batch(y))
 
 
 def _batch_product(x: object, y: object, input: object, beta: complex, alpha: complex, out: object) -> Any:
@@ -177,11 +173,12 @@ def addmm(
     array([85., 80.])
     """
     addend, beta, alpha = sum_terms(input, beta, alpha)
-    if _has_batch(x, y):
+    left, right = sparse_rank(x), sparse_rank(y)
+    if left == 3 or right == 3:
         return _batch_product(x, y, addend, beta, alpha, out)
-    if (sparse_first := is_sparse(x)) == is_sparse(y):
+    if left == right:
         raise TypeError(f"one of x and y must be sparse and the other dense, but they are {_kinds(x, y)}")
-    operation, sparse, dense = (ADDMM, x, y) if sparse_first else (RADDMM, y, x)
+    operation, sparse, dense = (ADDMM, x, y) if left else (RADDMM, y, x)
     matrix = as_matrix(sparse, operation.patterns[0])
     return call(operation, (matrix._pattern,), (matrix._operand(), dense, addend), (beta, alpha), out)
 
@@ -236,10 +233,10 @@ def masked_matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, mask: Sp
         if values is not None:
             return mask._with_values(Shared(values))
     are_sparse = _are_both_sparse(x, y)
-    if is_batch(mask) or (not are_sparse and 3 in (len(shape_of(x, "x")), len(shape_of(y, "y")))):
+    if not are_sparse and 3 in (len(shape_of(x, "x")), len(shape_of(y, "y"))):
         return _masked_batch(x, y, mask)
     if not isinstance(mask, Sparse):
-        return _masked_by_foreign(x, y, mask)
+        return _masked_batch(x, y, mask) if is_batch(mask) else _masked_by_foreign(x, y, mask)
     pattern = mask._pattern
     values = Factors(x, y, ("x", "y")).at(pattern) if are_sparse else call(MASKED_MATMUL, (pattern,), (x, y))
     return mask._with_values(Shared(values))

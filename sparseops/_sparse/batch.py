@@ -50,11 +50,17 @@ def batch_on(pattern: AnyPattern, values: Values | None, count: int, *, shares_p
     return object.__new__(Batched._public)._join(pattern, values, count, shares_pattern)
 
 
+def sparse_rank(a: Any) -> int:
+    """3 for our batch or another library's sparse array with three axes, 2 for any other sparse one, or else 0."""
+    if isinstance(a, Sparse):
+        return 2
+    if isinstance(a, Batched):
+        return 3
+    return 0 if sparse_library_of(a) is None else 3 if len(a.shape) == 3 else 2
+
+
 def is_batch(a: Any) -> bool:
-    """Whether it is our batch, or another library's sparse array with three axes."""
-    if isinstance(a, (Batched, Sparse)):
-        return isinstance(a, Batched)
-    return sparse_library_of(a) is not None and len(a.shape) == 3
+    return sparse_rank(a) == 3
 
 
 def as_batch(a: object, name: str) -> Batched:
