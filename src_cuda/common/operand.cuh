@@ -2,7 +2,10 @@
 #pragma once
 
 #include "indexing.cuh"
-#include "numbers.cuh"
+#include "packed.cuh"
+
+// A row's or an edge's number, in a reduction with packs of N. The back end gives larger graphs packs of 1.
+template <int N> using Id = std::conditional_t<N == 1, int64_t, uint32_t>;
 
 struct Operand {
     Indices ids; // (nnz,): the row for each entry; null for the entry's own number
@@ -14,17 +17,23 @@ struct Operand {
         return static_cast<const T *>(data) + id * row_stride;
     }
 
-    // Loads the pack at `offset` in each of COUNT rows.
-    template <class T, int N, int COUNT>
-    INLINE void gather(const int64_t (&id)[COUNT], int64_t offset, Pack<T, N> (&packs)[COUNT]) const {
+    // Loads the N items at `offset` in each of COUNT rows.
+    template <class T, int N, class Number, int COUNT>
+    INLINE void load(const Number (&id)[COUNT], int64_t offset, Packed<T, N> (&packs)[COUNT]) const {
+#pragma unroll
+        for (int i = 0; i < COUNT; ++i)
+            packs[i] = Packed<T, N>::at(row<T>(id[i]) + offset);
+    }
+
+    // `load`, for an operand that may be a splat.
+    template <class T, int N, class Number, int COUNT>
+    INLINE void gather(const Number (&id)[COUNT], int64_t offset, Packed<T, N> (&packs)[COUNT]) const {
         if (N > 1 && is_splat) {
 #pragma unroll
             for (int i = 0; i < COUNT; ++i)
-                packs[i] = splat<N>(row<T>(id[i])[offset]);
+                packs[i] = bit_cast<Packed<T, N>>(splat<N>(row<T>(id[i])[offset]));
         } else {
-#pragma unroll
-            for (int i = 0; i < COUNT; ++i)
-                packs[i] = load<N>(row<T>(id[i]) + offset);
+            load(id, offset, packs);
         }
     }
 };

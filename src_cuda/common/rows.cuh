@@ -22,7 +22,7 @@ struct Rows {
     int64_t merging;           // Whether this is the second launch.
     Indices indptr;            // (rows + 1,)
     const int64_t *chunk_rows; // (chunks,): the row that each chunk starts in, or else the nearest
-    int64_t rows, chunks;      // No chunks if the view is too small for a row to be cut.
+    int64_t rows, chunks;      // No chunks if it is known that no row is cut.
     int64_t log2_chunk, log2_columns;
     Divisor slices;
     void *states; // (chunks, slices, columns) of State
@@ -91,7 +91,7 @@ INLINE void walk(const Reduction &reduction, typename Reduction::State &state, c
 template <class Reduction, class State>
 INLINE void merge_slots(State &state, const State *slots, int64_t stride, const Share &share, int walker,
                         int walkers) {
-    constexpr int COUNT = sizeof(State) <= 32 ? STEP : 1;
+    constexpr int COUNT = sizeof(State) <= 16 ? STEP : sizeof(State) <= 32 ? 2 : 1;
 #pragma unroll 1
     for (int64_t first = walker; first < share.length; first += COUNT * walkers) {
         State part[COUNT];

@@ -22,18 +22,25 @@ template <class T, int N> struct Attention {
         Denominator<Real> denominator;
         Real sum[N];
     };
-    struct alignas(16) Entry {
-        int64_t source, edge;
+    struct alignas(2 * sizeof(Id<N>)) Entry {
+        Id<N> source, edge;
     };
 
     const AttentionArguments &a;
     int64_t row, head, feature;
-    int column, columns;
+    int first; // Where this column starts in a head of the query and the keys.
+    // Its first pack of the query, which is all of its part unless a head is wider than a warp's packs.
+    Packed<T, N> query = {};
 
-    INLINE Attention(const AttentionArguments &arguments, int64_t own_row, int64_t slice, int own_column)
-        : a(arguments), row(own_row), head(a.slices_per_head.quotient(slice)), column(own_column),
-          columns(1 << int(a.rows.log2_columns)) {
-        feature = ((slice - head * a.slices_per_head.value) * columns + column) * N;
+    INLINE Attention(const AttentionArguments &arguments, int64_t own_row, int64_t slice, int column)
+        : a(arguments), row(own_row), head(a.slices_per_head.quotient(slice)), first(column * N) {
+        feature = ((slice - head * a.slices_per_head.value) * N << int(a.rows.log2_columns)) + first;
+        if (!a.rows.merging && first < a.key_width)
+            query = query_at(first);
+    }
+
+    INLINE Packed<T, N> query_at(int64_t k) const {
+        return Packed<T, N>::at(a.query.row<T>(row) + head * a.key_width + k);
     }
 
     static INLINE State start() { return {Denominator<Real>::empty(), {}}; }
@@ -54,61 +61,56 @@ template <class T, int N> struct Attention {
         a.bias.ids.read(at, edge);
 #pragma unroll
         for (int i = 0; i < STEP; ++i)
-            entries[i] = {source[i], edge[i]};
+            entries[i] = {Id<N>(source[i]), Id<N>(edge[i])};
     }
 
     // This column's part of each entry's dot product.
-    INLINE void dot(const Entry (&entries)[STEP], Real (&sum)[STEP]) const {
-        const int64_t end = (head + 1) * a.key_width;
+    INLINE void dot(const Id<N> (&source)[STEP], Real (&sum)[STEP]) const {
 #pragma unroll 1
-        for (int64_t k = head * a.key_width + column * N; k < end; k += columns * N) {
-            const Pack<T, N> query = load<N>(a.query.row<T>(row) + k);
-            Pack<T, N> key[STEP];
-#pragma unroll
-            for (int i = 0; i < STEP; ++i)
-                key[i] = load<N>(a.key.row<T>(entries[i].source) + k);
+        for (int64_t k = first; k < a.key_width; k += N << int(a.rows.log2_columns)) {
+            Packed<T, N> key[STEP];
+            a.key.load(source, head * a.key_width + k, key);
+            const Packed<T, N> own = k == first ? query : query_at(k);
 #pragma unroll
             for (int i = 0; i < STEP; ++i) {
 #pragma unroll
                 for (int j = 0; j < N; ++j)
-                    sum[i] = multiply_add(widen(query.item[j]), widen(key[i].item[j]), sum[i]);
+                    sum[i] = multiply_add(own[j], key[i][j], sum[i]);
             }
         }
     }
 
     INLINE void add(State &state, const Entry (&entries)[STEP], int count) const {
+        Id<N> source[STEP], edge[STEP];
         Real score[STEP] = {};
-        T bias[STEP] = {};
-        Pack<T, N> value[STEP] = {};
-        // Values and biases are asked for first, so that they arrive while the scores are worked out.
-        if (count > 0 && feature < a.value_width) {
+        Packed<T, 1> bias[STEP] = {};
+        Packed<T, N> value[STEP] = {}; // Past `count` they stay zeros, which a weight of 0 leaves harmless.
 #pragma unroll
-            for (int i = 0; i < STEP; ++i)
-                value[i] = load<N>(a.value.row<T>(entries[i].source) + head * a.value_width + feature);
-        }
-        if (count > 0 && a.bias.data) {
+        for (int i = 0; i < STEP; ++i)
+            source[i] = entries[i].source, edge[i] = entries[i].edge;
+        // Biases and values are asked for first, so that they arrive with the keys.
+        if (count > 0 && a.bias.data)
+            a.bias.load(edge, a.bias.is_splat ? 0 : head, bias);
 #pragma unroll
-            for (int i = 0; i < STEP; ++i)
-                bias[i] = a.bias.row<T>(entries[i].edge)[a.bias.is_splat ? 0 : head];
-        }
+        for (int i = 0; i < STEP; ++i)
+            if (i < count && feature < a.value_width)
+                value[i] = Packed<T, N>::at(a.value.row<T>(source[i]) + head * a.value_width + feature);
         if (count > 0)
-            dot(entries, score);
-        sum_over_group(score, columns);
+            dot(source, score);
+        sum_over_group(score, 1 << int(a.rows.log2_columns));
         if (count <= 0)
             return;
 
 #pragma unroll
         for (int i = 0; i < STEP; ++i)
-            score[i] = i < count ? multiply_add(Real(a.scale), score[i], widen(bias[i])) : -INFINITY;
+            score[i] = i < count ? multiply_add(Real(a.scale), score[i], bias[i][0]) : -INFINITY;
         const Real factor = state.denominator.add(score);
 #pragma unroll
         for (int j = 0; j < N; ++j) {
             state.sum[j] *= factor;
 #pragma unroll
-            for (int i = 0; i < STEP; ++i) {
-                const Real sum = multiply_add(score[i], widen(value[i].item[j]), state.sum[j]);
-                state.sum[j] = i < count ? sum : state.sum[j];
-            }
+            for (int i = 0; i < STEP; ++i)
+                state.sum[j] = multiply_add(score[i], value[i][j], state.sum[j]);
         }
     }
 

@@ -20,7 +20,7 @@ template <class T, int N> INLINE void write_messages(const GsddmmArguments &a) {
         message.lhs.ids.read(edge, lhs_id);
         message.rhs.ids.read(edge, rhs_id);
         Wide<T> values[STEP][N];
-        message.compute<T>(lhs_id, rhs_id, message.nest.locate(pack), values);
+        message.compute<T, Form::ANY>(lhs_id, rhs_id, message.nest.locate(pack), values);
 #pragma unroll
         for (int i = 0; i < STEP; ++i)
             store(static_cast<T *>(a.out) + (edge[i] * packs + pack) * N, values[i]);

@@ -57,12 +57,28 @@ def test_module_is_compiled_again_only_when_it_or_a_header_changes(build, tmp_pa
     assert built_with(1) == built_with(1) != built_with(2)
 
 
+def sm_90_report(pattern):
+    """For each kernel, and each function that it calls, the figure that the pattern finds in what ptxas said."""
+    reports = "".join(log.read_text() for log in CUBINS.glob("*.sm_90.log"))
+    if not reports:
+        pytest.skip("sm_90 was not built")
+    return [(name, int(figure)) for name, figure in re.findall(rf"properties for (\w+)\n{pattern}", reports)]
+
+
 @pytest.mark.cuda
-def test_float32_kernels_spill_no_registers():
-    reports = "".join(log.read_text() for log in CUBINS.glob("*.log"))
-    spills = re.findall(r"properties for (\w+_float32\w*)\n.* (\d+) bytes spill stores", reports)
-    assert "matmul_float32_vector" in dict(spills)
-    assert [kernel for kernel, size in spills if size != "0"] == []
+def test_no_kernel_spills_registers():
+    spills = sm_90_report(r".* (\d+) bytes spill stores")
+    kernels = {name for ptx in CUBINS.glob("*.ptx") for name in re.findall(r"\.entry (\w+)", ptx.read_text())}
+    assert "matmul_float32_vector" in kernels <= dict(spills).keys()
+    assert [name for name, size in spills if size] == []
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("kernel", "most"), [("gspmm_extreme_copied_float32_vector", 72), ("attention_bfloat16_vector", 108)]
+)
+def test_common_kernels_stay_within_their_registers(kernel, most):
+    assert dict(sm_90_report(r".*\n.*Used (\d+) registers"))[kernel] <= most
 
 
 @pytest.mark.cuda

@@ -10,6 +10,7 @@ import scipy.sparse
 import scipy.special
 
 import sparseops as so
+from sparseops._backends.cuda import graph as _graph
 from sparseops._backends.cuda import memory as _cuda
 from sparseops._backends.cuda import rows as _rows
 from sparseops._backends.cuda.launch import launch_steps
@@ -109,6 +110,56 @@ def test_messages_and_their_reductions(skewed, rng, dtype, lhs, rhs):
     np.testing.assert_array_equal(so.to_device(winners, "cpu"), first_least)
     expected = np.where(first_least < 0, 0, np.take_along_axis(messages, first_least, 0))
     np.testing.assert_array_equal(exact(so.to_device(least, "cpu")), expected)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("op", "rhs"), [("copy_lhs", ()), ("copy_rhs", (8,)), ("mul", (1,)), ("mul", (8,))])
+def test_common_messages_keep_the_first_of_ties_zeros_and_nans(rng, dtype, op, rhs):
+    destinations = rng.permutation(np.repeat(np.arange(6), [3, 0, 1, 9, 300, 2]))
+    sources = rng.integers(0, 50, destinations.size)
+    graph, edges = so.COO(sources, destinations, shape=(50, 6)).to("cuda"), np.arange(sources.size)[:, None]
+    x, w = numbers(rng, (50, 8), dtype), numbers(rng, (sources.size, *rhs), dtype)
+    x[:, 1], x[:, 2], x[::7, 3] = rng.choice([0.0, -0.0], 50), -np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        messages = exact(w) if op == "copy_rhs" else exact(x)[sources] * (exact(w) if op == "mul" else 1)
+        sums = np.array([messages[destinations == node].sum(0) for node in range(6)])
+    operands = None if op == "copy_rhs" else gpu(x), None if op == "copy_lhs" else gpu(w)
+    assert_rounded_once(so.gspmm(graph, op, "sum", *operands), sums, dtype)
+    for reduce, pick in [("max", np.argmax), ("min", np.argmin)]:
+        own = [edges[destinations == node, 0] for node in range(6)]
+        first = np.array([each[pick(messages[each], 0)] if each.size else [-1] * 8 for each in own])
+        expected = np.where(first < 0, 0, np.take_along_axis(messages, first, 0))
+        result, winners = map(host, call(GSPMM_ARGMAX, (graph._pattern,), operands, (op, reduce)))
+        np.testing.assert_array_equal(winners, first)
+        np.testing.assert_array_equal(exact(result), expected)
+        np.testing.assert_array_equal(np.signbit(exact(result))[expected == 0], np.signbit(expected[expected == 0]))
+
+
+def test_graphs_beyond_32_bit_ids_are_not_reduced_in_packs(monkeypatch):
+    graph, x, kernels = so.COO([0, 1, 1], [0, 0, 1], shape=(2, 2)).to("cuda"), gpu(np.ones((2, 4))), []
+    monkeypatch.setattr(_graph, "NARROW_IDS", 2)
+    monkeypatch.setattr(_rows, "launch_steps", lambda *call: (kernels.append(call[1][0][0]), launch_steps(*call)))
+    assert host(so.gspmm(graph, "copy_lhs", "sum", x, None))[:, 0].tolist() == [2, 1]
+    assert host(so.attention(graph, x, x, x))[:, 0].tolist() == [1, 1]
+    assert kernels == ["gspmm_total_float64", "attention_float64"]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("by", [0, 1])
+def test_dot_products_of_entries_that_share_either_row(rng, dtype, by):
+    ends = np.array([np.repeat(np.arange(9), [1, 4, 0, 3, 2, 9, 1, 1, 6]), rng.integers(0, 9, 27)])
+    u, v = ends[::-1] if by else ends
+    x, y = numbers(rng, (9, 3, 24), dtype), numbers(rng, (9, 1, 24), dtype)
+    result = so.gsddmm(so.COO(u, v, shape=(9, 9)).to("cuda"), "dot", gpu(x), gpu(y))
+    assert_rounded_once(result, (exact(x)[u] * exact(y)[v]).sum(-1, keepdims=True), dtype)
+
+
+def test_attention_with_heads_wider_than_a_warps_packs(rng):
+    query, key, value = (numbers(rng, (5, 2, width), "float32") for width in (260, 260, 4))
+    u, v = np.nonzero(np.ones((5, 5)))
+    result = so.attention(so.COO(u, v, shape=(5, 5)).to("cuda"), gpu(query), gpu(key), gpu(value), scale=1 / 64)
+    weights = scipy.special.softmax(np.einsum("vhd,uhd->vhu", exact(query), exact(key)) / 64, -1)
+    np.testing.assert_allclose(host(result), np.einsum("vhu,uhw->vhw", weights, exact(value)), 1e-5, 1e-5)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -15,16 +15,35 @@ Ids = DeviceArray | None
 Graph = CheckedPattern[DeviceArray]
 Groups = RowGroups[DeviceArray]
 
+# Reductions in packs keep the numbers of rows and edges in 32 bits, as `Id` in src_cuda/common/operand.cuh says.
+NARROW_IDS = 2**32 - 1
+# The messages that have a kernel of their own in packs, by whether lhs and rhs are splats. See `Form`.
+_COMMON_EXTREMES = {("copy", False, False): "_copied", ("mul", False, True): "_weighted"}
+_COMMON_SUMS = _COMMON_EXTREMES | {("mul", False, False): "_multiplied"}
 
-def _message(
-    op: str, lhs: DeviceArray, lhs_ids: Ids, rhs: DeviceArray, rhs_ids: Ids, how: Features, out: DeviceArray
-) -> tuple[int, Field]:
-    """The pack size, and a `Message`. Along the innermost loop an operand is contiguous, or one item throughout."""
+
+def _pack_for(lhs: DeviceArray, rhs: DeviceArray, how: Features, out: DeviceArray) -> int:
     sizes, strides = how.nest
     pack = pack_size(out, *(array for array, steps in zip((lhs, rhs), strides, strict=True) if steps[-1]))
-    pack = 1 if sizes[-1] % pack else pack
-    operands = operand(lhs, lhs_ids, not strides[0][-1]), operand(rhs, rhs_ids, not strides[1][-1])
-    return pack, (MESSAGES.index(op.partition("_")[0]), *operands, _places(how.nest, pack))
+    return 1 if sizes[-1] % pack else pack
+
+
+def _kind(op: str, how: Features) -> tuple[str, bool, bool]:
+    """The operation, and whether each operand is one item along the innermost loop. Otherwise it is contiguous."""
+    return op.partition("_")[0], not how.nest.strides[0][-1], not how.nest.strides[1][-1]
+
+
+def _message(
+    op: str, lhs: DeviceArray, lhs_ids: Ids, rhs: DeviceArray, rhs_ids: Ids, how: Features, pack: int
+) -> Field:
+    """A `Message`."""
+    name, lhs_is_splat, rhs_is_splat = _kind(op, how)
+    operands = operand(lhs, lhs_ids, lhs_is_splat), operand(rhs, rhs_ids, rhs_is_splat)
+    return MESSAGES.index(name), *operands, _places(how.nest, pack)
+
+
+def _has_narrow_ids(groups: Groups, sources: DeviceArray) -> bool:
+    return max(groups.indices.size, sources.shape[0]) <= NARROW_IDS
 
 
 @lru_cache(maxsize=256)
@@ -41,7 +60,8 @@ def gsddmm(
     if op == "dot":
         dot(lhs, lhs_ids, rhs, rhs_ids, how, out)
         return
-    pack, message = _message(op, lhs, lhs_ids, rhs, rhs_ids, how, out)
+    pack = _pack_for(lhs, rhs, how, out)
+    message = _message(op, lhs, lhs_ids, rhs, rhs_ids, how, pack)
     (nnz, width), band = out.shape, -(-out.shape[0] // STEP)
     launch("gsddmm", variant("gsddmm", out.dtype, pack), band * width // pack, out, nnz, band, message)
 
@@ -62,11 +82,13 @@ def reduce_messages(
     argmax: Ids,
     out: DeviceArray,
 ) -> None:
-    pack, message = _message(op, lhs, groups.order if op == "copy_rhs" else groups.indices, rhs, groups.order, how, out)
-    if reduce in ("sum", "mean"):
-        kernel, item_bytes = "gspmm_total", accumulator(out.dtype).itemsize
-    else:
-        kernel, item_bytes = "gspmm_extreme", 16  # An edge and a value.
+    pack = _pack_for(lhs, rhs, how, out) if _has_narrow_ids(groups, lhs) else 1
+    message = _message(op, lhs, groups.order if op == "copy_rhs" else groups.indices, rhs, groups.order, how, pack)
+    kernel, forms, item_bytes = "gspmm_total", _COMMON_SUMS, accumulator(out.dtype).itemsize
+    if reduce in ("max", "min"):  # Each value has its edge beside it.
+        kernel, forms, item_bytes = "gspmm_extreme", _COMMON_EXTREMES, 16 if pack == 1 else item_bytes + 4
+    if pack > 1:
+        kernel += forms.get(_kind(op, how), "")
     fields = REDUCTIONS.index(reduce), out, indices(argmax), message
     reduce_packs("gspmm", variant(kernel, out.dtype, pack), groups, out.shape[1] // pack, pack * item_bytes, fields)
 
@@ -96,7 +118,7 @@ def attention(
     out: DeviceArray,
 ) -> None:
     groups, (_, heads, value_width), key_width = graph.groups(1), out.shape, key.shape[2]
-    pack = pack_size(query, key, value, out)
+    pack = pack_size(query, key, value, out) if _has_narrow_ids(groups, key) else 1
     log2_columns = log2_columns_for(max(key_width, value_width) // pack)
     slices_per_head = -(-value_width // pack >> log2_columns)
     state_bytes = (2 + max(pack, 2)) * accumulator(out.dtype).itemsize

@@ -142,6 +142,7 @@ def dot(
     packs = how.depth // pack
     lanes = max(min(packs, DOT_BYTES // (pack * out.itemsize)), packs // DOT_LOADS)
     log2_group = min(log2_above(lanes), LOG2_WARP)
-    positions = divisor(out.size // out.shape[0]), nest(how.nest.sizes, *how.nest.strides)
-    fields = operand(x, x_ids), operand(y, y_ids), out, out.size, how.depth, log2_group, positions
-    launch("masked_matmul", variant("dot", out.dtype, pack), -(-out.size // STEP) << log2_group, fields)
+    nnz, positions = out.shape[0], out.size // out.shape[0]
+    places = divisor(positions), nest(how.nest.sizes, *how.nest.strides)
+    fields = operand(x, x_ids), operand(y, y_ids), out, nnz, how.depth, log2_group, places
+    launch("masked_matmul", variant("dot", out.dtype, pack), -(-nnz // STEP) * positions << log2_group, fields)
