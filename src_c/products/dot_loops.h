@@ -6,6 +6,7 @@
 
 #include "sides.h"
 #include "totals.h"
+#include "tuning.h"
 
 enum {
     /* In place of a number of vectors: part of one, or any number. */
@@ -13,7 +14,11 @@ enum {
     ANY_DEPTH = -1,
     /* Runs usually follow the order of their rows, so the row this far on is prefetched. */
     HELD_AHEAD = 4,
-    MOST_HELD = VECTOR_BYTES == 32 && IS_FLOAT ? 13 : 8,
+    MOST_HELD = IS_FALLBACK          ? 2
+    : VECTOR_BYTES == 32 && IS_TUNED ? 13
+                                     : 8,
+    /* Rows of up to this many vectors cost less to read again than a mispredicted end of their run. */
+    SHORT_DEPTH = 2,
 };
 
 /* A run's last vector overlaps the one before it. */
@@ -50,8 +55,6 @@ STAGE vec run_product(const run_shape *s, int n, const stored_t *a, const stored
 }
 
 STAGE vec held_product(const run_shape *s, int n, const vec *held, const stored_t *b) {
-    if (n <= 1)
-        return lane_products(held[0], n == PARTIAL ? load_first(b, s->depth) : load(b));
     vec sums[2] = {lane_products(held[0], load(b)),
                    (vec)((ivec)lane_products(held[n - 1], load(b + s->rhs_last)) & s->fresh)};
     UNROLL for (int i = 1; i < n - 1; i++) sums[i % 2] =
@@ -59,9 +62,24 @@ STAGE vec held_product(const run_shape *s, int n, const vec *held, const stored_
     return sums[0] + sums[1];
 }
 
-KERNEL void store_last_totals(vec batch[BATCH], int64_t count, void *out, bool real) {
+/* For `count` products. */
+KERNEL void store_some_totals(vec batch[BATCH], int64_t count, void *out, bool real) {
+    if (count == BATCH) {
+        store_as(out, 0, batch_totals(batch), LANES, real);
+        return;
+    }
     memset(batch + count, 0, (size_t)(BATCH - count) * sizeof *batch);
     store_as(out, 0, batch_totals(batch), count * PARTS, real);
+}
+
+/* The same, and returns the place of the next batch. A long batch repays a call. */
+STAGE void *store_totals(vec batch[BATCH], int64_t count, void *out, bool real) {
+    prefetch_stream(out);
+    if ((IS_TUNED || BATCH <= 4) && count == BATCH)
+        store_as(out, 0, batch_totals(batch), LANES, real);
+    else
+        store_some_totals(batch, count, out, real);
+    return item_at(out, LANES, real);
 }
 
 STAGE run_shape shape_of(const so_dots *d) {
@@ -76,12 +94,11 @@ STAGE void dot_edges(const so_dots d, int n, bool holds, int64_t e, int64_t end,
     const int64_t most = n > 0 ? n * LANES : smaller(d.depth, PREFETCH_ITEMS), items = smaller(d.depth, most);
     int64_t holding = -1;
     vec batch[BATCH], held[MOST_HELD] = {{0}};
-    for (; e < end; out = item_at(out, LANES, real)) {
+    while (e < end) {
         const int64_t count = smaller(BATCH, end - e);
         prefetch_ids(&d.lhs, e);
         prefetch_ids(&d.rhs, e);
-        prefetch_stream(out);
-        _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i++, e++) {
+        for (int64_t i = 0; i < count; i++, e++) {
             if (d.lhs.prefetch)
                 prefetch_items(row_ahead(&d.lhs, e), most, items);
             if (d.rhs.prefetch)
@@ -89,29 +106,58 @@ STAGE void dot_edges(const so_dots d, int n, bool holds, int64_t e, int64_t end,
             const int64_t id = side_id(&d.lhs, e);
             const stored_t *a = (const stored_t *)d.lhs.data + id * d.lhs.row, *b = side_row(&d.rhs, e);
             if (holds && id != holding) {
-                if (n == PARTIAL)
-                    held[0] = load_first(a, d.depth);
                 UNROLL for (int v = 0; v < n; v++) held[v] =
-                    load(a + (v && v == n - 1 ? shape.lhs_last : v * LANES));
+                    load(a + (v == n - 1 ? shape.lhs_last : v * LANES));
                 prefetch_items(a + HELD_AHEAD * d.lhs.row, most, items);
                 holding = id;
             }
             batch[i] = holds ? held_product(&shape, n, held, b) : run_product(&shape, n, a, b);
         }
-        count == BATCH ? store_as(out, 0, batch_totals(batch), LANES, real)
-                       : store_last_totals(batch, count, out, real);
+        out = store_totals(batch, count, out, real);
     }
 }
 
-STAGE void dot_singles(so_dots d, int n, int64_t begin, int64_t end, void *out, bool real) {
-    /* For the shortest rows even predictable branches count, so the usual cases get loops without them.
-     * The last two calls differ in what the compiler knows of `prefetch`. */
-    if (!(IS_FLOAT && n >= PARTIAL && n <= 2 && d.lhs.ids && d.rhs.ids && !d.lhs.prefetch && d.has_long_runs))
-        dot_edges(d, n, n > 2, begin, end, out, real);
-    else if (d.rhs.prefetch)
-        dot_edges(d, n, true, begin, end, out, real);
-    else
-        dot_edges(d, n, true, begin, end, out, real);
+STAGE bool are_all_equal(const index_t ids[LANES]) {
+    typedef index_t batch_ids __attribute__((vector_size(LANES * sizeof(index_t))));
+    batch_ids all;
+    memcpy(&all, ids, sizeof all);
+    return !any_lane((u8v)(__builtin_convertvector(all, ivec) != (lane_int)ids[0]));
+}
+
+/* Whole batches of short rows, with no branch that depends on where runs end. Both sides have ids. */
+STAGE void dot_batches(const so_dots d, int n, int64_t e, int64_t end, void *out, bool real) {
+    const run_shape shape = shape_of(&d);
+    const stored_t *lhs = d.lhs.data, *rhs = d.rhs.data;
+    for (; e < end; e += BATCH) {
+        const index_t *lhs_ids = (const index_t *)d.lhs.ids + e, *rhs_ids = (const index_t *)d.rhs.ids + e;
+        const stored_t *first = lhs + lhs_ids[0] * d.lhs.row;
+        prefetch_stream(lhs_ids);
+        prefetch_stream(rhs_ids);
+        vec batch[BATCH];
+        if (d.rhs.prefetch) {
+            UNROLL for (int i = 0; i < BATCH; i++) {
+                prefetch_items(row_ahead(&d.rhs, e + i), n == 2 ? 2 * LANES : 1, d.depth);
+                batch[i] = run_product(&shape, n, lhs + lhs_ids[i] * d.lhs.row, rhs + rhs_ids[i] * d.rhs.row);
+            }
+        } else if (are_all_equal(lhs_ids)) {
+            UNROLL for (int i = 0; i < BATCH; i++) batch[i] =
+                run_product(&shape, n, first, rhs + rhs_ids[i] * d.rhs.row);
+        } else {
+            UNROLL for (int i = 0; i < BATCH; i++) batch[i] =
+                run_product(&shape, n, lhs + lhs_ids[i] * d.lhs.row, rhs + rhs_ids[i] * d.rhs.row);
+        }
+        out = store_totals(batch, BATCH, out, real);
+    }
+}
+
+STAGE void dot_singles(const so_dots *d, int n, int64_t begin, int64_t end, void *out, bool real) {
+    const bool is_short = n >= PARTIAL && n <= SHORT_DEPTH;
+    if (IS_TUNED && is_short && d->lhs.ids && d->rhs.ids && !d->lhs.prefetch) {
+        const int64_t whole = (end - begin) / BATCH * BATCH;
+        dot_batches(*d, n, begin, begin + whole, out, real);
+        begin += whole, out = item_at(out, whole, real);
+    }
+    dot_edges(*d, n, n > SHORT_DEPTH, begin, end, out, real);
 }
 
 /* A product for each group of each edge. With `step` of them at a time, they are adjacent on both sides. */
@@ -132,34 +178,33 @@ STAGE void dot_groups(const so_dots d, int n, int step, int64_t e, int64_t end, 
             const stored_t *b = rhs + (step > 1 ? g * d.depth : d.rhs.offsets[g]);
             UNROLL for (int i = 0; i < step; i++) batch[filled + i] =
                 run_product(&shape, n, a + i * d.depth, b + i * d.depth);
-            if ((filled += step) == BATCH) {
-                store_as(out, 0, batch_totals(batch), LANES, real);
-                out = item_at(out, LANES, real);
-                filled = 0;
-            }
+            if ((filled += step) == BATCH)
+                out = store_totals(batch, BATCH, out, real), filled = 0;
         }
     }
     if (filled)
-        store_last_totals(batch, filled, out, real);
+        store_some_totals(batch, filled, out, real);
 }
 
 typedef void dot_kernel(const so_dots *d, int64_t begin, int64_t end, void *out, bool real);
 
-#if VECTOR_BYTES == 32 && IS_FLOAT
+#if IS_FALLBACK
+#define SINGLE_SIZES(X) X(0) X(1) X(2)
+#elif VECTOR_BYTES == 32 && IS_TUNED
 #define SINGLE_SIZES(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13)
 #else
 #define SINGLE_SIZES(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8)
 #endif
 #define DEFINE_SINGLES(n)                                                                                    \
     KERNEL void singles_##n(const so_dots *d, int64_t begin, int64_t end, void *out, bool real) {            \
-        dot_singles(*d, n, begin, end, out, real);                                                           \
+        dot_singles(d, n, begin, end, out, real);                                                            \
     }
 #define LIST_SINGLES(n) singles_##n,
 SINGLE_SIZES(DEFINE_SINGLES)
 static dot_kernel *const single_kernels[] = {SINGLE_SIZES(LIST_SINGLES)};
 
 KERNEL void deep_singles(const so_dots *d, int64_t begin, int64_t end, void *out, bool real) {
-    dot_singles(*d, ANY_DEPTH, begin, end, out, real);
+    dot_singles(d, ANY_DEPTH, begin, end, out, real);
 }
 
 enum { GROUP_STEP = BATCH < 4 ? BATCH : 4 };
@@ -177,9 +222,8 @@ STAGE void dot_held_heads(const so_dots d, int n, int64_t e, int64_t end, void *
     const int64_t items = GROUP_STEP * n * LANES;
     int64_t holding = -1;
     vec batch[BATCH], held[2 * GROUP_STEP] = {{0}};
-    for (; e < end; out = item_at(out, LANES, real)) {
+    while (e < end) {
         const int64_t count = smaller(BATCH / GROUP_STEP, end - e);
-        prefetch_stream(out);
         for (int64_t i = 0; i < count; i++, e++) {
             if (d.rhs.prefetch)
                 prefetch_items(row_ahead(&d.rhs, e), items, items);
@@ -195,8 +239,7 @@ STAGE void dot_held_heads(const so_dots d, int n, int64_t e, int64_t end, void *
                     n == 1 ? sum : sum + held[2 * g + 1] * load(b + (2 * g + 1) * LANES);
             }
         }
-        count *GROUP_STEP == BATCH ? store_as(out, 0, batch_totals(batch), LANES, real)
-                                   : store_last_totals(batch, count * GROUP_STEP, out, real);
+        out = store_totals(batch, count * GROUP_STEP, out, real);
     }
 }
 
@@ -209,7 +252,7 @@ STAGE void dot_heads(so_dots d, int n, int64_t begin, int64_t end, void *out, bo
 }
 
 KERNEL void grouped(const so_dots *d, int64_t begin, int64_t end, void *out, bool real) {
-    const bool in_steps = d->groups % GROUP_STEP == 0 && groups_are_adjacent(d);
+    const bool in_steps = !IS_FALLBACK && d->groups % GROUP_STEP == 0 && groups_are_adjacent(d);
     if (in_steps && d->depth == LANES)
         dot_heads(*d, 1, begin, end, out, real);
     else if (in_steps && d->depth == 2 * LANES)

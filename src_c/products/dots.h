@@ -15,13 +15,15 @@ typedef struct {
     so_dots dots;
     int64_t tasks;
     stored_t *out;
+    realignment rhs;
 } dots_job;
 
-static void dots_task(const void *job_, int64_t task) {
+static void dots_task(const void *job_, int64_t task, int slot) {
     const dots_job *job = job_;
-    const int64_t nnz = job->dots.nnz, begin = part_start(nnz, job->tasks, task);
-    dot_range(&job->dots, begin, part_start(nnz, job->tasks, task + 1),
-              job->out + begin * job->dots.groups * PARTS, false);
+    so_dots d = job->dots;
+    d.rhs.data = realigned(&job->rhs, slot);
+    const int64_t begin = part_start(d.nnz, job->tasks, task);
+    dot_range(&d, begin, part_start(d.nnz, job->tasks, task + 1), job->out + begin * d.groups * PARTS, false);
 }
 
 /* How many of a sample of edges have the same row as the edge before. */
@@ -35,7 +37,7 @@ static int64_t repeats(const so_side *side, int64_t nnz) {
 
 static void dots(const so_team *team, const so_dots *d, void *out) {
     const double cycles = (double)d->nnz * (double)d->groups * (3 + (double)d->depth / LANES);
-    dots_job job = {*d, task_count(cycles), out};
+    dots_job job = {.dots = *d, .tasks = task_count(cycles), .out = out};
     so_side *lhs = &job.dots.lhs, *rhs = &job.dots.rhs;
     const int64_t lhs_repeats = repeats(lhs, d->nnz), rhs_repeats = repeats(rhs, d->nnz);
     job.dots.has_long_runs = larger(lhs_repeats, rhs_repeats) >= ENOUGH_REPEATS;
@@ -44,13 +46,14 @@ static void dots(const so_team *team, const so_dots *d, void *out) {
         *lhs = d->rhs, *rhs = d->lhs;
     choose_prefetch(lhs, d->nnz);
     choose_prefetch(rhs, d->nnz);
-    stored_t *copy = d->groups == 1 ? realigned(team, rhs->data, rhs->rows, rhs->row, d->depth, d->nnz,
-                                                rhs->prefetch, d->nnz * PARTS * (int64_t)sizeof(stored_t))
-                                    : NULL;
-    if (copy)
-        rhs->data = copy, rhs->row = round_up(d->depth, LANES);
-    job.dots.rhs_is_padded = copy;
-    rhs->prefetch |= rhs->ids && splits_stall(rhs->data, rhs->rows, rhs->row);
-    team->run(dots_task, &job, job.tasks);
-    free(copy);
+    const int slots = slot_count(team, job.tasks);
+    job.rhs = (realignment){.source = rhs->data, .rows = rhs->rows, .stride = rhs->row, .width = d->depth};
+    if (d->groups == 1)
+        realign(team, &job.rhs, d->nnz, rhs->prefetch, slots, d->nnz * PARTS * (int64_t)sizeof(stored_t));
+    if ((job.dots.rhs_is_padded = job.rhs.memory))
+        rhs->row = padded_row(&job.rhs);
+    else
+        rhs->prefetch |= rhs->ids && splits_stall(rhs->data, rhs->rows, rhs->row);
+    team->run_in_slots(dots_task, &job, job.tasks, slots);
+    free(job.rhs.memory);
 }

@@ -18,11 +18,11 @@ static void run_panels(const panel *base, panel_kind kind, int64_t width, bool p
     panel p = *base;
     if (width < LANES) {
         p.last = p.dense_last = width;
-        panel_kernels[kind][0](&p);
+        run_panel(&p, kind, 0);
         return;
     }
     const int64_t vectors = ceil_div(width, LANES),
-                  panels = ceil_div(vectors, kind <= SCALED_SUM ? WIDE_PANEL : NARROW_PANEL);
+                  panels = ceil_div(vectors, kind == SCALED_SUM ? WIDE_PANEL : NARROW_PANEL);
     for (int64_t i = 0; i < panels; i++) {
         const int64_t first = part_start(vectors, panels, i), n = part_start(vectors, panels, i + 1) - first;
         const int64_t column = first * LANES;
@@ -35,7 +35,11 @@ static void run_panels(const panel *base, panel_kind kind, int64_t width, bool p
             base->streams &&
             ((uintptr_t)p.out.data | (uintptr_t)(p.out.row * REAL_BYTES | n * VECTOR_BYTES)) % CACHE_LINE ==
                 0;
-        panel_kernels[kind][n](&p);
+        const bool is_whole = panel_kernels[kind][n] && p.dense_last == (n - 1) * LANES;
+        const bool shifts = may_shift(kind) && is_whole && p.dense.row % LANES == 0;
+        p.shift = shifts ? (int)((uintptr_t)p.dense.data % CACHE_LINE / REAL_BYTES) : 0;
+        p.dense = advanced(p.dense, -p.shift);
+        run_panel(&p, kind, n);
     }
 }
 
@@ -59,15 +63,17 @@ static void gather_rows(const so_gather *g) {
                             : g->weights.data     ? SCALED_SUM
                                                   : PLAIN_SUM;
     const int64_t head_vectors = g->width % LANES ? 0 : g->width / LANES;
-    const bool has_heads = IS_FLOAT && kind == SCALED_SUM && (head_vectors == 1 || head_vectors == 2) &&
-                           g->dense.group == g->width && g->out.group == g->width && g->weights.group == 1;
+    const bool has_heads = panel_kernels[HEADS_SUM][2] && kind == SCALED_SUM &&
+                           (head_vectors == 1 || head_vectors == 2) && g->dense.group == g->width &&
+                           g->out.group == g->width && g->weights.group == 1;
     for (int64_t group = 0, heads = 1; group < g->groups; group += heads) {
         p.dense = advanced(g->dense, group * g->dense.group);
         p.weights = advanced(g->weights, group * g->weights.group);
         p.out = advanced(g->out, group * g->out.group);
         if (has_heads) {
             heads = smaller(g->groups - group, NARROW_PANEL / head_vectors);
-            heads -= heads > 4 && heads % 2; /* Longer odd panels are too rare to have kernels. */
+            while (heads & (heads - 1)) /* Only powers of two have kernels. */
+                heads &= heads - 1;
         }
         run_panels(&p,
                    heads == 1          ? kind
@@ -117,7 +123,8 @@ STAGE so_gather one_band(so_gather g, int64_t band) {
 
 typedef struct {
     so_gather g;
-    int64_t tasks; /* If the columns are cut, and not the rows. */
+    int64_t tasks; /* Unless reduce_rows cuts the work. */
+    realignment dense;
 } gather_job;
 
 /* The rows [first, end) of one band, for a product with one group. */
@@ -157,6 +164,30 @@ static void gather_bands(const void *job_, int64_t task) {
         gather_band(&group, i % bands, 0, group.view.rows);
     }
     finish_streaming();
+}
+
+/* Whether a row has so much of the work that it must be cut. Beside a small operand that is read often, only
+ * duplicates can make one. */
+static bool has_giant_row(const so_view *view) {
+    enum { PARTS_SAMPLED = 16 };
+    for (int64_t part = 1, before = 0, row; part <= PARTS_SAMPLED; part++, before = row) {
+        if ((row = first_row_of(view->indptr, view->rows, PARTS_SAMPLED, part)) == before)
+            return true;
+    }
+    return false;
+}
+
+/* Whole rows, from the slot's own copy of the operand if there is one. */
+static void gather_from_own_copy(const void *job_, int64_t task, int slot) {
+    const gather_job *job = job_;
+    so_gather g = job->g;
+    const index_t *indptr = g.view.indptr;
+    const int64_t first = first_row_of(indptr, g.view.rows, job->tasks, task);
+    const int64_t end = first_row_of(indptr, g.view.rows, job->tasks, task + 1);
+    if (first < end && admit_entries(&g, indptr[first], indptr[end])) {
+        g.dense.data = (void *)realigned(&job->dense, slot);
+        gather_whole_rows(&g, task, first, end, NULL);
+    }
 }
 
 /* A piece's state is its unrounded result, real_t[groups][width]. */
@@ -213,30 +244,31 @@ STAGE bool streams_result(const so_gather *g) {
                           (double)g->view.columns * row_bytes + 8. * (double)g->view.nnz);
 }
 
-/* Fills in the kernel's own choices. Returns the copy that the dense operand now is, for free(), or NULL. */
-static stored_t *choose_access(const so_team *team, so_gather *g) {
+/* A prefetch doubles the instructions for a row of one cache line, and without it many such loads are in
+ * flight. So those rows get none until the operand has this size. */
+enum { NARROW_CACHED_BYTES = 2 << 20 };
+
+/* Fills in the kernel's own choices. */
+static void choose_access(const so_team *team, gather_job *job, int slots) {
+    so_gather *g = &job->g;
     const so_view *view = &g->view;
-    g->prefetch =
-        prefetch_pays(view->indices, view->nnz, view->columns, g->dense.row * (int64_t)sizeof(stored_t));
-    const int64_t features = g->groups * g->width;
-    const bool is_one_run = g->groups == 1 || (g->dense.group == g->width && g->width % LANES == 0);
-    stored_t *copy = is_one_run ? realigned(team, g->dense.data, view->columns, g->dense.row, features,
-                                            view->nnz, g->prefetch, result_bytes(g))
-                                : NULL;
-    if (copy)
-        g->dense.data = copy, g->dense.row = round_up(features, LANES);
-    g->dense_is_padded = copy;
-    g->prefetch |= splits_stall(g->dense.data, view->columns, g->dense.row);
+    const int64_t row_bytes = llabs(g->dense.row) * (int64_t)sizeof(stored_t);
+    const bool jumps = prefetch_pays(view->indices, view->nnz, view->columns, row_bytes);
+    g->prefetch = jumps && (row_bytes > CACHE_LINE || view->columns * row_bytes > NARROW_CACHED_BYTES);
+    if (g->groups == 1 || (g->dense.group == g->width && g->width % LANES == 0))
+        realign(team, &job->dense, view->nnz, jumps, slots, result_bytes(g));
+    if ((g->dense_is_padded = job->dense.memory))
+        g->dense.row = padded_row(&job->dense);
+    else if (!CAN_SHIFT || g->dense.row % LANES)
+        g->prefetch |= splits_stall(g->dense.data, view->columns, g->dense.row);
     g->streams = streams_result(g);
-    return copy;
 }
 
-static bool gather(const so_team *team, const so_gather *request) {
-    gather_job job = {.g = *request};
-    const so_gather *g = &job.g;
-    stored_t *copy = choose_access(team, &job.g);
+static bool gather_by_reduction(const so_team *team, gather_job *job) {
+    const so_gather *g = &job->g;
+    job->g.dense.data = (void *)realigned(&job->dense, 0);
     const row_reduction reduction = {
-        .job = &job,
+        .job = job,
         .indptr = g->view.indptr,
         .rows = g->view.rows,
         .entry_cycles = entry_cycles(g),
@@ -250,10 +282,27 @@ static bool gather(const so_team *team, const so_gather *request) {
     };
     /* A few wide rows are better shared out by their columns, which needs no states. */
     const bool by_columns = g->groups * g->width / (WIDE_PANEL * LANES) > most_stretches(&reduction);
-    job.tasks = smaller(g->groups * band_count(g), gather_tasks(g));
+    job->tasks = smaller(g->groups * band_count(g), job->tasks);
     if (by_columns && admit_entries(g, 0, g->view.nnz))
-        team->run(gather_bands, &job, job.tasks);
-    const bool done = by_columns || reduce_rows(team, &reduction);
-    free(copy);
+        team->run(gather_bands, job, job->tasks);
+    return by_columns || reduce_rows(team, &reduction);
+}
+
+static bool gather(const so_team *team, const so_gather *g) {
+    gather_job job = {*g,
+                      gather_tasks(g),
+                      {.source = g->dense.data,
+                       .rows = g->view.columns,
+                       .stride = g->dense.row,
+                       .width = g->groups * g->width}};
+    const bool by_slots = suits_own_copies(&job.dense, g->view.nnz) && !has_giant_row(&g->view);
+    const int slots = by_slots ? slot_count(team, job.tasks) : 1;
+    choose_access(team, &job, slots);
+    bool done = true;
+    if (by_slots)
+        team->run_in_slots(gather_from_own_copy, &job, job.tasks, slots);
+    else
+        done = gather_by_reduction(team, &job);
+    free(job.dense.memory);
     return done;
 }

@@ -10,7 +10,7 @@
 #if !IS_COMPLEX
 #include "mv.h"
 #endif
-#if IS_FLOAT
+#if HAS_SLICES
 #include "slicing.h"
 #endif
 
@@ -27,7 +27,7 @@ const so_products_kernels SO_VARIANT(so_products) = {
 #if !IS_COMPLEX
     .mv = mv,
 #endif
-#if IS_FLOAT
+#if HAS_SLICES
     .slice = slice_matrix,
 #endif
 };

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "gather.h"
-#if IS_FLOAT
+#if HAS_SLICES
 #include "slices.h"
+#elif IS_FLOAT
+#include "row_dot.h"
 #else
 #include "integer_rows.h"
 #endif
@@ -13,16 +15,18 @@ static void mv_rows(const void *job_, int64_t task, int64_t first, int64_t end, 
     (void)task, (void)scratch;
     const so_mv *job = job_;
     _Alignas(CACHE_LINE) real_t buffer[BUFFERED_SUMS];
-#if IS_FLOAT
-    _Static_assert((int)WINDOW == (int)BUFFERED_SUMS, "slices are cut into the same windows");
+#if HAS_SLICES
+    _Static_assert((int)WINDOW <= (int)BUFFERED_SUMS, "a window of slices fits the buffer");
     const record *r = job->slices ? (const record *)(job->slices->bytes + job->slices->starts[task]) : NULL;
+#else
+    enum { WINDOW = BUFFERED_SUMS };
 #endif
-    for (int64_t window = first; window < end; window += BUFFERED_SUMS) {
-        const int64_t stop = smaller(window + BUFFERED_SUMS, end);
+    for (int64_t window = first; window < end; window += WINDOW) {
+        const int64_t stop = smaller(window + WINDOW, end);
         real_t *sums = needs_buffer(job->epilogue) ? buffer : (real_t *)job->out + window;
-#if IS_FLOAT
+#if HAS_SLICES
         if (r)
-            r = run_window(job, window, stop - window, r, sums);
+            r = run_window(r, job->x, stop - window, sums);
         else
 #endif
             sum_rows(job, window, stop, sums);
@@ -52,7 +56,7 @@ static row_reduction mv_reduction(const so_mv *job) {
         .job = job,
         .indptr = job->view.indptr,
         .rows = job->view.rows,
-        .entry_cycles = job->slices ? 0.6 : 1,
+        .entry_cycles = job->slices ? 0.4 : 1,
         .state_bytes = REAL_BYTES,
         .admit = admit_entries,
         .whole_rows = mv_rows,

@@ -90,7 +90,7 @@ typedef struct {
 /* out[rows][width] = matrix @ dense, for SciPy's DIA and BSR formats */
 typedef struct {
     const void *values; /* [diagonals][length], or [blocks][block_rows][block_columns] */
-    int value_dtype;    /* As in so_mv, for diagonals and a width of 1. */
+    int value_dtype;    /* As in so_mv, for a width of 1; see widening.h. */
     /* Item j of diagonal d is at (j - offsets[d], j). One that is zero, or outside the matrix, is no entry.
      */
     const int64_t *offsets;
@@ -118,7 +118,7 @@ typedef struct {
     /* NULL for complex types. */
     bool (*mv)(const so_team *, const so_mv *);
     /* With null bytes, fills in `starts`, whose last is the size needed; otherwise fills in the bytes. NULL
-     * for complex and integer types. */
+     * unless tuning.h says that the variant HAS_SLICES. */
     bool (*slice)(const so_team *, const so_view *, const void *values, const so_slices *);
 } so_products_kernels;
 

@@ -1,18 +1,9 @@
 /* Sparse rows times a vector of floats, straight from the compressed arrays. */
 #pragma once
 
-#include "common/element.h"
 #include "common/locality.h"
+#include "common/look_up.h"
 #include "products.h"
-
-/* x at LANES indices. Separate loads beat the gather instructions on AMD, and on Intel with current
- * microcode. */
-#define PICK(lane, at) x[(at)[lane]]
-#if IS_HALF
-#define LOOK_UP(at) widen((halfv){EACH_LANE(PICK, at)})
-#else
-#define LOOK_UP(at) ((vec){EACH_LANE(PICK, at)})
-#endif
 
 STAGE void prefetch_row_entries(const index_t *indices, const stored_t *values, int64_t e) {
     if (values)
@@ -23,7 +14,8 @@ STAGE void prefetch_row_entries(const index_t *indices, const stored_t *values, 
 
 STAGE vec entry_products(const index_t *indices, const stored_t *values, const stored_t *x, int64_t e) {
     prefetch_row_entries(indices, values, e);
-    return values ? load(values + e) * LOOK_UP(indices + e) : LOOK_UP(indices + e);
+    const vec operand = look_up(x, indices + e, sizeof *indices);
+    return values ? load(values + e) * operand : operand;
 }
 
 STAGE real_t entry_product(const index_t *indices, const stored_t *values, const stored_t *x, int64_t e) {

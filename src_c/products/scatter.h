@@ -54,7 +54,10 @@ static void part_task(const void *job_, int64_t task) {
                   end = part_start(s->nnz, job->tasks, task + 1);
     memset(sums, 0, (size_t)(s->rows * s->width) * sizeof *sums);
     const scatter_share share = {begin, end, 0, s->rows, sums, false};
-    add_share(job, !IS_COMPLEX && s->width == 1 ? add_vector : add_columns, share);
+    if (!IS_COMPLEX && s->width == 1)
+        add_share(job, add_vector, share);
+    else if (HOLDS_COLUMNS)
+        add_share(job, add_columns, share);
 }
 
 STAGE void finish_rows(const scatter_job *job, int64_t first, int64_t end) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "scatter_share.h"
+#include "tuning.h"
 
 enum {
     /* Shorter columns are expanded to ids, to save the mispredicted branch at the end of each. */
@@ -11,8 +12,11 @@ enum {
     HELD_VECTORS = 4,
 };
 
+/* Holding a row gains little where the loop waits for conversions or for memory. */
+#define HOLDS_COLUMNS (!IS_HALF && SO_BUILD != SO_WIDE)
+
 STAGE bool suits_columns(const so_scatter *s) {
-    return s->compressed && s->values && s->nnz >= LONG_COLUMN * s->columns &&
+    return HOLDS_COLUMNS && s->compressed && s->values && s->nnz >= LONG_COLUMN * s->columns &&
            s->width <= HELD_VECTORS * LANES;
 }
 
@@ -138,9 +142,9 @@ STAGE void add_picked_of(so_scatter s, scatter_share share, bool weighted, int64
 static void add_picked(const so_scatter *s, scatter_share share) {
     if (!s->values)
         add_picked_of(*s, share, false, s->width);
-    else if (s->width == LANES)
+    else if (IS_TUNED && s->width == LANES)
         add_picked_of(*s, share, true, LANES);
-    else if (s->width == 2 * LANES)
+    else if (IS_TUNED && s->width == 2 * LANES)
         add_picked_of(*s, share, true, 2 * LANES);
     else
         add_picked_of(*s, share, true, s->width);

@@ -20,18 +20,17 @@ enum {
 typedef struct {
     int64_t begin, size;
     const index_t *targets; /* [size] */
-    const stored_t *values; /* [size]; NULL for ones */
+    const stored_t *values; /* [size] */
 } entry_tile;
 
 STAGE void prefetch_entries(entry_tile tile, int64_t i) {
     /* The next tile's targets are all checked before it is added, so they are fetched further ahead. */
     prefetch_stream(tile.targets + i + SCATTER_TILE);
-    if (tile.values)
-        prefetch_stream(tile.values + i);
+    prefetch_stream(tile.values + i);
 }
 
 STAGE void add_entry(entry_tile tile, int64_t i, real_t operand, real_t *sums) {
-    sums[tile.targets[i]] += tile.values ? load_one(tile.values + i) * operand : operand;
+    sums[tile.targets[i]] += load_one(tile.values + i) * operand;
 }
 
 STAGE void walk_columns(so_scatter s, int64_t *column, entry_tile tile, real_t *sums) {
@@ -86,10 +85,8 @@ STAGE void stage_columns(so_scatter s, int64_t *column, entry_tile tile, real_t 
     int64_t i = 0;
     for (; i + STAGED_RUN <= tile.size; i += STAGED_RUN) {
         prefetch_entries(tile, i);
-        if (tile.values) {
-            UNROLL for (int j = 0; j < STAGED_RUN; j += LANES)
-                store_real(terms + i + j, load_real(terms + i + j) * load(tile.values + i + j));
-        }
+        UNROLL for (int j = 0; j < STAGED_RUN; j += LANES)
+            store_real(terms + i + j, load_real(terms + i + j) * load(tile.values + i + j));
         UNROLL for (int j = 0; j < STAGED_RUN; j++) sums[tile.targets[i + j]] += terms[i + j];
     }
     for (; i < tile.size; i++)
@@ -108,20 +105,18 @@ STAGE void add_tile(const so_scatter *s, int64_t *column, entry_tile tile, real_
 
 /* For a share of all the rows. */
 static void add_vector(const so_scatter *s, scatter_share share) {
+    stored_t tile[SCATTER_TILE]; /* Ones, or widened integers. */
+    for (int64_t i = 0; !s->values && i < smaller(SCATTER_TILE, share.end - share.begin); i += LANES)
+        store(tile + i, splat(1));
     for (int64_t e = share.begin, column = first_column(s, share); e < share.end; e += SCATTER_TILE) {
         const index_t *targets = (const index_t *)s->targets + e;
         const int64_t size = smaller(SCATTER_TILE, share.end - e);
         if (!admit_indices(targets, 0, size, s->rows, s->fault))
             return;
-        if (!s->values) {
-            add_tile(s, &column, (entry_tile){e, size, targets, NULL}, share.sums);
-            continue;
-        }
 #if SO_DTYPE == SO_INT64
-        real_t tile[SCATTER_TILE];
-        const stored_t *values = widened(s->values, s->value_dtype, e, size, tile);
+        const stored_t *values = s->values ? widened(s->values, s->value_dtype, e, size, tile) : tile;
 #else
-        const stored_t *values = (const stored_t *)s->values + e;
+        const stored_t *values = s->values ? (const stored_t *)s->values + e : tile;
 #endif
         add_tile(s, &column, (entry_tile){e, size, targets, values}, share.sums);
     }

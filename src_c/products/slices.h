@@ -1,7 +1,9 @@
 /* The repacked form of a matrix for mv, and its kernel.
  *
  * SLICE rows go side by side, one in each lane, and advance a step at a time. A task's rows are cut into
- * windows, and a window is a stream of records: a header, each step's indices, and each step's SLICE values.
+ * windows, and a window is a stream of records. Adjacent rows that look alike share one index for each step.
+ * The others are cut into segments, whose lanes each look up their own item of x, and add their sum to their
+ * row's. Segments may be taken a band of columns at a time, so that the look-ups stay in L1.
  *
  * Lanes with no entry at a step hold +0, and a stored zero is -0, which gives the same sums. Padding changes
  * a sum only if x is infinite or NaN there, and then it gives NaN. So no lane is masked until a slice ends
@@ -12,129 +14,137 @@
 #include "row_dot.h"
 
 enum {
-    SLICE = LANES > 8 ? LANES : 8,
+    SLICE = 8,
     SLICE_VECTORS = SLICE / LANES,
-    /* Rows are sorted by length within a window. Longer ones pad less; shorter ones keep results in L1. */
-    WINDOW = 4096,
+    /* Longer windows read each band of x for more rows; shorter ones leave more of L1 to the band. */
+    WINDOW = 2048,
     RECORD_ALIGNMENT = 32,
 };
 
 typedef enum {
-    NEAR_STEPS,     /* Each lane has a 16-bit offset from `base`. */
-    FAR_STEPS,      /* Each lane has a full index. */
-    DIAGONAL_STEPS, /* Adjacent rows; one index, and lane i has the column i after it: bands and stencils. */
-    COLUMN_STEPS,   /* Adjacent rows; one index for all lanes: blocks. */
-    LONG_ROWS,      /* `steps` rows that stay in the compressed arrays. */
-    CLEAR,          /* Zeroes the window, whose empty rows are in no slice. */
+    /* The header is followed by `slices` slices: each lane's row, and then each step's indices and values. */
+    NEAR_STEPS, /* Each lane has a 16-bit offset from the column `base`. */
+    FAR_STEPS,  /* Each lane has a full index. */
+    /* One slice of adjacent rows, from the row `base`: an index for each step, and then the steps' values. */
+    DIAGONAL_STEPS, /* Lane i has the column i after the index: bands and stencils. */
+    COLUMN_STEPS,   /* All lanes have the same column: blocks. */
     END_OF_WINDOW,
 } record_kind;
 
+/* Rows are numbered within the window. */
 typedef struct {
-    _Alignas(RECORD_ALIGNMENT) uint16_t rows[SLICE]; /* Within the window. Unused lanes repeat the first. */
-    int64_t base;
-    int32_t kind, steps;
+    _Alignas(RECORD_ALIGNMENT) int64_t base;
+    int32_t kind, steps, slices;
 } record;
 
-STAGE int64_t index_bytes(record_kind kind, int64_t steps) {
-    const int64_t each =
-        kind == NEAR_STEPS ? SLICE * 2 : (kind == FAR_STEPS ? SLICE : 1) * (int64_t)sizeof(index_t);
-    return (steps * each + RECORD_ALIGNMENT - 1) & -RECORD_ALIGNMENT;
+STAGE int64_t aligned_bytes(int64_t bytes) { return (bytes + RECORD_ALIGNMENT - 1) & -RECORD_ALIGNMENT; }
+
+enum { ROWS_BYTES = SLICE * sizeof(uint16_t) };
+
+STAGE size_t lane_index_bytes(record_kind kind) {
+    return kind == NEAR_STEPS ? sizeof(uint16_t) : sizeof(index_t);
+}
+STAGE int64_t step_bytes(record_kind kind) {
+    return SLICE * (int64_t)(lane_index_bytes(kind) + sizeof(stored_t));
+}
+STAGE int64_t shared_index_bytes(int64_t steps) { return aligned_bytes(steps * (int64_t)sizeof(index_t)); }
+
+STAGE void prefetch_lines(const void *position, int64_t bytes) {
+    UNROLL for (int at = 0; at < bytes; at += CACHE_LINE) prefetch_stream((const char *)position + at);
 }
 
-STAGE int64_t value_bytes(int64_t steps) {
-    return (steps * SLICE * (int64_t)sizeof(stored_t) + RECORD_ALIGNMENT - 1) & -RECORD_ALIGNMENT;
+STAGE vec add_step(vec sums, const stored_t *values, vec operand, bool masks) {
+    const vec weights = load(values);
+    return sums + weights * (masks ? (vec)((ivec)operand & ((ivec)weights != 0)) : operand);
 }
 
-STAGE void take_step(record_kind kind, const void *indices, const stored_t *values, const stored_t *x,
-                     int64_t step, bool masks, vec sums[SLICE_VECTORS]) {
-    UNROLL for (int v = 0; v < SLICE_VECTORS; v++) {
-        const int64_t at = step * SLICE + v * LANES;
-        vec operand;
-        if (kind == NEAR_STEPS)
-            operand = LOOK_UP((const uint16_t *)indices + at);
-        else if (kind == FAR_STEPS)
-            operand = LOOK_UP((const index_t *)indices + at);
-        else if (kind == DIAGONAL_STEPS)
-            operand = load(x + ((const index_t *)indices)[step] + v * LANES);
-        else
-            operand = load_splat(x + ((const index_t *)indices)[step]);
-        const vec weights = load(values + at);
-        sums[v] += weights * (masks ? (vec)((ivec)operand & ((ivec)weights != 0)) : operand);
+STAGE bool has_nan(const vec sums[SLICE_VECTORS]) {
+    ivec nan = {0};
+    UNROLL for (int v = 0; v < SLICE_VECTORS; v++) nan |= sums[v] != sums[v];
+    return UNLIKELY(any_lane((u8v)nan));
+}
+
+/* Where a window's run has got to. */
+typedef struct {
+    const record *record;
+    int64_t slice;
+} slice_place;
+
+/* Advances to the next record; or returns false, at a slice that needs masks. */
+STAGE bool run_segments(slice_place *place, record_kind kind, const stored_t *x, real_t *out, bool masks) {
+    const record r = *place->record;
+    const size_t index_bytes = lane_index_bytes(kind);
+    const char *at =
+        (const char *)(place->record + 1) + place->slice * (ROWS_BYTES + r.steps * step_bytes(kind));
+    x += r.base;
+    for (; place->slice < r.slices; place->slice++) {
+        const char *rows = at, *end = (at += ROWS_BYTES) + r.steps * step_bytes(kind);
+        vec sums[SLICE_VECTORS] = {{0}};
+        do {
+            prefetch_lines(at, step_bytes(kind));
+            UNROLL for (int v = 0; v < SLICE_VECTORS; v++) sums[v] =
+                add_step(sums[v], (const stored_t *)(at + SLICE * index_bytes) + v * LANES,
+                         look_up(x, at + v * LANES * index_bytes, index_bytes), masks);
+        } while ((at += step_bytes(kind)) < end);
+        if (!masks && has_nan(sums))
+            return false;
+        UNROLL for (int lane = 0; lane < SLICE; lane++) out[index_at(rows, sizeof(uint16_t), lane)] +=
+            sums[lane / LANES][lane % LANES];
     }
-    prefetch_stream(values + step * SLICE);
-    if (kind == NEAR_STEPS || kind == FAR_STEPS)
-        prefetch_stream((const char *)indices + step * SLICE * (kind == NEAR_STEPS ? 2 : sizeof(index_t)));
+    *place = (slice_place){(const record *)aligned_bytes((intptr_t)at), 0};
+    return true;
 }
 
-KERNEL void compute_rows(const so_mv *job, int64_t window, const uint16_t *rows, int count, real_t *out) {
-    for (int i = 0; i < count; i++)
-        out[rows[i]] = span_dot(job, (const index_t *)job->view.indptr + window + rows[i]);
+STAGE void take_shared_step(record_kind kind, const stored_t *values, const stored_t *x, bool masks,
+                            vec sums[SLICE_VECTORS]) {
+    UNROLL for (int v = 0; v < SLICE_VECTORS; v++) sums[v] = add_step(
+        sums[v], values + v * LANES, kind == DIAGONAL_STEPS ? load(x + v * LANES) : load_splat(x), masks);
 }
 
-/* Returns the next record, or NULL if this one must be done again with masks. */
-STAGE const record *run_slice(const record *r, record_kind kind, const stored_t *x, real_t *out, bool masks) {
-    const bool adjacent = kind == DIAGONAL_STEPS || kind == COLUMN_STEPS;
-    const int64_t steps = r->steps;
-    const char *indices = (const char *)(r + 1), *after = indices + index_bytes(kind, steps);
-    const stored_t *values = (const stored_t *)after;
+/* The same, for a slice of adjacent rows. */
+STAGE bool run_shared(slice_place *place, record_kind kind, const stored_t *x, real_t *out, bool masks) {
+    const record r = *place->record;
+    const index_t *indices = (const index_t *)(place->record + 1);
+    const stored_t *values = (const stored_t *)((const char *)indices + shared_index_bytes(r.steps));
     vec sums[SLICE_VECTORS] = {{0}}, others[SLICE_VECTORS] = {{0}};
     int64_t step = 0;
-    if (kind == NEAR_STEPS)
-        x += r->base;
     /* These steps are shorter than an addition's latency. */
-    for (; adjacent && step + 2 <= steps; step += 2) {
-        take_step(kind, indices, values, x, step, masks, sums);
-        take_step(kind, indices, values, x, step + 1, masks, others);
+    for (; step + 2 <= r.steps; step += 2) {
+        prefetch_lines(values + step * SLICE, 2 * SLICE * sizeof *values);
+        take_shared_step(kind, values + step * SLICE, x + indices[step], masks, sums);
+        take_shared_step(kind, values + (step + 1) * SLICE, x + indices[step + 1], masks, others);
     }
-    for (; step < steps; step++)
-        take_step(kind, indices, values, x, step, masks, sums);
-
-    real_t results[SLICE];
-    ivec nan = {0};
-    UNROLL for (int v = 0; v < SLICE_VECTORS; v++) {
-        if (adjacent)
-            sums[v] += others[v];
-        nan |= sums[v] != sums[v];
-        store_real(adjacent ? out + r->rows[0] + v * LANES : results + v * LANES, sums[v]);
+    if (step < r.steps) {
+        prefetch_stream(values + step * SLICE);
+        take_shared_step(kind, values + step * SLICE, x + indices[step], masks, sums);
     }
-    if (!adjacent) {
-        UNROLL for (int lane = SLICE - 1; lane >= 0; lane--) out[r->rows[lane]] = results[lane];
-    }
-    return !masks && UNLIKELY(any_lane((u8v)nan)) ? NULL : (const record *)(after + value_bytes(steps));
+    UNROLL for (int v = 0; v < SLICE_VECTORS; v++) store_real(out + r.base + v * LANES, sums[v] += others[v]);
+    if (!masks && has_nan(sums))
+        return false;
+    place->record = (const record *)aligned_bytes((intptr_t)(values + (int64_t)r.steps * SLICE));
+    return true;
 }
 
-/* Returns the END_OF_WINDOW record, or the first that needs masks. */
-STAGE const record *run_records(const so_mv *job, int64_t window, int64_t rows, const record *r, real_t *out,
-                                bool masks) {
-    const stored_t *x = job->x;
-    for (const record *next = r + 1;; r = next++) {
-        if (r->kind == NEAR_STEPS)
-            next = run_slice(r, NEAR_STEPS, x, out, masks);
-        else if (r->kind == FAR_STEPS)
-            next = run_slice(r, FAR_STEPS, x, out, masks);
-        else if (r->kind == DIAGONAL_STEPS)
-            next = run_slice(r, DIAGONAL_STEPS, x, out, masks);
-        else if (r->kind == COLUMN_STEPS)
-            next = run_slice(r, COLUMN_STEPS, x, out, masks);
-        else if (r->kind == END_OF_WINDOW)
-            return r;
-        else if (r->kind == LONG_ROWS)
-            compute_rows(job, window, r->rows, r->steps, out);
-        else
-            memset(out, 0, (size_t)rows * sizeof *out);
-        if (!next)
-            return r;
+/* Returns the END_OF_WINDOW record, or the first slice that needs masks. */
+STAGE slice_place run_records(slice_place place, const stored_t *x, real_t *out, bool masks) {
+    for (bool goes_on = true; goes_on;) {
+        const record_kind kind = place.record->kind;
+        goes_on = kind == DIAGONAL_STEPS ? run_shared(&place, DIAGONAL_STEPS, x, out, masks)
+                  : kind == NEAR_STEPS   ? run_segments(&place, NEAR_STEPS, x, out, masks)
+                  : kind == COLUMN_STEPS
+                      ? run_shared(&place, COLUMN_STEPS, x, out, masks)
+                      : kind == FAR_STEPS && run_segments(&place, FAR_STEPS, x, out, masks);
     }
+    return place;
 }
 
-KERNEL const record *run_masked(const so_mv *job, int64_t window, int64_t rows, const record *r,
-                                real_t *out) {
-    return run_records(job, window, rows, r, out, true);
+KERNEL slice_place run_masked(slice_place place, const stored_t *x, real_t *out) {
+    return run_records(place, x, out, true);
 }
 
 /* Writes the window's sums to out[rows], and returns the next window's first record. */
-KERNEL const record *run_window(const so_mv *job, int64_t window, int64_t rows, const record *r,
-                                real_t *out) {
-    r = run_records(job, window, rows, r, out, false);
-    return (r->kind == END_OF_WINDOW ? r : run_masked(job, window, rows, r, out)) + 1;
+KERNEL const record *run_window(const record *first, const stored_t *x, int64_t rows, real_t *out) {
+    memset(out, 0, (size_t)rows * sizeof *out);
+    const slice_place place = run_records((slice_place){first, 0}, x, out, false);
+    return (place.record->kind == END_OF_WINDOW ? place : run_masked(place, x, out)).record + 1;
 }

@@ -57,7 +57,7 @@ STAGE void move_runs(so_array to, so_array from, int64_t rows, int64_t items, in
 }
 
 KERNEL void move_items(so_array to, so_array from, int64_t rows, int64_t items, int64_t width) {
-    switch (width) {
+    switch (IS_FALLBACK ? 0 : width) {
     case 1: move_runs(to, from, rows, items, 1); break;
     case 2: move_runs(to, from, rows, items, 2); break;
     case 4: move_runs(to, from, rows, items, 4); break;

@@ -6,6 +6,7 @@
 #include "products.h"
 #if SO_DTYPE == SO_INT64
 #include "integers.h"
+#include "widening.h"
 #endif
 
 enum {
@@ -184,6 +185,31 @@ KERNEL void sum_blocks(const so_structured s, int64_t first, int64_t end, real_t
     }
 }
 
+#if SO_DTYPE == SO_INT64
+/* The same for blocks of any integers, which are widened a tile at a time. */
+KERNEL void sum_integer_blocks(const so_structured *s, int64_t first, int64_t end, real_t *sums) {
+    const index_t *indptr = (const index_t *)s->indptr + first / s->block_rows;
+    const int64_t size = s->block_rows * s->block_columns, rows = (end - first) / s->block_rows;
+    real_t tile[SO_WIDENED_ITEMS], partial[SO_WIDENED_ITEMS];
+    index_t spans[SO_WIDENED_ITEMS + 1] = {0};
+    so_structured part = *s;
+    part.indptr = spans;
+    memset(sums, 0, (size_t)(end - first) * sizeof *sums);
+    for (int64_t row = 0, begin = indptr[0]; begin < indptr[rows];) {
+        const int64_t limit = smaller(begin + SO_WIDENED_ITEMS / size, indptr[rows]);
+        int64_t count = 0;
+        for (; begin + spans[count] < limit && count < SO_WIDENED_ITEMS / s->block_rows; count++)
+            spans[count + 1] = (index_t)(smaller(indptr[row + count + 1], limit) - begin);
+        part.indices = (const index_t *)s->indices + begin;
+        part.values = widened(s->values, s->value_dtype, begin * size, spans[count] * size, tile);
+        sum_blocks(part, 0, count * s->block_rows, partial);
+        add_reals(sums + row * s->block_rows, partial, count * s->block_rows);
+        begin += spans[count];
+        row += count - (begin < indptr[row + count]);
+    }
+}
+#endif
+
 STAGE int64_t structured_start(const structured_job *job, int64_t task) {
     const so_structured *s = &job->s;
     if (!s->indptr || task == 0 || task == job->tasks)
@@ -196,6 +222,10 @@ static void structured_task(const void *job, int64_t task) {
     const int64_t start = structured_start(job, task), end = structured_start(job, task + 1);
     if (s->width > PARTS)
         multiply_strips(*s, start, end);
+#if SO_DTYPE == SO_INT64
+    else if (s->indptr && integer_bytes(s->value_dtype) < REAL_BYTES)
+        sum_integer_blocks(s, start, end, (real_t *)s->out + start);
+#endif
     else if (s->indptr)
         sum_blocks(*s, start, end, (real_t *)s->out + start * PARTS);
     else

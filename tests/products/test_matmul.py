@@ -309,3 +309,60 @@ def test_a_repeated_product_of_a_strided_operand_has_the_same_bits(rng, width):
     a = samples.uniform(rng, 9, 1000, 900).matrix("coo", rng.standard_normal(900))
     x = rng.standard_normal((1000, 4))[:, :width]
     assert (a @ x).tobytes() == (a @ x).tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("is_sorted", [True, False])
+@pytest.mark.parametrize(
+    ("m", "n", "nnz", "spread"),
+    [
+        (300, 40_000, 150_000, 1),  # Bands that fit L1.
+        (3000, 200_000, 120_000, 1),  # Bands for 16-bit offsets.
+        (3000, 3_000_000, 9000, 1),  # Full indices.
+        (3000, 17_000_000, 40_000, 0.002),  # Too many columns for bands, until each window's span is known.
+    ],
+)
+def test_a_prepared_mv_with_many_columns(rng, same_bits_with_any_threads, m, n, nnz, spread, is_sorted, dtype):
+    row, col = np.sort(rng.integers(m, size=nnz)), n - 1 - rng.integers(int(n * spread), size=nnz)
+    edges = samples.Edges(row, col[np.lexsort((col, row))] if is_sorted else col, (m, n))
+    data, x = whole(rng, nnz, dtype), np.zeros(n, dtype)
+    x[col] = whole(rng, nnz, dtype)
+    a = edges.matrix("csr", data)
+    for spoilt in ([], [0, *col[:3]]):
+        x[spoilt] = np.inf
+        with np.errstate(invalid="ignore"):
+            expected = np.bincount(row, data.astype("f8") * x[edges.col], m)
+        assert_equal(a @ x, expected, dtype)
+    x[col] = rng.random(nnz, np.float32)
+    same_bits_with_any_threads(lambda: edges.matrix("csr", data) @ x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("nnz", [3000, 8000], ids=["read as it is", "read often enough to copy"])
+def test_results_do_not_depend_on_alignment(rng, nnz, dtype):
+    edges = samples.uniform(rng, 200, 200, nnz).ordered_for("csr")
+    data = rng.random(edges.nnz).astype(dtype)
+    a = edges.matrix("csr", data)
+    for width in (9, 16, 32, 48, 64, 100, 128, 224):
+        x = rng.random((200, width)).astype(dtype)
+        memory = np.full(x.size + 48, np.nan, dtype)
+        results = []
+        for start in range(16, 32):
+            moved = memory[start : start + x.size].reshape(x.shape)
+            moved[...] = x
+            sampled = so.masked_matmul(x, moved.T, a).data
+            results.append([a @ moved, sampled, *(so.gspmm(a, "copy_lhs", r, moved, None) for r in ("mean", "min"))])
+        samples.assert_close(results[0][0], edges.times(data, x), dtype)
+        for other in results[1:]:
+            np.testing.assert_equal(other, results[0])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int32", "uint32", "int64"])
+@pytest.mark.parametrize("block", [(1, 1), (2, 3), (4, 4), (9, 16), (40, 30)])
+def test_integer_blocks_times_a_vector(rng, block, dtype):
+    is_stored = rng.random((1200 // block[0], 20)) < rng.choice([0, 0.1, 1], (1200 // block[0], 1))
+    is_stored[: len(is_stored) // 10] = False
+    dense = np.kron(is_stored, np.ones(block, bool)) * rng.integers(2**31, size=(len(is_stored) * block[0], 1))
+    dense = (dense * rng.integers(1, 3, dense.shape[1])).astype(dtype)
+    x = whole(rng, dense.shape[1], "int32")
+    assert_equal(so.mv(sp.bsr_array(dense, blocksize=block), x), dense.astype("int64") @ x, "int64")

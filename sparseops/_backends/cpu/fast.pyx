@@ -169,6 +169,11 @@ cdef cnp.ndarray made_plain(array, cnp.dtype dtype):
     return cnp.PyArray_FROM_OTF(array, dtype.type_num, cnp.NPY_ARRAY_CARRAY_RO | cnp.NPY_ARRAY_FORCECAST)
 
 
+cdef cnp.ndarray plain_values(cnp.ndarray data, cnp.dtype dtype, cnp.ndarray x):
+    """Times a vector, the kernels widen integers as they go."""
+    return made_plain(data, data.dtype if x.ndim == 1 and dtype == INT64 else dtype)
+
+
 cdef cnp.ndarray delivered(cnp.ndarray result, out):
     if out is None:
         return result
@@ -183,8 +188,7 @@ def diagonals_matmul(offsets, data, shape, bint transposed, cnp.ndarray x, out):
     if dtype is None or not is_integer_vector(offsets) or len(offsets) != len(data):
         return None
     result = empty(product_shape(shape[0], x), dtype)
-    # Times a vector, the kernel widens integers as it goes.
-    data = made_plain(data, data.dtype if x.ndim == 1 and dtype == INT64 else dtype)
+    data = plain_values(data, dtype, x)
     multiply_diagonals(made_plain(offsets, INT64), data, transposed, made_plain(x, dtype), result)
     return delivered(result, out)
 
@@ -202,7 +206,7 @@ def blocks_matmul(indptr, indices, data, shape, cnp.ndarray x, out):
     ):
         return None
     result = empty(product_shape(shape[0], x), dtype)
-    multiply_blocks(indptr, indices, made_plain(data, dtype), made_plain(x, dtype), result)
+    multiply_blocks(indptr, indices, plain_values(data, dtype, x), made_plain(x, dtype), result)
     return delivered(result, out)
 
 

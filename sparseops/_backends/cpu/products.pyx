@@ -78,6 +78,10 @@ cdef extern from "products/products.h" nogil:
     const so_products_kernels ***so_products
 
 
+cdef extern from "products/widening.h":
+    enum: SO_WIDENED_ITEMS
+
+
 cdef enum:
     # A stack of up to this many vectors is quicker one by one than folded side by side.
     FEW_VECTORS = 6
@@ -89,6 +93,13 @@ cdef enum:
 
 cdef const so_products_kernels *kernels_for(int build, cnp.ndarray out) except NULL:
     return so_products[build][dtype_code(<cnp.dtype>cnp.PyArray_DESCR(out))]
+
+
+cdef int build_for_rows(int build, cnp.ndarray out, int64_t width) noexcept:
+    """For a gather. Three vectors of AVX2 also beat two of AVX-512 that overlap by half or more."""
+    cdef int64_t size = cnp.PyArray_ITEMSIZE(out)
+    cdef bint is_three = size >= 4 and 2 * AVX2_BYTES < width * size <= 3 * AVX2_BYTES
+    return SO_AVX2 if build == SO_AVX512 and is_three else narrowed(build, out, width)
 
 
 cdef int64_t parts(cnp.ndarray array) noexcept:
@@ -140,25 +151,16 @@ cdef class SlicedEll:
             done = self.kernels.slice(team, view, values, &self.slices)
         return require_memory(done)
 
-    cdef int64_t size(self) noexcept:
-        return self.starts[<int>MAX_TASKS]
 
-
-cdef SlicedEll measured(const so_products_kernels *kernels, const so_view *view, const void *values):
+cdef SlicedEll repack(int build, const so_view *view, const void *values, cnp.ndarray out):
+    """None if there is no such form for that build and dtype."""
+    cdef const so_products_kernels *kernels = kernels_for(SO_AVX2 if build == SO_AVX512 else build, out)
+    if kernels.slice == NULL:
+        return None
     cdef SlicedEll sliced_ell = SlicedEll()
     sliced_ell.kernels, sliced_ell.slices = kernels, so_slices(&sliced_ell.starts[0], NULL)
     sliced_ell.slice(view, values)
-    return sliced_ell
-
-
-cdef SlicedEll repack(int build, const so_view *view, const void *values, cnp.ndarray out):
-    cdef SlicedEll other, sliced_ell = measured(kernels_for(build, out), view, values)
-    # AVX-512 puts 16 rows side by side, and AVX2 puts 8, which small blocks fill better.
-    if build == SO_AVX512 and out.itemsize <= 4:
-        other = measured(kernels_for(SO_AVX2, out), view, values)
-        if 8 * other.size() < 7 * sliced_ell.size():
-            sliced_ell = other
-    sliced_ell.memory = empty((sliced_ell.size() + CACHE_LINE,), np.dtype(np.uint8))
+    sliced_ell.memory = empty((sliced_ell.starts[<int>MAX_TASKS] + CACHE_LINE,), np.dtype(np.uint8))
     cdef char *start = <char *>address(sliced_ell.memory)
     sliced_ell.slices.bytes = start + -<size_t>start % CACHE_LINE
     sliced_ell.slice(view, values)
@@ -196,7 +198,7 @@ cdef class Gather:
                 self.times_vector(x[item], out[item], NULL)
             return 0
         if job.groups == 1:
-            kernels = kernels_for(narrowed(self.build, out, job.width // parts(x)), out)
+            kernels = kernels_for(build_for_rows(self.build, out, job.width // parts(x)), out)
         with nogil:
             done = kernels.gather(team, &job) if job.groups == 1 else kernels.stack(team, &job)
         return require_memory(done)
@@ -207,7 +209,7 @@ cdef class Gather:
             self.view, address(self.values), value_code(self.values), NULL, address(x), epilogue, address(out))
         cdef SlicedEll sliced_ell = self.sliced_ell
         cdef bint done
-        if sliced_ell is None and self.is_constant and kernels.slice != NULL:
+        if sliced_ell is None and self.is_constant:
             self.sliced_ell = sliced_ell = repack(self.build, &self.view, job.values, out)
         if sliced_ell is not None:
             kernels, job.slices = sliced_ell.kernels, &sliced_ell.slices
@@ -262,7 +264,9 @@ def multiply_diagonals(cnp.ndarray offsets, cnp.ndarray data, bint transposed, c
 
 
 def multiply_blocks(cnp.ndarray indptr, cnp.ndarray indices, cnp.ndarray data, cnp.ndarray x, cnp.ndarray out):
-    """out = a @ x, for the arrays of a BSR matrix."""
+    """out = a @ x, for the arrays of a BSR matrix. Times a vector of int64, the values may be any integers."""
+    if data.shape[1] * data.shape[2] > SO_WIDENED_ITEMS:
+        data = data.astype(out.dtype, copy=False)
     cdef so_structured job = so_structured(
         values=address(data), value_dtype=value_code(data), offsets=NULL, diagonals=0, length=0, transposed=False,
         indptr=address(indptr), indices=address(indices), block_rows=data.shape[1], block_columns=data.shape[2],

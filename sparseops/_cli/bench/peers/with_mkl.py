@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sparseops._backends.cpu.runtime import empty
 from sparseops._cli.bench.generated import Csr
 from sparseops._cli.bench.timing import Call
 from sparseops._core.dtypes import INT32, DType
@@ -69,7 +70,7 @@ def product(a: Csr, x: NDArray[Any]) -> Call:
     operand, stride = ((source,), ()) if x.ndim == 1 else ((_ROW_MAJOR, source, width, width), (width,))
 
     def run() -> NDArray[Any]:
-        out = np.empty(shape, a.dtype)
+        out = empty(shape, a.dtype)  # Aligned and reused like our results, so only the kernels differ.
         kernel(_NOT_TRANSPOSED, one, handle, general, *operand, zero, pointer(out.ctypes.data), *stride)
         return out
 
