@@ -47,7 +47,8 @@ FAMILIES = {
     "pattern": Family(SPARSE_BUILDS, ("int64",)),
     "products": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), ("-ffp-contract=fast",)),
     "tiles": Family(ISAS, FLOATS, ("-ffp-contract=fast",), ("choice", "plan", "bitmap")),
-    "graph": Family(SPARSE_BUILDS, FLOATS, ("-ffp-contract=fast",)),
+    # GCC would load ids as vectors, only to take them apart again.
+    "graph": Family(SPARSE_BUILDS, FLOATS, ("-ffp-contract=fast", "-fno-tree-vectorize")),
     "groups": Family(SPARSE_BUILDS, (*FLOATS, "int64"), ("-ffp-contract=fast",)),
     # Unfused, so that terms which cancel give an exact zero, as in SciPy.
     "spgemm": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), UNFUSED),

@@ -351,6 +351,16 @@ class ArgmaxKernels(Protocol[A]):
         """out[u] = the sum, over the edges e from u to any v, of values[v] where argmax[v] is e."""
 
 
+class FusedArgmaxKernels(Protocol[A]):
+    def argmax_products(
+        self, graph: CheckedPattern[A], grad: A, argmax: A, lhs: A | None, rhs: A | None, gradients: Sequence[A], /
+    ) -> None:
+        """Both gradients of an extreme of lhs[source] * rhs[edge], each if the other factor is given.
+
+        All are C-contiguous. `rhs` is (nnz, heads), and the others (nodes, heads, depth). Only axis 0 may be empty.
+        """
+
+
 class AttentionKernels(Protocol[A]):
     """Except in `attention`, arrays may be empty. `gradients` receives those of query, key and value."""
 
@@ -436,3 +446,4 @@ class Backend(Generic[A]):
     spgemm: SpgemmKernels[A]
     gnn: GnnKernels[A]
     argmax: ArgmaxKernels[A]
+    fused_argmax: FusedArgmaxKernels[A] | None = None  # Without it, each element's factors are looked up first.

@@ -49,6 +49,7 @@ static bool forward_by_rows(const attention_call *call) {
     plane p = plane_at(call, 0);
     const so_view *view = &p.queries.view;
     const double head_bytes = (double)p.heads * REAL_BYTES, rows = (double)view->rows;
+    p.far = is_far(view->columns, p.heads * (p.depth + p.width) * (int64_t)sizeof(stored_t));
     p.streams =
         p.width % LANES == 0 &&
         streaming_pays(p.out.data, rows * (double)p.width * head_bytes,

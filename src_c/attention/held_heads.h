@@ -5,6 +5,7 @@
  * than long ones. Each stage prefetches for the other, which keeps keys and values in flight throughout. */
 #pragma once
 
+#include "common/prefetch.h"
 #include "graph/softmax.h"
 #include "plane.h"
 #include "products/totals.h"
@@ -48,8 +49,8 @@ STAGE int64_t key_at(const plane *p, int64_t entry) {
     return ((const index_t *)p->queries.view.indices)[smaller(entry, p->queries.view.nnz - 1)];
 }
 
-STAGE void prefetch_heads(const void *row, int n) {
-    prefetch_items(row, HELD_HEADS * n * LANES, HELD_HEADS * n * LANES);
+STAGE void prefetch_heads(const void *row, int n, bool far) {
+    prefetch_gathered(row, HELD_HEADS * n * LANES, HELD_HEADS * n * LANES, far);
 }
 
 /* Arithmetic, because compilers would make a branch of it. */
@@ -63,13 +64,13 @@ STAGE void score_step(const plane *p, int n, step_round *r, int s) {
     const step at = r->steps[s];
     const stored_t *query = row_of(p->queries.scored, at.row);
     vec terms[STEP_ENTRIES * HELD_HEADS];
-    prefetch_heads(query + QUERIES_AHEAD * p->queries.scored.row, n);
+    prefetch_heads(query + QUERIES_AHEAD * p->queries.scored.row, n, false);
     UNROLL for (int i = 0; i < STEP_ENTRIES; i++) {
         const int64_t id = key_at(p, at.begin + i);
         const stored_t *key = row_of(p->keys.scored, id), *value = row_of(p->keys.weighed, id);
         r->values[s][i] = row_or_zeros(value, i < at.count);
         if (p->queries.prefetch)
-            prefetch_heads(value, n);
+            prefetch_heads(value, n, p->far);
         UNROLL for (int h = 0; h < HELD_HEADS; h++) {
             const int k = h * n * LANES;
             const vec term = load(query + k) * load(key + k);
@@ -103,7 +104,7 @@ STAGE void sum_step(const plane *p, int n, const step_round *r, int s, int64_t a
     UNROLL for (int v = 0; v < HELD_HEADS * n; v++) held->sums[v] *= factors[v / n];
     UNROLL for (int i = 0; i < STEP_ENTRIES; i++) {
         if (p->queries.prefetch)
-            prefetch_heads(row_of(p->keys.scored, key_at(p, ahead + i)), n);
+            prefetch_heads(row_of(p->keys.scored, key_at(p, ahead + i)), n, p->far);
         UNROLL for (int v = 0; v < HELD_HEADS * n; v++) held->sums[v] +=
             weights[i * HELD_HEADS + v / n] * load(r->values[s][i] + v * LANES);
     }

@@ -26,7 +26,7 @@ typedef struct {
     int64_t heads, depth, width;
     real_t scale;
     dropout dropout;
-    bool streams;
+    bool far, streams; /* `far` is as in prefetch.h, for the keys and values. */
 } plane;
 
 STAGE so_array plane_of(so_planes planes, int64_t number, int64_t head_items, bool real) {

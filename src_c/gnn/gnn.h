@@ -20,6 +20,15 @@ typedef struct {
     void *key, *query, *edge, *vector, *scores;
 } so_additive_gradients;
 
+/* Each element of `grad` belongs to lhs[source] * rhs[edge], for the edge that its argmax names. A gradient
+ * may be NULL, and the other factor is then not read. */
+typedef struct {
+    const void *grad, *argmax; /* [destinations][heads][depth] */
+    const void *lhs, *rhs;     /* [sources][heads][depth], and [nnz][heads] */
+    void *to_lhs, *to_rhs;
+    int64_t heads, depth;
+} so_argmax_products;
+
 typedef struct {
     /* weights[nnz][heads] = the softmax of the scores at each destination. */
     void (*additive_weights)(const so_team *, const so_view *, const so_additive *, void *weights);
@@ -31,6 +40,7 @@ typedef struct {
      * Null terms stand for ones. */
     void (*sum_at_ties)(const so_team *, const so_view *, const void *sources, const void *destinations,
                         const void *terms, int64_t width, void *out);
+    bool (*argmax_products)(const so_team *, const so_view *by_source, const so_argmax_products *);
 } so_gnn_kernels;
 
 extern const so_gnn_kernels *const so_gnn[SO_BUILDS][SO_DTYPES];

@@ -93,9 +93,6 @@ static void softmax_rows(const void *job_, int64_t task, int64_t row, int64_t en
     }
 }
 
-/* Logits whose nodes are looked up at a time: few enough for that to overlap with the arithmetic. */
-enum { STRETCH = 256 };
-
 STAGE void write_weights(const stored_t *logits, const real_t *peaks, const real_t *scales, int64_t count,
                          stored_t *out) {
     int64_t i = 0;

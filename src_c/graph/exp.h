@@ -1,5 +1,4 @@
-/* A vector exp for softmax, whose arguments are never positive. Within about 1 ULP, down through the
- * subnormals. */
+/* A vector exp for softmax. Within about 1 ULP, down through the subnormals. */
 #pragma once
 
 #include "common/element.h"
@@ -20,16 +19,33 @@ static const real_t EXP_SERIES[] = {
 typedef u64v uvec;
 #endif
 
-/* e^x = 2^n e^r with |r| <= ln(2) / 2. n * LN2_HIGH is exact, and 2^n is applied in two normal factors. */
+/* The range of `raised_exp`. */
+static const real_t RAISED_LOWEST = (real_t)(-0.6931 * (EXPONENT_BIAS + 62)),
+                    RAISED_HIGHEST = (real_t)(0.6931 * (EXPONENT_BIAS - 65));
+
+/* Vectors whose steps are interleaved: one alone is a chain too long for the processor to see past. */
+enum { EXP_BATCH = 4 };
+
+/* Replaces x with 2^64 e^x, a normal number. e^x = 2^n e^r with |r| <= ln(2) / 2, and n * LN2_HIGH is exact.
+ */
+STAGE void raised_exp(vec *x, int count) {
+    vec shifted[EXP_BATCH], r[EXP_BATCH];
+    UNROLL for (int i = 0; i < count; i++) shifted[i] = x[i] * (real_t)1.4426950408889634 + ROUNDER;
+    UNROLL for (int i = 0; i < count; i++) {
+        const vec n = shifted[i] - ROUNDER;
+        r[i] = x[i] - n * LN2_HIGH - n * LN2_LOW, x[i] = splat(EXP_SERIES[0]);
+    }
+    UNROLL for (size_t k = 1; k < sizeof EXP_SERIES / sizeof *EXP_SERIES; k++) {
+        UNROLL for (int i = 0; i < count; i++) x[i] = x[i] * r[i] + EXP_SERIES[k];
+    }
+    UNROLL for (int i = 0; i < count; i++) x[i] *=
+        (vec)(((uvec)shifted[i] + (EXPONENT_BIAS + 64)) << MANTISSA_BITS);
+}
+
 STAGE vec exp_of_nonpositive(vec x) {
     /* Masked rather than left to underflow, which is slow on Intel; -inf is how callers mask an edge. */
     const ivec vanishes = x < EXP_ZERO_BELOW;
     x = (vec)((ivec)x & ~vanishes);
-    const vec shifted = x * (real_t)1.4426950408889634 + ROUNDER, n = shifted - ROUNDER;
-    const vec r = x - n * LN2_HIGH - n * LN2_LOW;
-    vec series = splat(EXP_SERIES[0]);
-    UNROLL for (size_t i = 1; i < sizeof EXP_SERIES / sizeof *EXP_SERIES; i++) series =
-        series * r + EXP_SERIES[i];
-    const vec raised = (vec)(((uvec)shifted + (EXPONENT_BIAS + 64)) << MANTISSA_BITS);
-    return (vec)((ivec)(series * raised * (real_t)0x1p-64) & ~vanishes);
+    raised_exp(&x, 1);
+    return (vec)((ivec)(x * (real_t)0x1p-64) & ~vanishes);
 }

@@ -23,6 +23,10 @@ typedef struct {
     /* ids[nnz] holds each entry's row of the view; logits and out are [nnz][heads]. */
     bool (*edge_softmax)(const so_team *, const so_view *, const void *ids, const void *logits, int64_t heads,
                          void *out);
+    /* The same with no view, for ids below `nodes`. It is false, having written nothing, for extreme
+     * logits, without room, or where `edge_softmax` is faster. */
+    bool (*streamed_softmax)(const so_team *, const void *ids, int64_t nnz, int64_t nodes, const void *logits,
+                             int64_t heads, void *out);
     /* The exclusive or of the 16-bit words in the first `width` items of `count` rows of a side. */
     uint16_t (*read_rows)(const so_team *, const so_side *, int64_t count, int64_t width);
 } so_graph_kernels;

@@ -1,6 +1,7 @@
 /* A message for each edge, in entry order. */
 #pragma once
 
+#include "head_dots.h"
 #include "message.h"
 
 typedef struct {
@@ -65,12 +66,37 @@ KERNEL void write_scalars(so_messages m, int64_t e, int64_t end, stored_t *out) 
         store_one(out, combine(m.op, load_splat(side_row(&m.lhs, e)), load_splat(side_row(&m.rhs, e)))[0]);
 }
 
+/* For rows of one vector on nodes, where even the branches that are predicted count. */
+STAGE void write_vectors(const so_messages *m, so_message op, int64_t e, int64_t end, stored_t *out,
+                         bool streams, bool prefetch) {
+    const index_t *lhs_ids = m->lhs.ids, *rhs_ids = m->rhs.ids;
+    const stored_t *lhs = m->lhs.data, *rhs = m->rhs.data;
+    const so_side jumping = m->lhs.prefetch ? m->lhs : m->rhs;
+    _Pragma("GCC unroll 2") for (; e < end; e++, out += LANES) {
+        if (prefetch)
+            __builtin_prefetch(row_ahead(&jumping, e));
+        const vec value =
+            combine(op, load(lhs + lhs_ids[e] * m->lhs.row), load(rhs + rhs_ids[e] * m->rhs.row));
+        streams ? stream_bytes(out, (u8v)value) : store(out, value);
+    }
+}
+
+STAGE void write_vector_rows(const so_messages *m, so_message op, int64_t begin, int64_t end, stored_t *out,
+                             bool streams) {
+    if (IS_HALF || !m->lhs.ids || !m->rhs.ids || (m->lhs.prefetch && m->rhs.prefetch))
+        write_messages(m, op, 1, LANES, begin, end, out, streams);
+    else if (m->lhs.prefetch || m->rhs.prefetch)
+        write_vectors(m, op, begin, end, out, streams, true);
+    else
+        write_vectors(m, op, begin, end, out, streams, false);
+}
+
 STAGE void write_shapes(so_messages m, so_message op, int64_t begin, int64_t end, stored_t *out,
                         bool streams) {
     if (m.groups > 1 || !m.lhs_advances || !m.rhs_advances)
         write_messages(&m, op, m.groups, m.width, begin, end, out, streams);
     else if (m.width == LANES)
-        write_messages(&m, op, 1, LANES, begin, end, out, streams);
+        write_vector_rows(&m, op, begin, end, out, streams);
     else
         write_messages(&m, op, 1, m.width, begin, end, out, streams);
 }
@@ -97,7 +123,8 @@ static void gsddmm_task(const void *job_, int64_t task) {
 
 static void gsddmm(const so_team *team, const so_messages *m, void *out) {
     if (m->op == SO_DOT) {
-        products->dots(team, &(so_dots){m->lhs, m->rhs, m->nnz, m->groups, m->width, false, false}, out);
+        if (!head_dots(team, m, out))
+            products->dots(team, &(so_dots){m->lhs, m->rhs, m->nnz, m->groups, m->width, false, false}, out);
         return;
     }
     const double items = (double)(m->groups * m->width), rows = (double)m->lhs.rows + (double)m->rhs.rows;

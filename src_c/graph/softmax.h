@@ -12,6 +12,9 @@
 /* A tile's scores and the operand rows in flight stay in L1. */
 enum { TILE = 256 };
 
+/* Logits whose nodes are looked up at a time: few enough for that to overlap with the arithmetic. */
+enum { STRETCH = 256 };
+
 typedef struct {
     int64_t number, first, size;
 } head_block;

@@ -1,9 +1,10 @@
 /* An unsorted index, without grouping it. Each of a fixed number of parts reduces its share of the rows into
- * a table of its own, and the tables are merged in order. */
+ * a table of its own, and the tables are merged in order. If there are more threads than parts, several
+ * share each table. */
 #pragma once
 
 #include "common/scratch.h"
-#include "lanes.h"
+#include "shares.h"
 
 enum {
     /* More parts use more cores, but each must clear and merge a table. */
@@ -19,7 +20,7 @@ enum {
 typedef struct {
     so_group_reduction r;
     so_index index;
-    int64_t parts, merge_tasks;
+    int64_t parts, shares, merge_tasks;
     const so_team *team;
     real_t *tables;  /* [parts - IN_RESULT][table_items]: sums, or keys */
     index_t *counts; /* [parts][count_items], unless it is a plain sum */
@@ -85,8 +86,9 @@ STAGE void take_lanes(bool extreme, ivec bits, real_t *table, index_t *argmax, i
     }
 }
 
-STAGE void take_rows(const accumulate_job *job, bool extreme, int64_t width, int64_t part, int64_t begin,
-                     int64_t end) {
+/* The rows [begin, end), or those that are listed at these places. */
+STAGE void take_rows(const accumulate_job *job, bool extreme, int64_t width, int64_t part,
+                     const index_t *list, int64_t begin, int64_t end) {
     const so_group_reduction r = job->r;
     const so_index index = job->index;
     const ivec bits = key_bits(&r);
@@ -94,11 +96,12 @@ STAGE void take_rows(const accumulate_job *job, bool extreme, int64_t width, int
     const bool prefetch = table_items(&r) * REAL_BYTES > CACHED_BYTES;
     real_t *table = table_of(job, part);
     index_t *counts = job->counts + part * count_items(&r), *argmax = argmax_of(job, part);
-    for (int64_t row = begin; row < end; row++) {
-        const int64_t group = group_of(index, row);
+    for (int64_t i = begin; i < end; i++) {
+        const int64_t row = id_at(list, i), group = group_of(index, row);
         const stored_t *source = (const stored_t *)r.src + row * r.stride;
         if (prefetch) {
-            const int64_t ahead = group_of(index, smaller(row + 2 * PREFETCH_AHEAD, end - 1)) * width;
+            const int64_t ahead =
+                group_of(index, id_at(list, smaller(i + 2 * PREFETCH_AHEAD, end - 1))) * width;
             __builtin_prefetch(table + ahead);
             if (extreme && argmax)
                 __builtin_prefetch(argmax + ahead);
@@ -115,35 +118,48 @@ STAGE void take_rows(const accumulate_job *job, bool extreme, int64_t width, int
     }
 }
 
-STAGE void take_rows_of_any_width(const accumulate_job *job, bool extreme, int64_t part, int64_t begin,
-                                  int64_t end) {
-    if (job->r.width == 1)
-        take_rows(job, extreme, 1, part, begin, end);
+KERNEL void take_any_rows(const accumulate_job *job, int64_t part, const index_t *list, int64_t begin,
+                          int64_t end) {
+    const int64_t width = job->r.width;
+    if (is_extreme(job->r.reduce))
+        width == 1 ? take_rows(job, true, 1, part, list, begin, end)
+                   : take_rows(job, true, width, part, list, begin, end);
     else
-        take_rows(job, extreme, job->r.width, part, begin, end);
+        width == 1 ? take_rows(job, false, 1, part, list, begin, end)
+                   : take_rows(job, false, width, part, list, begin, end);
 }
 
-static void part_task(const void *job_, int64_t part) {
-    const accumulate_job *job = job_;
+static void clear_groups(const accumulate_job *job, int64_t part, int64_t first, int64_t groups) {
     const so_group_reduction *r = &job->r;
-    const bool extreme = is_extreme(r->reduce);
-    const int64_t items = r->groups * r->width, step = ceil_div(POLLED_ITEMS, r->width);
-    const vec start = extreme ? LOWEST_KEY : splat(0);
-    real_t *table = table_of(job, part);
+    const int64_t items = groups * r->width;
+    const vec start = is_extreme(r->reduce) ? LOWEST_KEY : splat(0);
+    real_t *table = table_of(job, part) + first * r->width;
     for (int64_t i = 0; i + LANES <= items; i += LANES)
         store_real(table + i, start);
     if (items % LANES)
         store_real_first(table + items - items % LANES, start, items % LANES);
     if (job->argmax)
-        memset(argmax_of(job, part), -1, (size_t)items * sizeof(index_t));
-    memset(job->counts + part * count_items(r), 0, (size_t)count_items(r) * sizeof(index_t));
-    const int64_t end = part_start(r->rows, job->parts, part + 1);
-    for (int64_t row = part_start(r->rows, job->parts, part); row < end; row += step) {
-        if (extreme)
-            take_rows_of_any_width(job, true, part, row, smaller(row + step, end));
-        else
-            take_rows_of_any_width(job, false, part, row, smaller(row + step, end));
-        if (row + step < end && job->team->interrupted())
+        memset(argmax_of(job, part) + first * r->width, -1, (size_t)items * sizeof(index_t));
+    if (count_items(r))
+        memset(job->counts + part * count_items(r) + first, 0, (size_t)groups * sizeof(index_t));
+}
+
+static void part_task(const void *job_, int64_t task) {
+    const accumulate_job *job = job_;
+    const so_group_reduction *r = &job->r;
+    const share s = share_of_task(task, job->shares);
+    const int64_t part = task / job->shares, end = part_start(r->rows, job->parts, part + 1);
+    for (int64_t group = 0; group < r->groups; group += OWNED_BLOCK)
+        if (owns(s, group))
+            clear_groups(job, part, group, smaller(OWNED_BLOCK, r->groups - group));
+    index_t list[LISTED_POSITIONS];
+    for (int64_t row = part_start(r->rows, job->parts, part); row < end;) {
+        const int64_t stop = smaller(row + ceil_div(POLLED_ITEMS, r->width), end);
+        if (s.count == 1)
+            take_any_rows(job, part, NULL, row, stop), row = stop;
+        while (row < stop)
+            take_any_rows(job, part, list, 0, list_owned(job->index, &row, stop, s, list));
+        if (row < end && job->team->interrupted())
             return;
     }
 }
@@ -204,6 +220,7 @@ static bool accumulate(const so_team *team, const so_group_reduction *r, so_inde
         .r = *r,
         .index = index,
         .parts = parts,
+        .shares = share_count(team, parts, task_count((double)r->rows * row_cycles(r)), r->groups),
         .merge_tasks = task_count((double)(parts * r->groups) * row_cycles(r)),
         .team = team,
         .tables = allocate(parts - IN_RESULT, table_items(r) * REAL_BYTES),
@@ -213,7 +230,7 @@ static bool accumulate(const so_team *team, const so_group_reduction *r, so_inde
     };
     const bool has_memory = job.tables && job.counts && job.argmax_tables;
     const bool is_final = parts == IN_RESULT && r->reduce == SO_GROUP_SUM;
-    if (has_memory && team->run(part_task, &job, parts) && !is_final)
+    if (has_memory && team->run(part_task, &job, parts * job.shares) && !is_final)
         team->run(merge_task, &job, job.merge_tasks);
     free(job.tables);
     free(job.counts);

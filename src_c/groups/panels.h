@@ -1,6 +1,7 @@
 /* One group's rows, reduced a panel of columns at a time. The panel stays in registers while they pass. */
 #pragma once
 
+#include "common/prefetch.h"
 #include "lanes.h"
 #if IS_FLOAT
 #include "graph/exp.h"
@@ -16,7 +17,7 @@ typedef struct {
     so_view view;
     segment_kind kind;
     index_t *argmax;
-    bool prefetch;
+    bool prefetch, far, streams;
 } segment_job;
 
 /* The entries [begin, end) of the view, and where their result goes. */
@@ -27,22 +28,24 @@ typedef struct {
     bool is_piece; /* Its results are unrounded; they are keys for an extreme, and peaks for a logsumexp. */
 } segment_span;
 
-STAGE int64_t id_at(const void *ids, int64_t position) {
-    return ids ? ((const index_t *)ids)[position] : position;
-}
-
 STAGE const stored_t *source_at(const segment_job *job, int64_t position) {
     return (const stored_t *)job->r.src + id_at(job->view.indices, position) * job->r.stride;
+}
+
+STAGE void prefetch_row_panel(const segment_job *job, segment_kind kind, int64_t row, int64_t column,
+                              int vectors, bool far) {
+    UNROLL for (int i = 0; i < vectors * LANES; i += CACHE_LINE / REAL_BYTES) {
+        prefetch_line((const stored_t *)job->r.src + row * job->r.stride + column + i, far);
+        if (kind == CHOSEN_TOTAL)
+            prefetch_line(job->argmax + row * job->r.width + column + i, far);
+    }
 }
 
 STAGE void prefetch_panel(const segment_job *job, segment_kind kind, int64_t position, int64_t column,
                           int vectors) {
     const int64_t row = id_at(job->view.indices, smaller(position + PREFETCH_AHEAD, job->view.nnz - 1));
-    UNROLL for (int i = 0; i < vectors * LANES; i += CACHE_LINE / REAL_BYTES) {
-        __builtin_prefetch((const stored_t *)job->r.src + row * job->r.stride + column + i);
-        if (kind == CHOSEN_TOTAL)
-            __builtin_prefetch(job->argmax + row * job->r.width + column + i);
-    }
+    job->far ? prefetch_row_panel(job, kind, row, column, vectors, true)
+             : prefetch_row_panel(job, kind, row, column, vectors, false);
 }
 
 STAGE void total_panel(const segment_job *job, segment_kind kind, segment_span s, int64_t column, int vectors,
@@ -64,6 +67,11 @@ STAGE void total_panel(const segment_job *job, segment_kind kind, segment_span s
     }
     if (IS_FLOAT && kind == TOTAL && job->r.reduce == SO_GROUP_MEAN && !s.is_piece) {
         UNROLL for (int i = 0; i < vectors; i++) sums[i] /= (real_t)(s.end - s.begin);
+    }
+    if (kind == CHOSEN_TOTAL && job->streams && !s.is_piece) {
+        UNROLL for (int i = 0; i < vectors; i++)
+            stream_bytes((stored_t *)s.out + column + i * LANES, (u8v)sums[i]);
+        return;
     }
     UNROLL for (int i = 0; i < vectors; i++) store_as(s.out, column + i * LANES, sums[i], count, s.is_piece);
 }
@@ -164,7 +172,7 @@ STAGE void reduce_panel(const segment_job *job, segment_kind kind, segment_span 
 #endif
 }
 
-/* The span is not empty. */
+/* The span is not empty, unless the kind is CHOSEN_TOTAL. */
 STAGE void reduce_span(const segment_job *job, segment_kind kind, segment_span s) {
     const int widest = kind == LOGSUMEXP ? 1 : kind == TOTAL || kind == EXTREME ? PANEL : PANEL / 2;
     const int64_t width = job->r.width;

@@ -19,7 +19,7 @@ STAGE void reduce_groups_as(const segment_job *shared, segment_kind kind, const 
     const segment_job job = *shared;
     for (int64_t group = 0; group < groups; group++) {
         s.begin = indptr[group], s.end = indptr[group + 1];
-        if (s.begin < s.end)
+        if (s.begin < s.end || kind == CHOSEN_TOTAL)
             reduce_span(&job, kind, s);
         else
             fill_empty_group(shared, s);
@@ -52,6 +52,8 @@ static void segment_rows(const void *job_, int64_t task, int64_t first, int64_t 
     (void)task, (void)scratch;
     const segment_job *job = job_;
     reduce_groups(job, (const index_t *)job->view.indptr + first, end - first, result_of(job, first));
+    if (job->streams)
+        finish_streaming();
 }
 
 /* A piece's state is real_t[width], padded to whole vectors, and then what `segment_span` calls extra. */
@@ -118,7 +120,11 @@ static bool segment(const so_team *team, const so_group_reduction *r, const so_v
     const int64_t row_bytes = r->stride * (int64_t)sizeof(stored_t) * (kind == CHOSEN_TOTAL ? 2 : 1);
     const bool prefetch = view->indices ? prefetch_pays(view->indices, view->nnz, r->rows, row_bytes)
                                         : row_bytes > CACHE_LINE && view->nnz > CACHED_BYTES / row_bytes;
-    const segment_job job = {*r, *view, kind, argmax, prefetch};
+    const bool streams = kind == CHOSEN_TOTAL && !IS_HALF && r->width * REAL_BYTES % CACHE_LINE == 0 &&
+                         streaming_pays(r->out, (double)(r->groups * r->width) * REAL_BYTES,
+                                        (double)r->rows * (double)row_bytes);
+    const segment_job job = {
+        *r, *view, kind, argmax, prefetch, view->indices && is_far(r->rows, row_bytes), streams};
     const int64_t extra_bytes = kind == LOGSUMEXP            ? REAL_BYTES
                                 : kind == EXTREME_AND_ARGMAX ? sizeof(index_t)
                                                              : 0;

@@ -1,5 +1,6 @@
 """scatter, segment and scatter_softmax, against a loop over the groups."""
 
+import graph_reference
 import numpy as np
 import pytest
 import samples
@@ -129,6 +130,17 @@ def test_empty_operands(device):
     assert device.scatter(nothing, nothing).shape == device.scatter_softmax(nothing, nothing).shape == (0,)
     assert device.scatter(np.ones((3, 0)), np.array([4, 0, 1])).shape == (5, 0)
     assert device.scatter(nothing, nothing, size=2, reduce="logsumexp").tolist() == [-np.inf] * 2
+
+
+@pytest.mark.parametrize(("width", "index_dtype"), [(1, "i4"), (1, "i8"), (9, "i8")])
+def test_threads_that_share_a_table_of_many_groups(rng, same_bits_with_any_threads, width, index_dtype):
+    rows, size = 100_003, 30_001
+    src, index = rng.random((rows, width), np.float32), rng.integers(size, size=rows).astype(index_dtype)
+    for reduce in ("sum", "mean", "max"):
+        result = same_bits_with_any_threads(lambda r=reduce: so.scatter(src, index, size=size, reduce=r))
+        assert_close(result, graph_reference.reduce(index, size, reduce, src), "f4")
+    found = same_bits_with_any_threads(lambda: so.scatter(src, index, size=size, reduce="max", return_index=True)[1])
+    np.testing.assert_array_equal(np.where(found < 0, 0, np.take_along_axis(src, found, 0)), result)
 
 
 @pytest.mark.parametrize("order", ["sorted", "shuffled"])

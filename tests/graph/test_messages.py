@@ -70,6 +70,15 @@ def test_gsddmm_equals_the_reference(device, rng, op, dtype):
         assert_equal(device.gsddmm(g, op, lhs, rhs, left, right), expected, dtype)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("depth", [2, 4, 8, 16, 32])
+def test_dot_products_of_heads(rng, depth, dtype):
+    for heads, nnz in itertools.product((2, 3, 4, 8, 12, 16), (15, 16, 37, 1203)):
+        edges, g = graph(rng, samples.uniform(rng, 50, 60, nnz))
+        lhs, rhs = (operand(rng, edges, target, (heads, depth), dtype) for target in "uv")
+        assert_equal(so.gsddmm(g, "dot", lhs, rhs), reference.gsddmm(edges, "dot", lhs, rhs), dtype)
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("op", MESSAGES)
 def test_gspmm_equals_the_reference(device, rng, op, dtype):

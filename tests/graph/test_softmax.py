@@ -64,6 +64,35 @@ def test_small_weights_keep_their_relative_accuracy(device, dtype):
     np.testing.assert_allclose(result, 1 / (1 + np.exp(gaps.astype("f8"))), rtol=4 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("peak", [-800, -46, -44, 0, 41, 42.5, 44, 660, 665, 800])
+def test_weights_do_not_depend_on_how_high_the_logits_are(rng, peak, dtype):
+    """Up to some height, no peak is subtracted. Each node has the edges `peak` and `peak - gap`."""
+    gaps = np.arange(0, 85 if dtype == "float32" else 700, 0.25)
+    nodes, logits = np.tile(np.arange(len(gaps)), 2), np.concatenate([peak - gaps, peak + 0 * gaps])
+    expected, order = 1 / (1 + np.exp(np.concatenate([gaps, -gaps]))), rng.permutation(len(nodes))
+    result = so.edge_softmax(so.COO(0 * nodes, nodes[order], shape=(1, len(gaps))), logits[order].astype(dtype))
+    np.testing.assert_allclose(result, expected[order], rtol=4 * np.finfo(dtype).eps)
+
+
+def test_equal_logits_share_exactly_and_a_hub_loses_no_accuracy(rng):
+    nodes = rng.permutation(np.concatenate([np.zeros(2**17, int), np.arange(1, 70_000), np.arange(1, 30_000)]))
+    logits = rng.uniform(-20, 20, (70_000, 2)).astype("f4")[nodes]
+    result = so.edge_softmax(so.COO(0 * nodes, nodes, shape=(1, 70_000)), logits)
+    assert_equal(result, np.repeat(1 / np.bincount(nodes)[nodes, None], 2, axis=1), "f4")
+
+
+@pytest.mark.parametrize(("heads", "dtype"), [(1, "f4"), (3, "f2"), (4, "f4"), (8, "f8"), (12, "f4")])
+def test_threads_that_share_a_table_of_nodes(rng, same_bits_with_any_threads, heads, dtype):
+    edges = samples.uniform(rng, 10, 20_001, 130_003)
+    g, logits = edges.matrix("coo"), normal(rng, (edges.nnz, heads), dtype)
+    logits[::97] = np.where(edges.col[::97, None] < 50, -np.inf, -1e4)
+    logits[np.unique(edges.col, return_index=True)[1]] = 0
+    result = same_bits_with_any_threads(lambda: so.edge_softmax(g, logits))
+    assert_close(result, reference.edge_softmax(edges, logits), dtype, scale=1e-4)
+    assert not result[logits < -100].any()
+
+
 @pytest.mark.parametrize("heads", [1, 3, 4])
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_a_nan_spoils_only_its_own_node_and_head(device, rng, poison, heads):

@@ -88,6 +88,16 @@ def test_gspmm(on, op, reduce_op):
     assert gradgradcheck(ours, inputs, fast_mode=True)
 
 
+@pytest.mark.parametrize("op", ["mul", "sub"])
+@pytest.mark.parametrize("needed", [(True, True), (True, False), (False, True)])
+def test_second_derivatives_of_a_max_with_a_weight_for_each_head(op, needed):
+    inputs = [
+        each.detach().requires_grad_(is_needed)
+        for each, is_needed in zip((leaf(4, 2, 3), leaf(7, 2, 1)), needed, strict=True)
+    ]
+    assert gradgradcheck(partial(so.gspmm, graph(), op, "max"), inputs, check_fwd_over_rev=True)
+
+
 def test_the_first_of_equal_messages_takes_the_gradient():
     messages = torch.ones(7, requires_grad=True)
     so.gspmm(graph(), "copy_rhs", "max", None, messages).sum().backward()

@@ -117,3 +117,31 @@ def test_the_gradient_of_a_max_over_a_graph_with_hubs(width, dtype):
             for result in (so.gspmm(g, op, "max", x, w)[:200], messages.gather(0, first))
         )
         torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("features", "weights", "dtype"),
+    [
+        ((4, 16), (4, 1), torch.float32),
+        ((3, 21), (3, 1), torch.float64),
+        ((5, 3), (5, 1), torch.bfloat16),
+        ((130,), (), torch.float32),
+        ((70,), (70,), torch.float32),
+        ((), (), torch.float64),
+    ],
+)
+def test_the_gradients_of_a_weighted_max_over_a_graph_with_hubs(features, weights, dtype):
+    row, col = (torch.randint(200, (6000,)).masked_fill(torch.rand(6000) < 0.5, hub) for hub in (3, 8))
+    g, seed = so.COO(row, col, shape=(210, 220)), torch.randint(-1, 2, (220, *features)).to(dtype)
+    x, w = torch.randint(1, 16, (210, *features)).to(dtype), torch.randint(1, 16, (6000, *weights)).to(dtype)
+    x[5], w[::50] = -torch.inf, 16  # An edge that loses passes nothing on, whatever it holds.
+    members = [torch.nonzero(col == v)[:, 0] for v in range(200)]
+    for op, needed in [("mul", "xw"), ("mul", "x"), ("mul", "w"), ("sub", "xw"), ("add", "w")]:
+        inputs = [each for each, name in ((x, "x"), (w, "w")) if each.requires_grad_(name in needed).requires_grad]
+        left, right = torch.broadcast_tensors(
+            x.double()[row], w.double().reshape(6000, *weights or [1] * len(features))
+        )
+        combine = getattr(torch, op)
+        first = torch.stack([own[combine(left[own], right[own]).argmax(0)] for own in members])
+        results = so.gspmm(g, op, "max", x, w)[:200], combine(left.gather(0, first), right.gather(0, first)).to(dtype)
+        torch.testing.assert_close(*(torch.autograd.grad(each, inputs, seed[:200]) for each in results), rtol=0, atol=0)

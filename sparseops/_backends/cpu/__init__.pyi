@@ -1,16 +1,21 @@
 from typing import Protocol
 
-from sparseops._backends.interface import ElementwiseKernels, GnnKernels, GraphKernels, RowGroups
+from sparseops._backends.interface import ElementwiseKernels, FusedArgmaxKernels, GnnKernels, GraphKernels, RowGroups
 from sparseops._core.arrays import HostArray
 
 class _Graph(GraphKernels[HostArray], Protocol):
     def softmax(self, groups: RowGroups[HostArray], ids: HostArray, logits: HostArray, out: HostArray, /) -> None:
         """`edge_softmax`, for entries that are grouped by their `ids`."""
 
+    def streamed_softmax(self, ids: HostArray, nodes: int, logits: HostArray, out: HostArray, /) -> bool:
+        """The same with no groups. False, having written nothing, if it is better or necessary to have them."""
+
     def read_rows(self, operand: HostArray, ids: HostArray | None, /) -> int:
         """The exclusive or of the 16-bit words of operand[ids], or of all rows. It is the benchmark's floor."""
 
+class _Gnn(GnnKernels[HostArray], FusedArgmaxKernels[HostArray], Protocol): ...
+
 # These compiled modules hold the functions of the interface, with which tests/test_layers.py compares them.
 elementwise: ElementwiseKernels
-gnn: GnnKernels[HostArray]
+gnn: _Gnn
 graph: _Graph

@@ -27,4 +27,5 @@ CPU: Backend[HostArray] = Backend(
     spgemm=spgemm_plans,
     gnn=gnn,
     argmax=group_plans,
+    fused_argmax=gnn,
 )

@@ -24,6 +24,8 @@ cdef extern from "graph/graph.h" nogil:
         bint (*gspmm)(const so_team *, const so_view *, const so_messages *, so_reduce, void *, void *) noexcept nogil
         bint (*edge_softmax)(
             const so_team *, const so_view *, const void *, const void *, int64_t, void *) noexcept nogil
+        bint (*streamed_softmax)(
+            const so_team *, const void *, int64_t, int64_t, const void *, int64_t, void *) noexcept nogil
         uint16_t (*read_rows)(const so_team *, const so_side *, int64_t, int64_t) noexcept nogil
 
     const so_graph_kernels ***so_graph
@@ -97,7 +99,18 @@ def gspmm(graph, str op, str reduce, cnp.ndarray lhs, cnp.ndarray rhs, how, cnp.
 
 
 def edge_softmax(graph, cnp.ndarray logits, cnp.ndarray out):
-    softmax(graph.groups(1), graph.ids(1), logits, out)
+    if not streamed_softmax(graph.ids(1), graph.shape[1], logits, out):
+        softmax(graph.groups(1), graph.ids(1), logits, out)
+
+
+def streamed_softmax(cnp.ndarray ids, int64_t nodes, cnp.ndarray logits, cnp.ndarray out):
+    cdef const so_graph_kernels *kernels = kernels_for(ids, out, logits.size)
+    cdef bint done
+    with nogil:
+        done = kernels.streamed_softmax(
+            team, address(ids), ids.shape[0], nodes, address(logits), logits.shape[1], address(out))
+    check_interrupt()
+    return done
 
 
 def softmax(groups, cnp.ndarray ids, cnp.ndarray logits, cnp.ndarray out):

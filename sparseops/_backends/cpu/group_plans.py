@@ -51,6 +51,8 @@ def segment(reduce: str, src: HostArray, indptr: HostArray, argmax: HostArray | 
 
 def softmax(src: HostArray, index: HostArray, size: int, out: HostArray) -> None:
     keys = _keys(index, size)
+    if graph.streamed_softmax(keys, size, src, out):
+        return
     if pattern.first_decrease(keys) < 0:
         grouped = RowGroups(_sorted_groups(keys, size), keys, None)
     else:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from math import prod
 
+from sparseops._backends.dispatch import backend_of
 from sparseops._core.broadcast import Shape
-from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Run, Tensor
+from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Run, Tensor, widened
 
 EXTREMES = ("max", "min")
 
@@ -35,10 +36,40 @@ def _sources(back: Backward, edges: Tensor) -> Tensor:
     return _taken(back.run("row_ids", back.patterns, ()), edges, -1)
 
 
+def _heads(back: Backward, features: Shape) -> int:
+    """For an lhs with all the features, over how many leading ones the rhs varies. 0 for any other broadcast."""
+    lhs, rhs = ((1,) * (len(features) + 1 - len(shape)) + shape[1:] for shape in back.shapes)
+    kept = len(rhs)
+    while kept and rhs[kept - 1] == 1:
+        kept -= 1
+    return prod(rhs) if lhs == features and rhs[:kept] == features[:kept] and prod(features) else 0
+
+
+def _fused_gradients(back: Backward, grad: Tensor, edges: Tensor, heads: int) -> Gradients:
+    """A sum or a difference has the gradients of a product whose factors are all 1 or -1."""
+    (graph,), op, grad = back.patterns, back.options[0], widened(grad)
+    features = heads, prod(grad.shape[1:]) // heads
+    shapes = (back.shapes[0][0], *features), (back.shapes[1][0], heads)
+
+    def factor(which: int) -> Tensor:
+        if op == "mul":
+            return back.operands[which].reshape(shapes[which])
+        return grad.new_full(shapes[which], -1 if op == "sub" and which == 0 else 1)
+
+    factors = [factor(which) if back.needed[1 - which] else None for which in (0, 1)]
+    terms = [each.reshape(grad.shape[0], *features) for each in (grad, edges)]
+    found = back.run("argmax_products", (graph,), (*terms, *factors))
+    return [found[which].reshape(back.shapes[which]) if back.needed[which] else None for which in (0, 1)]
+
+
 def extreme_gradients(back: Backward, grad: Tensor, edges: Tensor) -> Gradients:
     """Those of `gspmm`, given its argmax."""
     (graph,), op, terms = back.patterns, back.options[0], [grad, grad]
     wants_lhs, wants_rhs = back.needed
+    has_kernel = op in ("mul", "add", "sub") and backend_of(graph.device).fused_argmax is not None
+    heads = _heads(back, tuple(grad.shape[1:])) if has_kernel else 0
+    if heads and (op == "mul" or (wants_rhs and heads < prod(grad.shape[1:]))):
+        return _fused_gradients(back, grad, edges, heads)
     if op in ("mul", "div"):
         rhs = _taken(back.operands[1], edges, 1) if wants_lhs or op == "div" else None
         if wants_lhs:
@@ -68,9 +99,22 @@ def _sum_from_argmax(back: Backward, grad: Tensor) -> Gradients:
     return _taken(grad, _sources(back, back.operands[1]), 0), None
 
 
+def _argmax_products(back: Backward, along_lhs: Tensor, along_rhs: Tensor) -> Gradients:
+    grad, edges, lhs, rhs = back.operands
+    # Each result is linear in `grad` and in the other factor, so its gradient takes the place of its own factor.
+    along = None if rhs is None else along_lhs, None if lhs is None else along_rhs
+    to_grad, sources = grad.new_zeros(grad.shape), _sources(back, edges)
+    for left, right in ((along[0], rhs), (lhs, along[1])):
+        if left is not None and right is not None:
+            to_grad = to_grad + _taken(left, sources, 0) * _taken(right.unsqueeze(-1), edges, 0)
+    to_lhs, to_rhs = back.run("argmax_products", back.patterns, (grad, edges, *along))
+    return to_grad, None, None if lhs is None else to_lhs, None if rhs is None else to_rhs
+
+
 def _saves_argmax(needed: Sequence[bool]) -> Sequence[bool]:
     return [*(False for _ in needed[1:]), True]
 
 
 SPREAD_TO_ARGMAX = Gradient(_spread_to_argmax, _saves_argmax)
 SUM_FROM_ARGMAX = Gradient(_sum_from_argmax, _saves_argmax)
+ARGMAX_PRODUCTS = Gradient(_argmax_products)
