@@ -3,35 +3,33 @@
 import copyreg
 import operator
 from collections.abc import Iterable, Iterator
-from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
 
 from sparseops._adapters.dense import shape_of
 from sparseops._adapters.sparse import as_foreign
-from sparseops._api.devices import parse_device
 from sparseops._api.matrix import COO, Matrix, prepared_matrix
 from sparseops._api.pickling import batch_from_state, batch_state_of
-from sparseops._api.products import matmul
+from sparseops._api.sparse_array import SparseArray
 from sparseops._backends.layout import to_host
 from sparseops._core.arrays import ArrayLike, HostArray
-from sparseops._core.dtypes import DType
 from sparseops._core.tracking import opaque
-from sparseops._sparse.batch import Batched, batch_on
+from sparseops._sparse.batch import Batched
 from sparseops._sparse.blocks import block_shape, overlaid
 from sparseops._sparse.items import item_of, stacked
 from sparseops._sparse.matrix import SparseLike, is_sparse
-from sparseops._sparse.values import dtype_of, host_values, moved, values_from
+from sparseops._sparse.values import host_values, values_from
 
 __all__ = ["Batch", "stack"]
 
 
-class Batch(Batched):
+class Batch(Batched, SparseArray):
     """Sparse matrices of one shape, which `matmul`, `addmm` and `masked_matmul` take in one call.
 
     `stack` makes one from matrices with any patterns, and `asparse` from a 3-D sparse array. ``matrix.with_data`` makes
-    one whose items share a pattern, from values of shape (b, nnz).
+    one whose items share a pattern, from values of shape (b, nnz). `data` then has that shape too. Otherwise it is 1-D,
+    with the items' values one after another.
 
     Examples
     --------
@@ -45,7 +43,6 @@ class Batch(Batched):
     """
 
     __module__ = "sparseops"  # Pickles name the class by its public path.
-    __array_ufunc__ = None  # Makes NumPy leave `array @ batch` to us.
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("a Batch is made by stack(matrices), matrix.with_data(values) or asparse(array)")
@@ -66,25 +63,9 @@ class Batch(Batched):
         return self._pattern.nnz
 
     @property
-    @opaque
-    def dtype(self) -> DType | None:
-        """The NumPy dtype of the values; None for patterns."""
-        return None if self._values is None else dtype_of(self._operand())
-
-    @property
-    def device(self) -> str:
-        """``"cpu"`` or ``"cuda:N"``."""
-        return self._pattern.device
-
-    @property
-    def data(self) -> Any:
-        """The values: (b, nnz) on a shared pattern, and otherwise each item's after the last's. None for patterns."""
-        return None if self._values is None else self._values.for_caller()
-
-    @property
     def mT(self) -> Self:
         """The batch of the items' transposes, with the same entry order, values and caches."""
-        return object.__new__(type(self))._join(self._pattern.T, self._values, self._count, self._shares_pattern)
+        return self._with_parts(self._pattern.T, self._values)
 
     def with_data(self, data: ArrayLike | None) -> Self:
         """Return a batch with the same patterns and caches, whose values are `data`, shared and not copied.
@@ -96,16 +77,6 @@ class Batch(Batched):
             count = shape[0]
         batch = object.__new__(type(self))._join(self._pattern, None, count, self._shares_pattern)
         return batch._with_values(values_from(data, self._pattern, copy=False, items=batch._items()))
-
-    @opaque
-    def to(self, device: str) -> Self:
-        """Return the batch on ``"cpu"``, ``"cuda"`` or ``"cuda:N"``; itself if it is already there."""
-        target = parse_device(device)
-        if target == self.device:
-            return self
-        pattern = self._pattern.resolve().moved(target)
-        values = moved(self._operand(), self._pattern, pattern, self._items())
-        return batch_on(pattern, values, self._count, shares_pattern=self._shares_pattern)
 
     @opaque
     def toarray(self) -> HostArray:
@@ -135,23 +106,10 @@ class Batch(Batched):
     def __iter__(self) -> Iterator[Matrix]:
         return map(self.__getitem__, range(self._count))
 
-    def __matmul__(self, other: ArrayLike) -> Any:
-        return matmul(self, other)
-
-    def __rmatmul__(self, other: ArrayLike) -> Any:
-        return matmul(other, self)
-
     def __repr__(self) -> str:
         entries = f"{self.nnz} entries in {'each item' if self._shares_pattern else 'all'}"
         values = "pattern" if self.dtype is None else self.dtype
         return f"<Batch {'x'.join(map(str, self.shape))}, {entries}, {values}, {self.device}>"
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Only shared values can change."""
-        return self._with_values(deepcopy(self._values, memo))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return copyreg.__newobj__, (type(self),), batch_state_of(self)  # type: ignore[attr-defined]

@@ -3,7 +3,6 @@
 import copyreg
 import warnings
 from collections.abc import Callable
-from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +11,9 @@ from sparseops._adapters.dense import as_dtype, shape_of
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.scipy import to_scipy
 from sparseops._adapters.sparse import Foreign, as_foreign, sparse_library_of
-from sparseops._api.devices import parse_device
 from sparseops._api.pickling import from_state, state_of
 from sparseops._api.products import matmul
+from sparseops._api.sparse_array import SparseArray
 from sparseops._api.sums import diagonal_of, sum_over, trace_of
 from sparseops._backends.layout import to_host
 from sparseops._core.arrays import ArrayLike, HostArray
@@ -26,7 +25,7 @@ from sparseops._sparse.matrix import Sparse, SparseLike, is_sparse, matrix_on, p
 from sparseops._sparse.nonzeros import nonzeros_of
 from sparseops._sparse.pattern import Pattern
 from sparseops._sparse.tied import Tied
-from sparseops._sparse.values import Owned, array_of, dtype_of, host_values, moved, read_only, reordered, values_from
+from sparseops._sparse.values import Owned, array_of, host_values, read_only, reordered, values_from
 
 __all__ = ["COO", "CSC", "CSR", "asparse"]
 
@@ -34,10 +33,8 @@ __all__ = ["COO", "CSC", "CSR", "asparse"]
 _LARGE_DENSE = 1 << 25
 
 
-class Matrix(Sparse):
+class Matrix(Sparse, SparseArray):
     """What the three formats have in common."""
-
-    __array_ufunc__ = None  # Makes NumPy leave `array @ matrix` to us.
 
     def _load(self, parts: Parts, *, copy: bool) -> None:
         pattern = pattern_from(parts)
@@ -57,22 +54,6 @@ class Matrix(Sparse):
     def nnz(self) -> int:
         """The number of entries, duplicates and explicit zeros included."""
         return self._pattern.nnz
-
-    @property
-    @opaque
-    def dtype(self) -> DType | None:
-        """The NumPy dtype of the values; None for a pattern."""
-        return None if self._values is None else dtype_of(self._operand())
-
-    @property
-    def device(self) -> str:
-        """``"cpu"`` or ``"cuda:N"``."""
-        return self._pattern.device
-
-    @property
-    def data(self) -> Any:
-        """The values in entry order; None for a pattern. Unless they are shared, this is read-only or a copy."""
-        return None if self._values is None else self._values.for_caller()
 
     @property
     def T(self) -> "Matrix":
@@ -104,15 +85,6 @@ class Matrix(Sparse):
             return self
         pattern = self._pattern.resolve().as_coordinates()
         return matrix_on(pattern, reordered(self._values, pattern, None))
-
-    @opaque
-    def to(self, device: str) -> Self:
-        """Return the matrix on ``"cpu"``, ``"cuda"`` or ``"cuda:N"``; itself if it is already there."""
-        target = parse_device(device)
-        if target == self.device:
-            return self
-        pattern = self._pattern.resolve().moved(target)
-        return object.__new__(type(self))._join(pattern, moved(self._operand(), self._pattern, pattern))
 
     @opaque
     def to_scipy(self) -> Any:
@@ -201,12 +173,6 @@ class Matrix(Sparse):
             )
         return self.toarray() - dense
 
-    def __matmul__(self, other: SparseLike | ArrayLike) -> Any:
-        return matmul(self, other)
-
-    def __rmatmul__(self, other: SparseLike | ArrayLike) -> Any:
-        return matmul(other, self)
-
     def matvec(self, x: ArrayLike) -> Any:
         """Return ``A @ x``. With `rmatvec`, `matmat`, `rmatmat` and calling, it serves SciPy's solvers."""
         return matmul(self, x)
@@ -223,14 +189,6 @@ class Matrix(Sparse):
     def __repr__(self) -> str:
         (rows, columns), values = self.shape, "pattern" if self.dtype is None else self.dtype
         return f"<{type(self).__name__} {rows}x{columns}, {self.nnz} entries, {values}, {self.device}>"
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Only shared values can change."""
-        values = deepcopy(self._values, memo)
-        return self if values is self._values else self._with_values(values)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return copyreg.__newobj__, (type(self),), state_of(self)  # type: ignore[attr-defined]
@@ -373,11 +331,10 @@ def asparse(a: SparseLike | Batched | ArrayLike, *, copy: bool = True) -> Any:
     >>> so.asparse([[0, 5], [6, 0]]).data
     array([5, 6])
     """
-    if isinstance(a, (Matrix, Batched)):
+    if isinstance(a, SparseArray):
         if not copy or a._values is None or isinstance(a._values, Owned) or a._values.is_trainable():
             return a
-        items = a._items() if isinstance(a, Batched) else ()
-        return a._with_values(values_from(array_of(a._operand()), a._pattern, copy=True, items=items))
+        return a._with_values(values_from(array_of(a._operand()), a._pattern, copy=True, items=a._items()))
     if sparse_library_of(a) is None:
         return nonzeros_of(a, copy=copy)
     return prepared_batch(a, copy=copy) if is_batch(a) else prepared_matrix(as_foreign(a, "a"), "a", copy=copy)

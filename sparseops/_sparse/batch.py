@@ -7,17 +7,14 @@ from sparseops._adapters.sparse import as_foreign, sparse_library_of
 from sparseops._core.broadcast import Shape
 from sparseops._core.tracking import opaque
 from sparseops._sparse.checks import checked_blocks
-from sparseops._sparse.matrix import Sparse
+from sparseops._sparse.matrix import Stored
 from sparseops._sparse.pattern import AnyPattern
 from sparseops._sparse.tied import Tied
 from sparseops._sparse.values import Reordered, Values, require_values, values_from
 
 
-class Batched:
-    """If it `_shares_pattern`, the values have a row for each item. Otherwise the pattern is block-diagonal.
-
-    Nothing here reads an array, so a compiler can trace it.
-    """
+class Batched(Stored):
+    """If it `_shares_pattern`, the values have a row for each item. Otherwise the pattern is block-diagonal."""
 
     _public: ClassVar[type["Batched"]]
 
@@ -30,19 +27,15 @@ class Batched:
         self._pattern, self._values, self._count, self._shares_pattern = pattern, values, count, shares_pattern
         return self
 
-    def _with_values(self, values: Values | None) -> Self:
-        return object.__new__(type(self))._join(self._pattern, values, self._count, self._shares_pattern)
-
-    def _operand(self) -> Any:
-        """The values as an operation takes them."""
-        return None if self._values is None else self._values.operand()
+    def _with_parts(self, pattern: AnyPattern, values: Values | None) -> Self:
+        return object.__new__(type(self))._join(pattern, values, self._count, self._shares_pattern)
 
     def _items(self) -> Shape:
         return value_items(self._count, self._shares_pattern)
 
 
 def value_items(count: int, shares_pattern: bool, *other_options: object) -> Shape:
-    """The axes that a batch's values have before that of the entries."""
+    """`Stored._items`, from the options of a batch's operation."""
     return (count,) if shares_pattern else ()
 
 
@@ -52,10 +45,8 @@ def batch_on(pattern: AnyPattern, values: Values | None, count: int, *, shares_p
 
 def sparse_rank(a: Any) -> int:
     """3 for our batch or another library's sparse array with three axes, 2 for any other sparse one, or else 0."""
-    if isinstance(a, Sparse):
-        return 2
-    if isinstance(a, Batched):
-        return 3
+    if isinstance(a, Stored):
+        return 3 if isinstance(a, Batched) else 2
     return 0 if sparse_library_of(a) is None else 3 if len(a.shape) == 3 else 2
 
 

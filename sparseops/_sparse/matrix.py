@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.sparse import ForeignMatrix, as_foreign, sparse_library_of
+from sparseops._core.broadcast import Shape
 from sparseops._core.tracking import TRACKERS, opaque
 from sparseops._sparse.checks import checked_pattern
 from sparseops._sparse.pattern import FORMATS, AnyPattern
@@ -12,9 +13,28 @@ from sparseops._sparse.values import Values, values_from
 _CLASSES: dict[str, type["Sparse"]] = {}
 
 
-class Sparse:
-    """Nothing here reads an array, so a compiler can trace it."""
+class Stored:
+    """A matrix or a batch. Nothing here reads an array, so a compiler can trace it."""
 
+    _pattern: AnyPattern
+    _values: Values | None
+
+    def _with_parts(self, pattern: AnyPattern, values: Values | None) -> Self:
+        raise NotImplementedError
+
+    def _with_values(self, values: Values | None) -> Self:
+        return self._with_parts(self._pattern, values)
+
+    def _operand(self) -> Any:
+        """The values as an operation takes them."""
+        return None if self._values is None else self._values.operand()
+
+    def _items(self) -> Shape:
+        """The axes that the values have before that of the entries."""
+        return ()
+
+
+class Sparse(Stored):
     _format: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
@@ -27,12 +47,8 @@ class Sparse:
         self._plans = pattern.plans if values is None else values.plans
         return self
 
-    def _with_values(self, values: Values | None) -> Self:
-        return object.__new__(type(self))._join(self._pattern, values)
-
-    def _operand(self) -> Any:
-        """The values as an operation takes them."""
-        return None if self._values is None else self._values.operand()
+    def _with_parts(self, pattern: AnyPattern, values: Values | None) -> Self:
+        return object.__new__(type(self))._join(pattern, values)
 
 
 SparseLike: TypeAlias = Sparse | ForeignMatrix

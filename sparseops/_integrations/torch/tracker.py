@@ -9,9 +9,8 @@ from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.torch import TORCH, is_compiling, is_tensor
 from sparseops._adapters.torch_private import are_unwatched, teach_compiler_matmul
-from sparseops._api.batch import Batch
-from sparseops._api.matrix import Matrix
 from sparseops._api.products import matmul
+from sparseops._api.sparse_array import SparseArray
 from sparseops._core.tracking import TRACKERS
 from sparseops._ops.operation import Operation
 from sparseops._sparse.pattern import AnyPattern, Entries
@@ -72,7 +71,7 @@ class _Tracker:
         return sys.modules["torch"].compiler.disable(function)
 
 
-def _torch_function(matrix: Matrix | Batch) -> Callable[..., Any]:
+def _torch_function(matrix: SparseArray) -> Callable[..., Any]:
     """`torch.compile` reaches ``@`` only through this. Hidden otherwise, lest PyTorch take a matrix for a tensor."""
     if is_compiling() or teach_compiler_matmul():  # The first holds as this is traced, having just run for real.
         return _matmul
@@ -88,5 +87,5 @@ def _matmul(function: Any, types: Any, args: Any = (), kwargs: Any = None) -> An
     return NotImplemented
 
 
-Matrix.__torch_function__ = Batch.__torch_function__ = property(_torch_function)  # type: ignore[attr-defined]
+SparseArray.__torch_function__ = property(_torch_function)  # type: ignore[attr-defined]
 TRACKERS.append(_Tracker())
