@@ -1,4 +1,4 @@
-"""Fast, exact sparse, graph and broadcast kernels for NumPy, SciPy, PyTorch and CuPy arrays."""
+"""Fast sparse, graph and broadcast kernels for NumPy, SciPy, PyTorch and CuPy arrays."""
 
 import sparseops._integrations.torch.tracker as _tracker  # noqa: F401  # It registers itself.
 from sparseops._api import batch as _batch
