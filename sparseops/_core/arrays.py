@@ -1,12 +1,13 @@
-"""The types of arrays: as callers pass them, and as the layers below view them."""
+"""The types of arrays, as callers pass them and as the layers below view them, and the checks on a view."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, Protocol, Self, TypeAlias
 
 import numpy.typing as npt
 
 from sparseops._core.broadcast import Shape
-from sparseops._core.dtypes import DType
+from sparseops._core.dtypes import DType, promote
 
 
 class SupportsDLPack(Protocol):
@@ -59,3 +60,13 @@ def require_device(dense: Dense, name: str, device: str, other: str) -> None:
         raise ValueError(
             f"{name} is on {dense.device}, but {other} is on {device}. Move one with to_device() or matrix.to()."
         )
+
+
+def require_shape(array: Described, name: str, shape: Shape) -> None:
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, but it has shape {array.shape}")
+
+
+def common_dtype(*arrays: Described | None) -> DType:
+    """The dtype that the arrays promote to. An absent one has no say."""
+    return reduce(promote, [each.dtype for each in arrays if each is not None])

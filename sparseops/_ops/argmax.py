@@ -1,9 +1,8 @@
 """Passing each element of an array back to the entry that its argmax names. An argmax of -1 names none."""
 
 from sparseops._backends.layout import contiguous
-from sparseops._core.arrays import Dense, Described
+from sparseops._core.arrays import Dense, Described, require_shape
 from sparseops._core.dtypes import FLOATS, index_dtype, native
-from sparseops._ops.attention import require_shape
 from sparseops._ops.features import as_rows, flat, require_on
 from sparseops._ops.gradients import extremes as gradients
 from sparseops._ops.groups import infer_spread, rechecked_index

@@ -1,22 +1,15 @@
 """Attention over a graph's edges, and its fused backward pass."""
 
-from functools import reduce
 from math import prod
 
 from sparseops._backends.layout import contiguous
-from sparseops._core.arrays import Dense, Described
-from sparseops._core.broadcast import Shape
-from sparseops._core.dtypes import FLOATS, DType, accumulator, promote
+from sparseops._core.arrays import Dense, Described, common_dtype, require_shape
+from sparseops._core.dtypes import FLOATS, DType, accumulator
 from sparseops._ops.features import flat, require_on
 from sparseops._ops.gradients import attention as gradients
 from sparseops._ops.job import Job
 from sparseops._ops.operation import Operation, Result
 from sparseops._sparse.pattern import AnyPattern, Pattern
-
-
-def require_shape(array: Described, name: str, shape: Shape) -> None:
-    if array.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, but it has shape {array.shape}")
 
 
 def _infer(
@@ -33,8 +26,7 @@ def _infer(
     heads = prod(q[1:-1])
     if bias is not None and (b := require_on(g, "e", bias, "bias").shape)[1:] not in ((), (heads,)):
         raise ValueError(f"bias must have shape ({b[0]},) or {(b[0], heads)}, but it has shape {b}")
-    dtype = reduce(promote, (each.dtype for each in (query, key, value, bias) if each is not None))
-    return Result((q[0], *v[1:]), dtype)
+    return Result((q[0], *v[1:]), common_dtype(query, key, value, bias))
 
 
 def _with_heads(dense: Dense, dtype: DType) -> Dense:

@@ -28,7 +28,7 @@ def require_on(graph: AnyPattern, target: str, data: Described | None, name: str
 
 
 def feature_shape(lhs: Shape, rhs: Shape, dot: bool) -> Shape:
-    """That of the result, for operands with those feature shapes."""
+    """The shape of the result's features, for operands with those feature shapes."""
     is_summed = dot and bool(lhs or rhs)
     if is_summed and (lhs[-1:] or (1,)) != (rhs[-1:] or (1,)):
         raise ValueError(

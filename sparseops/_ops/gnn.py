@@ -1,22 +1,16 @@
 """What graph networks need beyond plain message passing: additive attention, and extremes that share their ties."""
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 
 from sparseops._backends.layout import contiguous
-from sparseops._core.arrays import Dense, Described
-from sparseops._core.dtypes import DType, promote
-from sparseops._ops.attention import require_shape
+from sparseops._core.arrays import Dense, Described, common_dtype, require_shape
 from sparseops._ops.features import as_rows, require_on
 from sparseops._ops.gradients import gnn as gradients
 from sparseops._ops.job import Job
 from sparseops._ops.messages import GSPMM
 from sparseops._ops.operation import Operation, Result
 from sparseops._sparse.pattern import AnyPattern, Pattern
-
-
-def _dtype_of(*operands: Described | None) -> DType:
-    return reduce(promote, [each.dtype for each in operands if each is not None])
 
 
 def _contiguous(job: Job, *operands: Dense | None) -> list[Dense | None]:
@@ -32,7 +26,7 @@ def _infer_weights(
     require_shape(query, "query", (g.shape[1], *vector.shape))
     if edge is not None:
         require_shape(edge, "edge", (g.nnz, *vector.shape))
-    return Result((g.nnz, vector.shape[0]), _dtype_of(key, query, edge, vector))
+    return Result((g.nnz, vector.shape[0]), common_dtype(key, query, edge, vector))
 
 
 def _weights(job: Job, g: Pattern, key: Dense, query: Dense, edge: Dense | None, vector: Dense, slope: float) -> Dense:
@@ -89,7 +83,7 @@ def _infer_ties(g: AnyPattern, sources: Described, destinations: Described, term
     require_shape(destinations, "destinations", (g.shape[1], *shape[1:]))
     if terms is not None:
         require_shape(terms, "terms", shape)
-    return Result(destinations.shape, _dtype_of(sources, destinations, terms))
+    return Result(destinations.shape, common_dtype(sources, destinations, terms))
 
 
 def _sum_at_ties(job: Job, g: Pattern, sources: Dense, destinations: Dense, terms: Dense | None) -> Dense:

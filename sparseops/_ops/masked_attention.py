@@ -4,16 +4,14 @@ An operation that takes the mask has two records: one for a pattern, and one for
 """
 
 from collections.abc import Callable
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sparseops._backends.interface import Mask, MaskedAttention
 from sparseops._backends.layout import contiguous
-from sparseops._core.arrays import Dense, Described
-from sparseops._core.dtypes import BOOL, FLOATS, INT64, DType, accumulator, name_of, promote
-from sparseops._ops.attention import require_shape
+from sparseops._core.arrays import Dense, Described, common_dtype, require_shape
+from sparseops._core.dtypes import BOOL, FLOATS, INT64, DType, accumulator, name_of
 from sparseops._ops.gradients import masked_attention as gradients
 from sparseops._ops.gradients.attention import scale_for
 from sparseops._ops.job import Job
@@ -82,7 +80,7 @@ def _infer(
             f"but it has shape {mask.shape}"
         )
     _require_dropout(seed, dropout_p)
-    dtype = reduce(promote, (query.dtype, key.dtype, value.dtype))
+    dtype = common_dtype(query, key, value)
     return Result((*q[:-1], v[-1]), dtype), Result((*q[:-1], 2), accumulator(dtype))
 
 

@@ -31,7 +31,7 @@ class DescribedMatrix(Protocol):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Operation:
-    """Making one registers it.
+    """All that is known of one operation. Making one registers it in `OPERATIONS`.
 
     A call has patterns, operands and options. The first `matrices` operands are the values of as many patterns.
     `infer` and `run` are given those matrices, the other patterns, the other operands and the options, in that order.

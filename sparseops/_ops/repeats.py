@@ -21,9 +21,9 @@ from sparseops._sparse.values import Owned
 
 # A program that makes more kinds of call than this with one matrix, or with none, starts over.
 KEPT_PLANS = 256
-# No kernel asks for more.
+# Plans differ by each address modulo this many bytes, the most alignment that any kernel uses.
 _ALIGNMENT = 16
-# It writes every bit of a number, and its type: as keys, 1 would equal 1.0, and 0.0 would equal -0.0.
+# Numbers enter a key marshalled, with their type and every bit. Otherwise 1 would equal 1.0, and 0.0 would equal -0.0.
 _MARSHAL_VERSION = 2
 
 # Where the plan is kept, its key, and the addresses of the caller's arrays.

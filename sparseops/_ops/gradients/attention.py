@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from sparseops._ops.gradients.graph import Graph
-from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, widened
-from sparseops._ops.gradients.softmax import to_logits
+from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, widened, with_last_axes
+from sparseops._ops.gradients.softmax import centred, to_logits
 
 
 def scale_for(scale: float | None, depth: int) -> float:
@@ -47,19 +47,19 @@ class ByEdges:
     def _dropped(self, on_edges: Tensor) -> Tensor:
         return on_edges if self.dropout is None else on_edges * self.dropout
 
-    def _centred(self, on_edges: Tensor) -> Tensor:
-        means = self.graph.sum("copy_rhs", None, self.weights * on_edges)
-        return self.graph.gsddmm("sub", on_edges, means, "e", "v")
-
     def second_gradients(self, along: Sequence[Tensor], along_scores: Tensor | None = None) -> list[Tensor]:
-        """Those of query, key, value, the scores and `grad`, given those of the first four's gradients."""
+        """The gradients of query, key, value, the scores and `grad`.
+
+        `along` and `along_scores` are the incoming gradients of the first derivative's results.
+        """
         along_query, along_key, along_value = (each.to(self.grad.dtype) for each in along)
         along_query = along_query * self.scale
         # How the scores, and then the weights, would change if the operands moved along those.
         shifts = self._dot(self.key, along_query) + self._dot(along_key, self.scaled_query)
-        shifts = self._centred(_plus(shifts, along_scores))
+        shifts = centred(self.graph, self.weights, _plus(shifts, along_scores))
         changes = self._dropped(self.weights * shifts)
-        to_weights = shifts * self._centred(self.to_weights) + self._dropped(self._dot(along_value, self.grad))
+        to_weights = shifts * centred(self.graph, self.weights, self.to_weights)
+        to_weights = to_weights + self._dropped(self._dot(along_value, self.grad))
         to_scores = to_logits(self.graph, self.weights, to_weights)
         return [
             (self._at_queries(to_scores, self.key) + self._at_queries(self.to_scores, along_key)) * self.scale,
@@ -72,7 +72,7 @@ class ByEdges:
 
 def _plus(scores: Tensor, terms: Tensor | None) -> Tensor:
     """The terms have the leading axes of the scores."""
-    return scores if terms is None else scores + terms.reshape(*terms.shape, *(1,) * (scores.ndim - terms.ndim))
+    return scores if terms is None else scores + with_last_axes(terms, scores.ndim)
 
 
 def _to_bias(to_scores: Tensor, bias: Tensor) -> Tensor:

@@ -37,12 +37,14 @@ def _sources(back: Backward, edges: Tensor) -> Tensor:
 
 
 def _heads(back: Backward, features: Shape) -> int:
-    """For an lhs with all the features, over how many leading ones the rhs varies. 0 for any other broadcast."""
+    """The number of heads, if lhs has all the features and rhs varies over only their leading axes. Otherwise 0."""
     lhs, rhs = ((1,) * (len(features) + 1 - len(shape)) + shape[1:] for shape in back.shapes)
     kept = len(rhs)
     while kept and rhs[kept - 1] == 1:
         kept -= 1
-    return prod(rhs) if lhs == features and rhs[:kept] == features[:kept] and prod(features) else 0
+    if lhs != features or rhs[:kept] != features[:kept] or 0 in features:
+        return 0
+    return prod(rhs)
 
 
 def _fused_gradients(back: Backward, grad: Tensor, edges: Tensor, heads: int) -> Gradients:
@@ -63,7 +65,7 @@ def _fused_gradients(back: Backward, grad: Tensor, edges: Tensor, heads: int) ->
 
 
 def extreme_gradients(back: Backward, grad: Tensor, edges: Tensor) -> Gradients:
-    """Those of `gspmm`, given its argmax."""
+    """The gradients of both operands of `gspmm`, given its argmax."""
     (graph,), op, terms = back.patterns, back.options[0], [grad, grad]
     wants_lhs, wants_rhs = back.needed
     has_kernel = op in ("mul", "add", "sub") and backend_of(graph.device).fused_argmax is not None

@@ -2,7 +2,7 @@
 
 from sparseops._ops.gradients.graph import Graph
 from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor
-from sparseops._ops.gradients.softmax import to_logits
+from sparseops._ops.gradients.softmax import centred, to_logits
 
 
 def _additive_weights(back: Backward, grad: Tensor) -> Gradients:
@@ -18,8 +18,8 @@ def _additive_gradients(back: Backward, *along: Tensor) -> Gradients:
     if edge is not None:
         sums, shifts = sums + edge, shifts + along_edge
     slopes = sums.new_full((), slope).where(sums <= 0, 1)
-    centred = graph.gsddmm("sub", grad, graph.sum("copy_rhs", None, weights * grad), "e", "v")
-    terms = (weights * centred).unsqueeze(-1) * slopes
+    centred_grad = centred(graph, weights, grad)
+    terms = (weights * centred_grad).unsqueeze(-1) * slopes
     # How the scores would change if the operands moved along those.
     changes = (slopes * (vector * shifts + along_vector * sums)).sum(-1)
     mean_changes = graph.sum("copy_rhs", None, weights * changes)
@@ -29,7 +29,7 @@ def _additive_gradients(back: Backward, *along: Tensor) -> Gradients:
         graph.sum("copy_rhs", None, to_sums),
         None if edge is None else to_sums,
         (terms * shifts).sum(0),
-        changes * centred - graph.gsddmm("mul", grad, mean_changes, "e", "v"),
+        changes * centred_grad - graph.gsddmm("mul", grad, mean_changes, "e", "v"),
         to_logits(graph, weights, changes),
     )
 

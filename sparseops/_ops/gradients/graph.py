@@ -8,7 +8,7 @@ from sparseops._sparse.pattern import AnyPattern
 
 @dataclass(slots=True)
 class Graph:
-    """Its methods are the public functions."""
+    """Its methods mirror the public functions of the same names."""
 
     run: Run
     pattern: AnyPattern

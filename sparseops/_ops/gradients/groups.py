@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sparseops._ops.gradients.extremes import EXTREMES
-from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, widened
+from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, through_mean, widened
 
 
 def _to_rows(back: Backward, grad: Tensor, index: Tensor, argmax: Tensor) -> Tensor:
@@ -16,14 +16,12 @@ def _to_rows(back: Backward, grad: Tensor, index: Tensor, argmax: Tensor) -> Ten
         weights = run("group_weights", (), (widened(back.operands[0]), index), (size,))
         return run("spread", (), (grad, index)) * weights
     if reduce == "mean":
-        counts = run("collect", (), (index.new_ones(index.shape).double(), index), (size,))
-        wide = widened(grad)
-        grad = (wide / counts.clamp(min=1).reshape(size, *(1,) * (grad.ndim - 1)).to(wide.dtype)).to(grad.dtype)
+        grad = through_mean(grad, run("collect", (), (index.new_ones(index.shape).double(), index), (size,)))
     return run("spread", (), (grad, index))
 
 
 def _argmax(back: Backward, name: str) -> Tensor:
-    """It is found again if the call did not expect a backward pass, as when a program was exported without one."""
+    """The argmax, which is found again if the call did not expect a backward pass, as in an exported program."""
     *options, reduce, argmax = back.options
     if reduce not in EXTREMES or argmax != "none":
         return back.results[1]
@@ -42,7 +40,7 @@ def _padded(groups: Tensor) -> Tensor:
 
 
 def _segment(back: Backward, grad: Tensor, _: Tensor) -> Gradients:
-    """That of a scatter with two more groups, for the rows before the first segment and after the last."""
+    """The gradient of a scatter with two more groups, for the rows before the first segment and after the last."""
     indptr, rows = back.operands[1].long(), back.shapes[0][0]
     index = indptr.new_zeros(rows + 1).index_add(0, indptr, indptr.new_ones(indptr.shape)).cumsum(0)[:-1]
     return _to_rows(back, _padded(grad), index, _padded(_argmax(back, "segment"))), None

@@ -7,7 +7,7 @@ from math import prod
 from sparseops._core.broadcast import Shape
 from sparseops._ops.gradients.extremes import EXTREMES, extreme_gradients
 from sparseops._ops.gradients.graph import Graph
-from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, widened
+from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, through_mean, with_last_axes
 
 _PRODUCTS = ("mul", "dot", "div")
 
@@ -20,8 +20,9 @@ class _Side:
     target: str
 
 
-def _saves(needed: Sequence[bool], op: str, reduce_op_or_target: str, *_: str) -> Sequence[bool]:
-    return (True, True) if reduce_op_or_target in EXTREMES else _saves_factors(needed, op)
+def _saves_for_reduction(needed: Sequence[bool], op: str, reduce_op: str) -> Sequence[bool]:
+    """The argmax of an extreme is found again from both operands."""
+    return (True, True) if reduce_op in EXTREMES else _saves_factors(needed, op)
 
 
 def _saves_factors(needed: Sequence[bool], op: str, *_: str) -> Sequence[bool]:
@@ -38,9 +39,7 @@ def _gspmm(back: Backward, grad: Tensor) -> Gradients:
         detached = [None if each is None else each.detach() for each in back.operands]
         return extreme_gradients(back, grad, back.run("gspmm_argmax", back.patterns, detached, back.options)[1])
     if reduce_op == "mean":
-        degrees = back.run("row_starts", (back.patterns[0].T,), ()).diff()
-        wide = widened(grad)
-        grad = (wide / _with_rank(degrees.clamp(min=1), grad.ndim).to(wide.dtype)).to(grad.dtype)
+        grad = through_mean(grad, back.run("row_starts", (back.patterns[0].T,), ()).diff())
     return _gradients(back, _Side(grad.contiguous(), "v"), "ue")
 
 
@@ -90,10 +89,6 @@ def _with_rank(data: Tensor, rank: int) -> Tensor:
     return data if data.ndim == rank else data.reshape(data.shape[0], *(1,) * (rank - data.ndim), *data.shape[1:])
 
 
-def _with_last_axes(data: Tensor, rank: int) -> Tensor:
-    return data if data.ndim == rank else data.reshape(*data.shape, *(1,) * (rank - data.ndim))
-
-
 def _combine(graph: Graph, op: str, lhs: _Side, rhs: _Side) -> _Side:
     return _Side(graph.gsddmm(op, lhs.data, rhs.data, lhs.target, rhs.target), "e")
 
@@ -131,10 +126,10 @@ def _sum_products(graph: Graph, op: str, lhs: _Side, rhs: _Side, target: str, fe
         if kept + 1 < len(features):
             left, right = left.flatten(kept + 1), right.flatten(kept + 1)
         dots = graph.gsddmm("dot", left, right, lhs.target, rhs.target)
-        return _sum(graph, _Side(_with_last_axes(dots, len(features) + 1), "e"), target, features)
+        return _sum(graph, _Side(with_last_axes(dots, len(features) + 1), "e"), target, features)
     return _sum(graph, _combine(graph, op, lhs, rhs), target, features)
 
 
-GSDDMM = Gradient(_gsddmm, _saves)
-GSPMM = Gradient(_gspmm, _saves)
+GSDDMM = Gradient(_gsddmm, _saves_factors)
+GSPMM = Gradient(_gspmm, _saves_for_reduction)
 GSPMM_ARGMAX = Gradient(_gspmm_argmax, _saves_factors)

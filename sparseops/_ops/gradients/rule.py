@@ -65,3 +65,14 @@ def summed_to(grad: Tensor, shape: Shape) -> Tensor:
     extra = grad.ndim - len(shape)
     axes = [axis for axis in range(grad.ndim) if axis < extra or grad.shape[axis] != shape[axis - extra]]
     return grad.sum(axes).reshape(shape) if axes else grad
+
+
+def with_last_axes(tensor: Tensor, rank: int) -> Tensor:
+    """With axes of length 1 appended, up to that rank."""
+    return tensor if tensor.ndim == rank else tensor.reshape(*tensor.shape, *(1,) * (rank - tensor.ndim))
+
+
+def through_mean(grad: Tensor, counts: Tensor) -> Tensor:
+    """The gradient of each row's sum, from that of its mean over `counts` terms."""
+    wide = widened(grad)
+    return (wide / with_last_axes(counts.clamp(min=1), grad.ndim).to(wide.dtype)).to(grad.dtype)

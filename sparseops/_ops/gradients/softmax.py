@@ -14,10 +14,15 @@ def _saves_no_logits(needed: Sequence[bool]) -> Sequence[bool]:
     return (False,)
 
 
+def centred(graph: Graph, weights: Tensor, on_edges: Tensor) -> Tensor:
+    """Each edge's value, less the weighted mean over the edges of its destination."""
+    means = graph.sum("copy_rhs", None, weights * on_edges)
+    return graph.gsddmm("sub", on_edges, means, "e", "v")
+
+
 def to_logits(graph: Graph, weights: Tensor, grad: Tensor) -> Tensor:
-    """From the gradient of a softmax's weights."""
-    means = graph.sum("copy_rhs", None, weights * grad)
-    return graph.gsddmm("sub", grad, means, "e", "v") * weights
+    """The gradient of a softmax's logits, from that of its weights."""
+    return centred(graph, weights, grad) * weights
 
 
 EDGE_SOFTMAX = Gradient(_edge_softmax, _saves_no_logits, saves_results=True)
