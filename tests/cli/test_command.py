@@ -2,6 +2,7 @@ import json
 import math
 import os
 import re
+import resource
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -195,6 +196,12 @@ def test_generated_work_that_outgrows_memory_is_refused(bench, monkeypatch, flag
     monkeypatch.setattr(os, "sysconf", {"SC_PAGE_SIZE": 4096, "SC_PHYS_PAGES": 10**6}.get)
     (line,) = bench(*flags).errors
     assert f"{flags[-2]} {flags[-1]} needs about" in line
+
+
+def test_work_is_refused_by_the_limit_on_the_process_too(bench, monkeypatch):
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: (10**6, 10**6))
+    (line,) = bench("--scale", 0.1).errors
+    assert "--scale 0.1 needs about" in line
 
 
 def test_plot_without_matplotlib_says_what_to_install(bench, tmp_path, monkeypatch):

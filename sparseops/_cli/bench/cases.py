@@ -8,7 +8,7 @@ import numpy as np
 
 import sparseops as so
 from sparseops._cli.bench.checking import Expected, widened
-from sparseops._cli.bench.generated import Csr
+from sparseops._cli.bench.generated import Csr, with_values
 from sparseops._cli.bench.harness import WIDTH, Bench, Case
 from sparseops._cli.bench.peers import with_numpy
 from sparseops._cli.bench.timing import Call
@@ -29,7 +29,7 @@ def graph_dtypes(bench: Bench) -> list[DType]:
 
 def rounded(a: Csr, dtype: DType) -> Csr:
     """The matrix with values that `dtype` holds exactly. For half precision, which SciPy lacks, they are float32."""
-    return type(a)((widened(a.data.astype(dtype, copy=False)), a.indices, a.indptr), shape=a.shape)
+    return with_values(a, widened(a.data.astype(dtype, copy=False)))
 
 
 def _detail(width: int | None, dtype: DType) -> str:

@@ -92,6 +92,18 @@ def canonical(matrix: Any) -> Csr:
     return a
 
 
+def with_values(a: Csr, values: NDArray[Any]) -> Csr:
+    """A matrix on the same index arrays."""
+    return type(a)((values, a.indices, a.indptr), shape=a.shape)
+
+
+def stencil_system(stencil: Csr) -> Csr:
+    """A positive definite matrix on the pattern of the generated stencil, for a solver."""
+    import scipy.sparse
+
+    return 27 * scipy.sparse.eye_array(stencil.shape[0], format="csr") - stencil.astype(bool)
+
+
 def generate(name: str, scale: float) -> Csr:
     """The named matrix, with float32 values near 1. It is the same on every run."""
     import scipy.sparse

@@ -25,6 +25,8 @@ from sparseops._core.dtypes import DType, bfloat16
 WIDTH, GRAPH_WIDTH = 32, 64
 # A GPU needs this many times the CPU's data to be kept busy.
 _CUDA_SCALE = 8
+# Long enough that a whole job's turn is not mostly the aftermath of the other contender's spinning threads.
+_JOB_TURN_SECONDS = 0.6
 
 
 @dataclass
@@ -180,6 +182,12 @@ class Bench:
         if case.traffic:
             column = BANDWIDTH if self.on_cpu else replace(BANDWIDTH, worst=min)
             row.figures[column] = case.traffic / ours / self.device.bandwidth
+        return row
+
+    def compare_job(self, case: Case, peers: Mapping[str, Call]) -> Row:
+        """Check a whole job, and give its mean time beside those of the peers' calls, so that stalls count."""
+        row = case.row(self.time({OURS: self.checked(case), **peers}, _JOB_TURN_SECONDS, sustained=True))
+        row.figures[SPEEDUP] = min(row.seconds[who] for who in peers) / row.seconds[OURS]
         return row
 
     def against(self, case: Case, name: str, usual: Case, cost: Column) -> Row:

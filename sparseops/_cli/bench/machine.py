@@ -1,7 +1,6 @@
 """The machine: what it is, and its memory."""
 
 import ctypes
-import os
 import platform
 import re
 import tracemalloc
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import sparseops as so
+from sparseops._backends.cpu.quota import memory_limit
 from sparseops._cli.bench.timing import Call, Device
 
 # About what the benchmark holds at once: for each item of a dense operand, and for each entry of a matrix.
@@ -51,17 +51,9 @@ def waiting_share() -> float:
     return waiting / max(running + waiting, 1)
 
 
-def memory_size() -> int:
-    """The machine's memory in bytes, or its container's limit."""
-    size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with suppress(OSError, ValueError):
-        size = min(size, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return size
-
-
 def require_memory(what: str, *, items: float = 0, entries: float = 0) -> None:
     """Refuse work on that many dense items and sparse entries if the system would kill the process for it."""
-    size = memory_size()
+    size = memory_limit()
     if (needed := items * _BYTES_PER_ITEM + entries * _BYTES_PER_ENTRY) > size:
         raise MemoryError(f"{what} needs about {needed / 1e9:,.0f} GB, and this machine has {size / 1e9:.0f} GB")
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparseops._cli.bench.checking import widened
-from sparseops._cli.bench.generated import Csr
+from sparseops._cli.bench.generated import Csr, with_values
 from sparseops._cli.bench.timing import Call
 
 _Array: TypeAlias = NDArray[Any]
@@ -69,7 +69,7 @@ class Edges:
 
     def __init__(self, a: Csr) -> None:
         self.sources, self.destinations = a.tocoo().coords
-        self.incoming = type(a)((np.arange(a.nnz), a.indices, a.indptr), shape=a.shape).T.tocsr()
+        self.incoming = with_values(a, np.arange(a.nnz)).T.tocsr()
         self.order, self.incoming.data = self.incoming.data, np.ones(a.nnz, np.float32)
         self.degrees = np.diff(self.incoming.indptr)
 
@@ -109,7 +109,7 @@ def _gspmm(g: Edges, op: str, reduce_op: str, x: _Array, weights: _Array) -> _Ar
     if op == "copy_lhs":
         return a @ x if reduce_op == "sum" else _reduce(g, np.maximum, x, a.indices)
     heads = enumerate(weights.take(g.order, 0)[..., 0].T)
-    return np.stack([type(a)((w, a.indices, a.indptr), shape=a.shape) @ x[:, head] for head, w in heads], 1)
+    return np.stack([with_values(a, w) @ x[:, head] for head, w in heads], 1)
 
 
 def _edge_softmax(g: Edges, logits: _Array) -> _Array:

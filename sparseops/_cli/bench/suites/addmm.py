@@ -36,5 +36,5 @@ def _case(bench: Bench, name: str, a: Csr, width: int, dtype: DType) -> Case:
         lambda: partial(so.addmm, input, cases.prepared(bench, a, values), dense),
         bench.peers.offers("addmm", a, x, addend),
         prepares=True,
-        traffic=a.indptr.nbytes + a.indices.nbytes + values.nbytes + x.nbytes + 2 * addend.nbytes,
+        traffic=cases.pattern_bytes(a) + values.nbytes + x.nbytes + 2 * addend.nbytes,
     )

@@ -9,7 +9,7 @@ import numpy as np
 import sparseops as so
 from sparseops._cli.bench import cases
 from sparseops._cli.bench.checking import Expected, widened
-from sparseops._cli.bench.generated import Csr, canonical
+from sparseops._cli.bench.generated import Csr, canonical, with_values
 from sparseops._cli.bench.harness import WIDTH, Bench, Case
 from sparseops._cli.bench.machine import require_memory
 from sparseops._cli.bench.results import Table
@@ -42,7 +42,7 @@ def _uniform(bench: Bench, size: int) -> Csr:
 def _product(bench: Bench, patterns: list[Csr], shares_pattern: bool, width: int, dtype: DType) -> Case:
     values, size = [bench.random((each.nnz,), dtype) for each in patterns], patterns[0].shape[0]
     pairs, x = list(zip(patterns, values, strict=True)), bench.random((len(patterns), size, width), dtype)
-    items = [type(a)((widened(data), a.indices, a.indptr), shape=a.shape) for a, data in pairs]
+    items = [with_values(a, widened(data)) for a, data in pairs]
     expected, operand = np.stack([a @ dense for a, dense in zip(items, widened(x), strict=True)]), bench.put(x)
     rows = np.stack(values) if shares_pattern else None
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import sparseops as so
 from sparseops._cli.bench import cases
-from sparseops._cli.bench.generated import Csr
+from sparseops._cli.bench.generated import Csr, with_values
 from sparseops._cli.bench.harness import Bench
 from sparseops._cli.bench.results import Column, Table
 
@@ -38,7 +38,7 @@ def run(bench: Bench) -> Iterator[Table]:
 
 def _forms(bench: Bench, a: Csr) -> dict[str, Any]:
     """The pattern in SciPy's other forms. Their values are each entry's position in `a`."""
-    wide = type(a)((np.arange(a.nnz), a.indices, a.indptr), shape=a.shape)
+    wide = with_values(a, np.arange(a.nnz))
     columns, entries, order = wide.tocsc(), wide.tocoo(), bench.rng.permutation(a.nnz)
     shuffled = type(entries)((order, (entries.row[order], entries.col[order])), shape=a.shape)
     wide.indptr, wide.indices = a.indptr.astype(np.int64), a.indices.astype(np.int64)

@@ -11,14 +11,13 @@ import numpy as np
 
 import sparseops as so
 from sparseops._cli.bench.checking import Expected
+from sparseops._cli.bench.generated import stencil_system
 from sparseops._cli.bench.harness import Bench, Case
-from sparseops._cli.bench.results import OURS, SPEEDUP, Row, Table
+from sparseops._cli.bench.results import Row, Table
 from sparseops._cli.bench.timing import Call
 from sparseops._cli.console import cause
 from sparseops._core.dtypes import FLOAT32, FLOAT64
 
-# Long enough that a turn is not mostly the aftermath of the other contender's spinning threads.
-_TURN_SECONDS = 0.6
 # The widths of BERT's feed-forward block.
 _MODEL, _HIDDEN = 768, 3072
 # Each layer's heads, and the widths of a graph network's input and layers.
@@ -49,9 +48,7 @@ def _compare(bench: Bench, labels: tuple[str, str, str], peer: str, usual: Call,
     """A job's roundings grow over its steps, so it is allowed ten times the error of its largest number."""
     values = np.asarray(usual(), FLOAT64)
     case = Case(*labels, Expected(values, FLOAT32, np.full_like(values, 10 * abs(values).max())), lambda: ours)
-    row = case.row(bench.time({OURS: bench.checked(case), peer: usual}, _TURN_SECONDS, sustained=True))
-    row.figures[SPEEDUP] = row.seconds[peer] / row.seconds[OURS]
-    return row
+    return bench.compare_job(case, {peer: usual})
 
 
 def _accelerated(job: Call) -> Any:
@@ -65,11 +62,10 @@ def _with_scipy(bench: Bench) -> Iterator[Row]:
 
 
 def _scipy_jobs(bench: Bench) -> Iterator[tuple[str, str, Call]]:
-    import scipy.sparse
     from scipy.sparse.linalg import cg
 
     name, pattern = bench.generated("stencil")
-    system = 27 * scipy.sparse.eye_array(pattern.shape[0], format="csr") - pattern.astype(bool)
+    system = stencil_system(pattern)
     yield name, "cg", lambda: cg(system, np.ones(system.shape[0]), rtol=1e-8)[0]
     name, links = bench.generated("rmat")
     yield name, "PageRank, 50 steps", partial(_pagerank, links.astype(FLOAT64))

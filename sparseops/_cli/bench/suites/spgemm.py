@@ -9,7 +9,7 @@ import numpy as np
 import sparseops as so
 from sparseops._cli.bench import cases
 from sparseops._cli.bench.checking import Expected, ExpectedMatrix
-from sparseops._cli.bench.generated import Csr, canonical
+from sparseops._cli.bench.generated import Csr, canonical, with_values
 from sparseops._cli.bench.harness import Bench, Case
 from sparseops._cli.bench.results import Table
 from sparseops._core.dtypes import DType
@@ -32,7 +32,7 @@ def run(bench: Bench) -> Iterator[Table]:
 
 def _cases(bench: Bench, name: str, a: Csr, dtype: DType) -> Iterator[Case]:
     """The values are new ones, whose sums do not cancel. The mask is the matrix, wrapped to the product's width."""
-    a = cases.rounded(type(a)((bench.random((a.nnz,), dtype), a.indices, a.indptr), shape=a.shape), dtype)
+    a = cases.rounded(with_values(a, bench.random((a.nnz,), dtype)), dtype)
     if dtype.itemsize == 2:
         bench.note("the peers multiply two sparse half-precision matrices in float32")
     b, m = canonical(a.T), a.shape[0]

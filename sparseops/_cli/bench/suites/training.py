@@ -7,10 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import sparseops as so
+from sparseops._backends.cpu.quota import memory_limit
 from sparseops._cli.bench.checking import Expected
-from sparseops._cli.bench.generated import Csr, canonical
+from sparseops._cli.bench.generated import Csr, canonical, with_values
 from sparseops._cli.bench.harness import GRAPH_WIDTH, Bench, Case
-from sparseops._cli.bench.machine import memory_size, peak_memory
+from sparseops._cli.bench.machine import peak_memory
 from sparseops._cli.bench.peers import with_numpy
 from sparseops._cli.bench.results import OURS, SPEEDUP, Column, Row, Table
 from sparseops._cli.bench.suites.memory import PEAK
@@ -37,7 +38,7 @@ _TINY = 30, 100, 8
 def run(bench: Bench) -> Iterator[Table]:
     products, layers = [], []
     for name, matrix in bench.inputs("power-law"):
-        a = type(matrix)((bench.random((matrix.nnz,), FLOAT32), matrix.indices, matrix.indptr), shape=matrix.shape)
+        a = with_values(matrix, bench.random((matrix.nnz,), FLOAT32))
         for width in bench.widths or [GRAPH_WIDTH]:
             products.append(_matmul(bench, name, a, width, with_peers=a.nnz > 0))
             if a.shape[0] == a.shape[1] and a.nnz:
@@ -117,7 +118,7 @@ def _gatconv(bench: Bench, a: Csr, leaves: Sequence[Any]) -> Callable[[], Any] |
     import torch
 
     x, *parameters = leaves
-    if _GATCONV_COPIES * a.nnz * x[0].nbytes > memory_size():
+    if _GATCONV_COPIES * a.nnz * x[0].nbytes > memory_limit():
         bench.note(f"GATConv is left out for {a.nnz:,} edges, as it would run out of memory")
         return None
     try:
