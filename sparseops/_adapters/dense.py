@@ -14,8 +14,8 @@ from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import NUMBERS, PYTHON_SCALARS, DType, bfloat16, name_of, native
 from sparseops._core.tracking import opaque
 
-# The types that are NumPy's without asking. No library follows a call that has only these.
-# The oldest compilers can look a type up in a dict, but not in a set.
+# The types that need no adapter but NumPy's. A call that has only these is never differentiated or traced.
+# It is a dict because the oldest supported torch.compile cannot look a type up in a set.
 PLAIN = dict.fromkeys((np.ndarray, type(None), *PYTHON_SCALARS, *np.sctypeDict.values()))
 
 _accepted: set[DType] = set()
@@ -36,7 +36,7 @@ def library_of(array: object) -> Library:
 
 
 def result_library(arguments: Iterable[object]) -> Library:
-    """That of the first argument that is not NumPy's."""
+    """The library of the first argument that is not NumPy's, or else NumPy."""
     for argument in arguments:
         if type(argument) not in PLAIN and (library := library_of(argument)) is not NUMPY:
             return library
@@ -44,7 +44,7 @@ def result_library(arguments: Iterable[object]) -> Library:
 
 
 def expects_backward(*arguments: object) -> bool:
-    """Through any of them."""
+    """Whether a backward pass through any of the arguments is likely."""
     for argument in arguments:
         if getattr(argument, "requires_grad", False) and library_of(argument).expects_backward(argument):
             return True
@@ -63,7 +63,7 @@ def as_dense(array: object, name: str) -> Dense:
 
 
 def shape_of(array: object, name: str) -> Shape:
-    """That of a dense argument. An array that knows it is not read, so it may be traced."""
+    """The shape of a dense argument. An array that knows it is not read, so it may be traced."""
     shape = getattr(array, "shape", None)
     return shape if isinstance(shape, tuple) else _as_dense(array, name).shape
 

@@ -9,7 +9,7 @@ _MOST_AXES = 64
 
 
 def _is_tensor(value: object) -> bool:
-    # A compiler that sees a module missing would compile again after any import.
+    # The attribute comes first: once torch.compile has seen a module missing, it compiles again after any import.
     paddle = sys.modules.get("paddle") if hasattr(value, "stop_gradient") else None
     return paddle is not None and isinstance(value, paddle.Tensor)
 

@@ -14,7 +14,8 @@ from sparseops._core.dtypes import FLOAT32, HALVES, DType, name_of, native
 
 
 class _SciPy(SparseLibrary):
-    # `recognises` is spared dense arrays: a compiler that sees a module missing would compile again after any import.
+    # The telltale keeps dense arrays from `recognises`: once torch.compile has seen a module missing from
+    # sys.modules, it compiles again after any import.
     _module, telltale = "scipy.sparse", "tocoo"
 
     def _require_holdable(self, dtype: DType, name: str) -> None:

@@ -1,4 +1,4 @@
-"""Dense PyTorch tensors, and what PyTorch is doing with one. `torch.compile` can trace the questions."""
+"""Dense PyTorch tensors, and what PyTorch is doing with one. `torch.compile` can trace these checks."""
 
 import sys
 from collections.abc import Hashable, Sequence
@@ -77,7 +77,7 @@ def _numpy_dtypes() -> dict[Any, str]:
 
 
 def numpy_dtype(dtype: Any, name: str) -> DType:
-    """That of the tensor called `name`."""
+    """NumPy's dtype for a PyTorch one. An error calls the tensor `name`."""
     if dtype not in _numpy_dtypes():
         raise TypeError(f"{name} must be an array of {', '.join(NUMBERS)}, but it has dtype {dtype}")
     return bfloat16() if (text := _numpy_dtypes()[dtype]) == "bfloat16" else np.dtype(text)

@@ -16,7 +16,7 @@ def is_transforming() -> bool:
 
 
 def may_be_recording() -> bool:
-    """Whether `torch.jit.trace` or any mode intercepts operators. It is far quicker than the public questions."""
+    """Whether `torch.jit.trace` or any mode intercepts operators. It is far quicker than the public checks."""
     core = sys.modules["torch"]._C
     return core._is_tracing() or core._len_torch_dispatch_stack() > 0 or core._is_torch_function_mode_enabled()
 
@@ -51,7 +51,7 @@ def are_unwatched(tensors: Sequence[Any], autocast: bool) -> bool:
 
 
 def current_stream(ordinal: int) -> int:
-    """The handle of a CUDA device's. The public way makes a `Stream`, in ten times as long."""
+    """The handle of a CUDA device's current stream. The public way makes a `Stream`, in ten times as long."""
     torch = sys.modules["torch"]
     quick = getattr(torch._C, "_cuda_getCurrentRawStream", None)
     return quick(ordinal) if quick else torch.cuda.current_stream(ordinal).cuda_stream

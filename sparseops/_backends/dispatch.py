@@ -18,5 +18,5 @@ def _load(kind: str) -> Backend[Any]:
 
 @cache
 def backend_of(device: str) -> Backend[Dense]:
-    """That of "cpu", "cuda" or "cuda:N". It must be given only arrays whose `device` is that one."""
+    """The back end of "cpu", "cuda" or "cuda:N". It must be given only arrays whose `device` is that one."""
     return _load(device.partition(":")[0])

@@ -28,10 +28,10 @@ class DeviceLibrary(Protocol):
         """An uninitialised C-contiguous array."""
 
     def maker(self, dense: "DeviceArray") -> Allocator:
-        """Of arrays such as `wrap` makes of this one, which fills its memory. It holds on to none of that."""
+        """Allocates arrays like `wrap(dense)`, where `dense` fills its memory. It keeps no reference to that memory."""
 
     def reserver(self, gpu: Gpu, size: int) -> Allocator:
-        """Of scratch with that many bytes. If that is a `Loan`, the caller must give it back."""
+        """Allocates scratch of that many bytes. If what it returns is a `Loan`, the caller must give it back."""
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)

@@ -98,7 +98,7 @@ def current_ordinal() -> int:
 
 
 def current_context() -> int | None:
-    """That of this thread, whichever library set it."""
+    """This thread's context, whichever library set it."""
     current = c_void_p()
     library().cuCtxGetCurrent(byref(current))
     return current.value

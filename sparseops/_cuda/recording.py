@@ -49,7 +49,7 @@ class Recording:
     def __init__(self, arguments: Sequence[DeviceArray], has_out: bool) -> None:
         self.arguments, self.has_out = arguments, has_out
         self.slots: list[Slot] = []
-        # Each without its pointers, and for those that vary the number of the word and the slot.
+        # Each command without its pointers, and (word number, slot) for each of its addresses that varies.
         self.commands: list[tuple[Command, list[tuple[int, int]]]] = []
         self.constants: set[Memory] = set()
         # Until the host does something that a plan could not, such as reading what a kernel wrote.
@@ -93,13 +93,13 @@ class Recording:
             self.commands.append((command._replace(pointers=()), varying))
 
     def note_check(self, command: Command) -> None:
-        """A plan gives up where it fails, and the call starts over. So `out` must still be as it was."""
+        """A plan gives up at a check that fails, and the call starts over. So `out` must not have been written yet."""
         if self._has_touched_out:
             self.is_repeatable = False
         self.note_command(command)
 
     def note_other_work(self, memories: Sequence[Memory]) -> None:
-        """It is left out. That is sound only if it fills a cache from constant memory."""
+        """Note work that a plan would leave out. That is sound only if it fills a cache from constant memory."""
         if not self._is_caching or any(self.slot_of(memory) is not None for memory in memories):
             self.is_repeatable = False
 

@@ -1,4 +1,4 @@
-"""The CPU's families."""
+"""The CPU back end, put together from a module for each family of kernels."""
 
 from sparseops._backends.cpu import (
     attention_plans,

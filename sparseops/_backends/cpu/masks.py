@@ -11,7 +11,7 @@ from sparseops._backends.cpu.attention import BLOCK, TILED_BLOCK_COST, TILED_KEY
 from sparseops._backends.cpu.pattern import expand, group
 from sparseops._backends.interface import CheckedPattern, Mask, RowGroups
 from sparseops._core.arrays import HostArray
-from sparseops._core.dtypes import INT32, INT64, DType
+from sparseops._core.dtypes import INT64, DType, index_dtype
 
 # With fewer entries, preparing tiles takes longer than many calls would save.
 _WORTH_TILING = 1 << 12
@@ -94,8 +94,7 @@ def distinct_entries(mask: Mask[HostArray]) -> tuple[HostArray, HostArray]:
 def _whole_tiles(mask: Mask[HostArray]) -> Tiles:
     """Tiles that hold every entry."""
     if isinstance(mask, np.ndarray):
-        dtype = INT32 if max(mask.size, *mask.shape) < 2**31 else INT64
-        return _count_and_fill(partial(kernels.tile_dense, mask), len(mask), dtype)
+        return _count_and_fill(partial(kernels.tile_dense, mask), len(mask), index_dtype(mask.size, *mask.shape))
     return _tile_entries(mask.groups(1), mask.shape[0])
 
 

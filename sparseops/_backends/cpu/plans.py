@@ -19,7 +19,8 @@ _RUN_SAMPLES = 256
 _WORTH_TILING = 1 << 10
 # Coordinates with fewer entries a row would get no tiles, so they are not grouped to find that out.
 _WORTH_GROUPING = 32
-# Of longer vectors, too few fit a thread's scratch to fill its registers side by side.
+# A stack of vectors is multiplied several at a time, side by side in a thread's scratch. Of longer vectors, too few
+# would fit there to fill a register.
 _FOLDED_VECTOR_BYTES = 48 << 10
 
 
@@ -94,7 +95,7 @@ def masked_matmul(mask: CheckedPattern[HostArray], x: HostArray, y: HostArray, o
     samples = plans.get(key) if plans else None
     if samples is None:
         samples = _sorted(mask) if _is_shuffled(mask) else _Samples(mask.ids(0), mask.ids(1), None, mask.shape)
-        # The fast path takes samples for every dtype, so it must find none where some dtypes have tiles.
+        # The fast path would use kept samples for any dtype. So none are kept if some dtype is better done by tiles.
         if plans is not None and _mask_tiles(mask, x.shape[1], FLOAT32) is None:
             plans[key] = samples
     values = out if samples.places is None else empty(out.shape, out.dtype)

@@ -1,4 +1,4 @@
-"""CUDA's families."""
+"""The CUDA back end, put together from a module for each family of kernels."""
 
 from sparseops._backends.cuda import (
     attention,

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from sparseops._backends.cuda.memory import copy_of
 from sparseops._backends.cuda.pattern import group, indptr_of, sorted_entries, taken, unravel
-from sparseops._backends.cuda.scan import part, places_where, run_starts
+from sparseops._backends.cuda.scan import places_where, run_starts
 from sparseops._backends.interface import CheckedPattern, Mask, RowGroups
 from sparseops._core.dtypes import INT64, index_dtype
 from sparseops._cuda.array import DeviceArray, empty
@@ -50,7 +50,7 @@ def _from_dense(mask: DeviceArray) -> PreparedMask:
 
 def _from_pattern(mask: CheckedPattern[DeviceArray]) -> PreparedMask:
     queries, keys, _ = sorted_entries(mask, 0)
-    firsts = part(run_starts(queries, keys, keys.dtype), 0, -1)
+    firsts = run_starts(queries, keys, keys.dtype)[:-1]
     if firsts.size < mask.nnz:
         queries, keys = taken(queries, firsts), taken(keys, firsts)
     return PreparedMask(queries, keys, mask.shape)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sparseops._backends.cuda.launch import WARP, divisor, indices, launch, launch_steps
 from sparseops._backends.cuda.memory import new_verdict, read_verdict, take, to_host
-from sparseops._backends.cuda.scan import part, spans_of
+from sparseops._backends.cuda.scan import spans_of
 from sparseops._backends.interface import CheckedPattern, RowGroups
 from sparseops._core.dtypes import INT64, DType
 from sparseops._cuda.array import DeviceArray, empty
@@ -31,7 +31,7 @@ def _check(
     return verdict
 
 
-def _first_fall(values: DeviceArray, ties: DeviceArray | None = None) -> DeviceArray:
+def _find_decrease(values: DeviceArray, ties: DeviceArray | None = None) -> DeviceArray:
     return _check("first_fall", values, values.size - 1, ties=ties)
 
 
@@ -40,7 +40,7 @@ def first_outside(values: DeviceArray, limit: int) -> int:
 
 
 def first_decrease(indptr: DeviceArray) -> int:
-    return read_verdict(_first_fall(indptr)) if indptr.size > 1 else -1
+    return read_verdict(_find_decrease(indptr)) if indptr.size > 1 else -1
 
 
 def count_groups(index: DeviceArray) -> int:
@@ -84,18 +84,21 @@ def taken(source: DeviceArray, order: DeviceArray) -> DeviceArray:
 
 
 def rows_ended(indptr: DeviceArray, count: int, step: int, *, ends_are_items: bool = False) -> DeviceArray:
-    """For i below `count`, how many rows end within the first step * i items: entries, and on request ends too."""
+    """For i below `count`, how many rows end within the first step * i items.
+
+    The items are the entries, and with `ends_are_items` each row's end too, as in a merge path.
+    """
     rows = empty((count,), INT64, indptr)
-    count_below(part(indptr, 1), rows, slope=ends_are_items, start=not ends_are_items, step=step)
+    count_below(indptr[1:], rows, slope=ends_are_items, start=not ends_are_items, step=step)
     return rows
 
 
 def expand(indptr: DeviceArray, out: DeviceArray) -> None:
-    count_below(part(indptr, 1), out, start=1)
+    count_below(indptr[1:], out, start=1)
 
 
 def indptr_of(ordered: DeviceArray, rows: int, dtype: DType) -> DeviceArray:
-    """That of entries whose rows are in order."""
+    """The indptr of entries whose rows, `ordered`, never decrease."""
     count_below(ordered, indptr := empty((rows + 1,), dtype, ordered))
     return indptr
 
@@ -106,7 +109,8 @@ def bare_rows(indptr: DeviceArray, end: int, order: DeviceArray | None = None) -
 
 
 def group(keys: DeviceArray, others: DeviceArray, rows: int, is_kept: bool) -> RowGroups[DeviceArray]:
-    # Asking whether the keys are in order waits for the device, as only the check of a new pattern has done already.
+    # Asking whether the keys are in order waits for the device. Only a pattern that serves one call may do so,
+    # since its check has just waited anyway.
     if not is_kept and first_decrease(keys) < 0:
         return RowGroups(indptr_of(keys, rows, keys.dtype), others, None)
     ordered, order = sort(keys, rows, keys.dtype)
@@ -118,7 +122,7 @@ def sorted_entries(pattern: CheckedPattern[DeviceArray], axis: int) -> SortedEnt
     plans, key = {} if pattern.plans is None else pattern.plans, ("sorted entries", axis ^ pattern.transposed)
     if key not in plans:
         major, minor, order = pattern.ids(axis), pattern.ids(1 - axis), None
-        if int(to_host(_first_fall(major, minor))) >= 0:
+        if int(to_host(_find_decrease(major, minor))) >= 0:
             order = sort(minor, pattern.shape[1 - axis], minor.dtype)[1]
             major, order = sort(taken(major, order), pattern.shape[axis], minor.dtype, order)
             minor = taken(minor, order)
@@ -137,7 +141,7 @@ def sort(
     pairs = [(empty(keys.shape, keys.dtype, keys), empty(keys.shape, dtype, keys)) for _ in shifts[:2]]
     if keys.size == 0:
         return pairs[0]
-    tables = empty((digits, spans), INT64, keys), empty((digits,), INT64, keys), _first_fall(keys)
+    tables = empty((digits, spans), INT64, keys), empty((digits,), INT64, keys), _find_decrease(keys)
     warps = {"sort_count": spans, "sort_scan": digits, "sort_scatter": spans}
     steps = [(kernel, warps[kernel] * WARP, b"") for kernel in warps]
     for number, shift in enumerate(shifts):

@@ -13,7 +13,6 @@ from sparseops._backends.cuda.launch import (
     indices,
     launch,
     launch_steps,
-    log2_above,
     nest,
     pack_size,
     prepack,
@@ -21,7 +20,7 @@ from sparseops._backends.cuda.launch import (
 )
 from sparseops._backends.cuda.memory import copy, empty, once
 from sparseops._backends.cuda.pattern import rows_ended
-from sparseops._backends.cuda.rows import LOG2_WARP, planned, reduce_packs
+from sparseops._backends.cuda.rows import log2_columns_for, planned, reduce_packs
 from sparseops._backends.interface import CheckedPattern, Epilogue, Features, RowGroups, SparseOperand
 from sparseops._core.broadcast import LoopNest, stretched_strides
 from sparseops._core.dtypes import DType, accumulator
@@ -141,7 +140,7 @@ def dot(
     pack = pack_size(x, y) if how.depth * out.itemsize % VECTOR_BYTES == 0 else 1
     packs = how.depth // pack
     lanes = max(min(packs, DOT_BYTES // (pack * out.itemsize)), packs // DOT_LOADS)
-    log2_group = min(log2_above(lanes), LOG2_WARP)
+    log2_group = log2_columns_for(lanes)
     nnz, positions = out.shape[0], out.size // out.shape[0]
     places = divisor(positions), nest(how.nest.sizes, *how.nest.strides)
     fields = operand(x, x_ids), operand(y, y_ids), out, nnz, how.depth, log2_group, places

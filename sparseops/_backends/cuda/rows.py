@@ -18,7 +18,6 @@ from sparseops._backends.cuda.launch import (
     prepack,
 )
 from sparseops._backends.cuda.pattern import rows_ended
-from sparseops._backends.cuda.scan import part
 from sparseops._backends.interface import RowGroups
 from sparseops._cuda.array import DeviceArray, empty
 from sparseops._cuda.recording import once
@@ -89,7 +88,7 @@ def _plan_rows(groups: RowGroups[DeviceArray], log2_columns: int, slices: int) -
     log2_chunk = log2_chunk_for(nnz)
     may_be_cut = nnz > 2 << log2_chunk and (groups.longest is None or groups.longest > 1 << log2_chunk)
     chunks = -(-nnz >> log2_chunk) if may_be_cut else 0
-    chunk_rows = rows_ended(part(groups.indptr, 0, -1), chunks, 1 << log2_chunk) if chunks else None
+    chunk_rows = rows_ended(groups.indptr[:-1], chunks, 1 << log2_chunk) if chunks else None
 
     def log2_group_with(steps: int) -> int:
         """With as many walkers as the mean row gives that many steps each."""

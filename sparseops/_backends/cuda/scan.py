@@ -13,7 +13,7 @@ _TALLIES = ("values", "changes", "falsehoods", "truths")
 
 
 def spans_of(count: int) -> tuple[int, int]:
-    """Their length, and their number."""
+    """The length of the spans into which that many items are cut, and their number."""
     span = max(SHORTEST_SPAN, -(-count // (MOST_SPANS * WARP)) * WARP)
     return span, max(-(-count // span), 1)
 
@@ -50,10 +50,4 @@ def run_starts(keys: DeviceArray, second_keys: DeviceArray | None, dtype: DType)
 
 def places_where(flags: DeviceArray, truth: bool) -> DeviceArray:
     """Where a contiguous array of bools has that value, in C order and as int64. This waits for the device."""
-    return part(_Scan("truths" if truth else "falsehoods", flags).positions(INT64), 0, -1)
-
-
-def part(array: DeviceArray, start: int, stop: int | None = None) -> DeviceArray:
-    """array[start:stop], for a 1-D array."""
-    kept = range(array.size)[start:stop]
-    return array.strided((len(kept),), array.strides, kept.start * array.strides[0])
+    return _Scan("truths" if truth else "falsehoods", flags).positions(INT64)[:-1]

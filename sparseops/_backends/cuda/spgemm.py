@@ -8,7 +8,7 @@ from sparseops._backends.cuda.launch import Field, indices, launch, variant
 from sparseops._backends.cuda.memory import copy, fill, to_host
 from sparseops._backends.cuda.pattern import bare_rows, count_below, indptr_of, rows_ended, sorted_entries, unravel
 from sparseops._backends.cuda.rows import LOG2_LONGEST_CHUNK, reduce_packs
-from sparseops._backends.cuda.scan import part, prefix_sums
+from sparseops._backends.cuda.scan import prefix_sums
 from sparseops._backends.cuda.terms import Chunk, Sums, Terms, chunks_of, device_bytes, terms_in_a_chunk
 from sparseops._backends.interface import CheckedPattern, CompressedRows, SparseOperand
 from sparseops._core.dtypes import DType, accumulator, index_dtype
@@ -44,9 +44,9 @@ def multiply(a: _Operand, b: _Operand, dtype: DType) -> CompressedRows[DeviceArr
     for chunk in chunks:
         keys, values = kept.pop(chunk) if chunk in kept else terms.sums(chunk)
         assert values is not None
-        count_below(keys, part(result.indptr, chunk.first_row, chunk.end_row + 1), step=terms.width, base=done)
-        unravel(keys, terms.width, None, part(result.indices, done))
-        copy(values, part(result.values, done, done + keys.size))
+        count_below(keys, result.indptr[chunk.first_row : chunk.end_row + 1], step=terms.width, base=done)
+        unravel(keys, terms.width, None, result.indices[done:])
+        copy(values, result.values[done : done + keys.size])
         done += keys.size
     return result
 
@@ -58,7 +58,7 @@ def _refuse_the_hopeless(terms: Terms, dtype: DType) -> None:
         return
     shares = []
     for row in set(to_host(rows_ended(terms.indptr, SAMPLED_ROWS, terms.count // SAMPLED_ROWS)).tolist()):
-        first, end = to_host(part(terms.indptr, row, row + 2)).tolist()
+        first, end = to_host(terms.indptr[row : row + 2]).tolist()
         shares.append(terms.sums(Chunk(row, row + 1, first, end - first), with_values=False).keys.size / (end - first))
         if shares[-1] * terms.count <= most:
             return
@@ -114,7 +114,7 @@ class _Dots:
         kernel, state_bytes = variant("sparse_dots", out.dtype), accumulator(out.dtype).itemsize
         most_probes = terms_in_a_chunk(out.memory.gpu) << LOG2_LONGEST_CHUNK  # Only the cuts in them take scratch.
         for first, end, earlier, probes in chunks_of(self._indptr, self.probes, most_probes, out.size):
-            indptr = prefix_sums(part(self._counts, first, end)) if earlier else part(self._indptr, first, end + 1)
+            indptr = prefix_sums(self._counts[first:end]) if earlier else self._indptr[first : end + 1]
             reduce_packs("spgemm", kernel, bare_rows(indptr, probes), 1, state_bytes, self._sides, first, out)
 
 

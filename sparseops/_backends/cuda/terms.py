@@ -10,7 +10,7 @@ from sparseops._backends.cuda.launch import Field, indices, launch
 from sparseops._backends.cuda.memory import from_host, to_host
 from sparseops._backends.cuda.pattern import rows_ended, sort, taken
 from sparseops._backends.cuda.products import multiply_groups
-from sparseops._backends.cuda.scan import part, prefix_sums, run_starts
+from sparseops._backends.cuda.scan import prefix_sums, run_starts
 from sparseops._backends.interface import RowGroups, SparseOperand
 from sparseops._core.dtypes import DType, index_dtype
 from sparseops._cuda.array import DeviceArray, empty
@@ -93,7 +93,7 @@ class Terms:
         launch("spgemm", "expand_terms", count, self.fields_of(chunk), chunk.first_item, count, *map(indices, arrays))
         keys, order = sort(keys, places, dtype)
         indptr = run_starts(keys, None, dtype)
-        keys = taken(keys, part(indptr, 0, -1))
+        keys = taken(keys, indptr[:-1])
         if left is None or right is None:
             return Sums(keys, None)
         return Sums(keys, self._summed(indptr, taken(left, order), taken(right, order)))
