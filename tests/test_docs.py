@@ -1,9 +1,12 @@
-"""The manual's examples run, its links lead somewhere, and its reference matches the docstrings."""
+"""The manual's examples run, its links lead somewhere, and its lists match the code."""
 
 import doctest
+import os
 import pkgutil
 import re
 import runpy
+import subprocess
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -11,6 +14,7 @@ import numpy as np
 import pytest
 
 import sparseops as so
+from sparseops._cli.bench import suites
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -24,6 +28,33 @@ OPTIONAL = {
     "torch": "torch",
     "nn": "torch",
 }
+# What pruned_bert.py uses of `transformers`, around a tiny model that needs no download.
+TRANSFORMERS = """
+from types import SimpleNamespace as Namespace
+
+import torch
+from torch import nn
+
+
+class Model(nn.Sequential):
+    config = Namespace(save_pretrained=lambda folder: None)
+
+    def forward(self, input_ids):
+        return Namespace(last_hidden_state=super().forward(input_ids))
+
+
+def new_model(source):
+    return Model(nn.Embedding(9, 16), nn.Linear(16, 40), nn.GELU(), nn.Linear(40, 16))
+
+
+def tokenize(texts, **options):
+    return {"input_ids": torch.randint(9, (len(texts), 5))}
+
+
+AutoConfig = Namespace(from_pretrained=lambda folder: Model.config)
+AutoModel = Namespace(from_pretrained=new_model, from_config=new_model)
+AutoTokenizer = Namespace(from_pretrained=lambda name: tokenize)
+"""
 
 
 def skip_without_libraries(code):
@@ -37,6 +68,11 @@ def read(page):
 
 def examples(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", read(page), re.DOTALL | re.MULTILINE)
+
+
+def prose(page):
+    """The page without its blocks of code, of which those in Python are run."""
+    return re.sub(r"^```(python|sh|text)\n.*?^```", "", read(page), flags=re.DOTALL | re.MULTILINE)
 
 
 def marked(value):
@@ -58,6 +94,32 @@ def test_examples_run(page, tmp_path, monkeypatch):
     finally:
         for handle in handles:  # An example may leave it on, and other tests rely on SciPy's own products.
             handle.undo()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_example_is_in_a_block_that_is_not_run(page):
+    assert not re.findall(r"^ *```.*|^\n {4,}\S.*", prose(page), re.MULTILINE)
+
+
+def test_pruned_model_gives_the_same_result_in_a_new_process(tmp_path):
+    pytest.importorskip("torch")
+    pytest.importorskip("safetensors")
+    (tmp_path / "transformers.py").write_text(TRANSFORMERS)
+    path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
+    command = [sys.executable, ROOT / "docs/examples/pruned_bert.py"]
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": path}, text=True)
+    assert "sparse layers: 2\n" in output
+    assert float(re.search(r"largest difference: (.*)", output)[1]) < 1e-5
+
+
+def test_every_make_target_is_described():
+    targets = re.search(r"^\.PHONY: (.*)", read(ROOT / "Makefile"), re.MULTILINE)[1].split()
+    assert sorted(re.findall(r"^\| `make (\S+)`", read(ROOT / "docs/contributing.md"), re.MULTILINE)) == sorted(targets)
+
+
+def test_every_suite_of_the_benchmark_is_described():
+    section = read(ROOT / "docs/bench.md").split("## Suites")[1].split("## ")[0]
+    assert sorted(re.findall(r"^\| `(\w+)`", section, re.MULTILINE)) == sorted(suites.names())
 
 
 def test_the_reference_has_every_public_module():
@@ -82,5 +144,5 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
-            headings = re.findall(r"^#+ (.*)", read(target), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
