@@ -73,6 +73,17 @@ def test_a_copy_is_accelerated_and_independent(graph, duplicate):
     assert_agree(plain, copied, *graph)
 
 
+@pytest.mark.parametrize("name", ["GCNConv", "GATConv"])
+def test_a_layers_class_makes_another_and_both_can_run_pygs_code(graph, name):
+    plain, ours = with_twin(layer_of(name))
+    other = type(ours)(WIDTH, 4).double()
+    other.load_state_dict(plain.state_dict())
+    assert_agree(plain, other, *graph)
+    for layer in (ours, other):
+        layer.register_message_forward_hook(lambda *_: None)
+        assert layer(*graph).equal(plain(*graph))
+
+
 def test_a_saved_model_runs_in_another_process(graph, tmp_path):
     plain, ours = with_twin(layer_of("GATConv"))
     torch.save((ours, graph, plain(*graph)), tmp_path / "saved")
@@ -86,6 +97,13 @@ def test_it_compiles_to_one_graph(graph):
     for _ in range(2):
         torch.testing.assert_close(results_of(compiled, *graph), results_of(plain, *graph))
         graph[1][0, :9] = torch.arange(9)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_trace_follows_other_edges(graph):
+    (plain, ours), (x, edges) = with_twin(Network()), graph
+    traced = torch.jit.trace(ours, graph, check_trace=False)
+    torch.testing.assert_close(traced(x, edges.flip(0)), plain(x, edges.flip(0)))
 
 
 def test_torchscript_gets_pygs_layer(graph):
@@ -187,12 +205,29 @@ def test_a_hook_keeps_a_part_out_of_the_shared_product(graph, name, part):
     torch.testing.assert_close(*(results_of(each, *graph, on_edges) for each in layers))
 
 
-def test_a_pruned_part_is_masked_on_each_call(graph):
-    layers = with_twin(layer_of("SAGEConv"))
+@pytest.mark.parametrize(
+    ("name", "part", "tensor"),
+    [("SAGEConv", "lin_r", "weight"), ("SAGEConv", "lin_l", "bias"), ("TransformerConv", "lin_value", "bias")],
+)
+def test_a_pruned_part_is_masked_on_each_call(graph, name, part, tensor):
+    layers = with_twin(layer_of(name))
     for layer in layers:
-        prune.l1_unstructured(layer.lin_r, "weight", 0.5)
-        layer.lin_r.weight_orig.data += 1
+        prune.l1_unstructured(getattr(layer, part), tensor, 0.5)
+        layer.get_parameter(f"{part}.{tensor}_orig").data += 1
     assert_agree(*layers, *graph)
+
+
+def test_a_root_layer_that_was_given_a_bias_adds_it(graph):
+    layer = layer_of("SAGEConv")
+    layer.lin_r = gnn.Linear(WIDTH, 4).double()
+    assert_agree(*with_twin(layer), *graph)
+
+
+def test_a_hook_that_drops_nodes_is_an_error(graph):
+    layer = accelerate(layer_of("GCNConv"))
+    layer.lin.register_forward_hook(lambda _, __, out: out[:2])
+    with pytest.raises(ValueError, match="must have 9 rows"):
+        layer(*graph)
 
 
 def test_an_explainer_finds_the_same_mask(graph):
@@ -227,6 +262,12 @@ def test_calls_that_are_not_covered_run_pygs_code(graph):
         (layer_of("SAGEConv", aggr=["mean", "std"]), graph),
         (layer_of("GATConv", aggr="mean"), graph),
         (layer_of("GraphConv", aggr="max"), (x, edges, weights)),
+        (layer_of("GCNConv"), (x, edges, weights[:, None, None])),
+        (layer_of("GraphConv"), (x, edges, weights[0])),
+        (layer_of("GATConv", edge_dim=1), (x, edges, weights[:, None, None])),
+        (layer_of("GATv2Conv", edge_dim=1, add_self_loops=False), (x, edges, weights[:1])),
+        (layer_of("TransformerConv", edge_dim=1), (x, edges, weights[:1, None])),
+        (layer_of("GINConv"), (x, edges, (9, 9, 9))),
         (layer_of("GCNConv"), (features(2, 9, WIDTH), edges)),
         (layer_of("GCNConv").bfloat16(), (x.bfloat16(), edges)),
         (layer_of("SAGEConv").float(), (x.float(), to_torch_csr_tensor(edges, size=9))),

@@ -39,6 +39,17 @@ def test_a_graph_that_joins_no_nodes_agrees(name, edges):
     torch.testing.assert_close(*(results_of(each, *arguments) for each in with_twin(layer_of(name))))
 
 
+@pytest.mark.parametrize("kept", [slice(0), slice(-3, None)], ids=["none", "loops"])
+@pytest.mark.parametrize("name", OPTIONS)
+def test_random_options_agree_on_a_graph_that_joins_no_nodes(name, kept):
+    for seed in range(8):
+        layer, arguments = random_call(name, Random(seed))
+        edges = torch.tensor([[1, 2, 2], [1, 2, 2]])[:, kept]
+        arguments |= {key: arguments[key][kept] for key in ("edge_weight", "edge_attr") if key in arguments}
+        arguments["edge_index"] = edges
+        torch.testing.assert_close(*(results_of(each, **arguments) for each in with_twin(layer)))
+
+
 @pytest.mark.parametrize(
     ("name", "count"), [*((name, 6000) for name in OPTIONS), ("GCNConv", 60_000), ("SAGEConv", 60_000)]
 )
@@ -149,6 +160,15 @@ def test_an_aggregation_agrees(kind):
         torch.testing.assert_close(results_of(ours, data, **options), results_of(plain, data, **options))
     with pytest.raises(ValueError, match="dim_size"):
         ours(x, index, dim_size=2)
+
+
+@pytest.mark.parametrize("kind", AGGREGATIONS)
+def test_an_aggregation_leaves_an_index_of_another_length_to_pyg(kind):
+    (plain, ours), x = with_twin(kind()), features(4, 3)
+    assert ours(x, torch.tensor([1])).equal(plain(x, torch.tensor([1])))
+    for length in (3, 5):
+        with pytest.raises(RuntimeError, match="size"):
+            ours(x, torch.arange(length))
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ class _Aggregation(gnn.Aggregation):  # type: ignore[misc]
         dim: int = -2,
         reduce: str = "sum",
     ) -> Tensor:
-        if dim_size is None or not (is_covered(x, index) and is_index(index, 1) and dim in (0, -x.ndim)):
+        is_by_rows = is_covered(x, index) and is_index(index, 1) and dim in (0, -x.ndim)
+        if index is None or dim_size is None or not is_by_rows or index.shape[0] != x.shape[0]:
             return super().reduce(x, index, ptr, dim_size, dim, reduce)
         return graph_of_groups(index, dim_size).reduce(x, reduce)
 

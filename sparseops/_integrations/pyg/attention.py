@@ -65,7 +65,7 @@ class GATConv(_Additive, gnn.GATConv):  # type: ignore[misc]
         return_attention_weights: bool | None = None,
     ) -> Any:
         pair = as_pair(x)
-        if self._reduction != "sum" or (graph := self._graph(pair, edge_index, size)) is None:
+        if self._reduction != "sum" or (graph := self._graph(pair, edge_index, size, edge_attr)) is None:
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
         count = min(size or [each.shape[0] for each in pair if each is not None])
         graph, edge_index, edge_attr = self._looped(graph, count, edge_index, edge_attr, return_attention_weights)
@@ -93,7 +93,8 @@ class GATConv(_Additive, gnn.GATConv):  # type: ignore[misc]
         if is_plain_linear(layer) and layer.bias is None:  # The vectors become more rows of its weight.
             rows = (torch.cat(vectors).unsqueeze(2) @ layer.weight.unflatten(0, (self.heads, -1))).flatten(0, 2)
             both = linear(x, torch.cat([layer.weight, rows]) if with_features else rows)
-            features, *dots = both.split([layer.weight.shape[0] * with_features, *[self.heads] * len(vectors)], 1)
+            width = layer.weight.shape[0] if with_features else 0
+            features, *dots = both.split([width, *[self.heads] * len(vectors)], 1)
         else:
             features = layer(x)
             dots = [(self._in_heads(features) * vector).sum(2) for vector in vectors]
@@ -111,7 +112,11 @@ class GATv2Conv(_Additive, gnn.GATv2Conv):  # type: ignore[misc]
     ) -> Any:
         pair = as_pair(x)
         is_valid = pair[1] is not None and (edge_attr is None or self.lin_edge is not None)
-        if self._reduction != "sum" or not is_valid or (graph := self._graph(pair, edge_index)) is None:
+        if (
+            self._reduction != "sum"
+            or not is_valid
+            or (graph := self._graph(pair, edge_index, None, edge_attr)) is None
+        ):
             return super().forward(x, edge_index, edge_attr, return_attention_weights)
         count = min(graph.pattern.shape)
         graph, edge_index, edge_attr = self._looped(graph, count, edge_index, edge_attr, return_attention_weights)
@@ -145,7 +150,11 @@ class TransformerConv(_Attention, gnn.TransformerConv):  # type: ignore[misc]
     ) -> Any:
         pair, returns_weights = as_pair(x), isinstance(return_attention_weights, bool)  # PyG does so for False too.
         is_valid = pair[1] is not None and (edge_attr is None) == (self.lin_edge is None)
-        if self._reduction != "sum" or not is_valid or (graph := self._graph(pair, edge_index)) is None:
+        if (
+            self._reduction != "sum"
+            or not is_valid
+            or (graph := self._graph(pair, edge_index, None, edge_attr)) is None
+        ):
             return super().forward(x, edge_index, edge_attr, return_attention_weights)
         graph = graph.trimmed() if is_plain_linear(self.lin_query) else graph
         queried = pair[1] if graph.pattern.shape[1] == pair[1].shape[0] else pair[1][: graph.pattern.shape[1]]

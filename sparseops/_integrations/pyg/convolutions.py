@@ -11,7 +11,16 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from sparseops._adapters.torch import TORCH
 from sparseops._integrations.pyg.graph import Graph
 from sparseops._integrations.pyg.indices import as_plain, ends_of, graph_of
-from sparseops._integrations.pyg.layer import Layer, Pair, Size, as_pair, is_covered, is_plain_linear, padded
+from sparseops._integrations.pyg.layer import (
+    Layer,
+    Pair,
+    Size,
+    as_pair,
+    is_covered,
+    is_on_edges,
+    is_plain_linear,
+    padded,
+)
 
 
 def _are_weights(weights: Any, x: Tensor, edge_index: Tensor) -> bool:
@@ -19,7 +28,8 @@ def _are_weights(weights: Any, x: Tensor, edge_index: Tensor) -> bool:
     return weights is None or (
         is_covered(weights, edge_index)
         and weights.dtype == x.dtype
-        and len(weights) == weights.numel() == edge_index.shape[1]
+        and is_on_edges(weights, edge_index)
+        and weights.shape[1:] in ((), (1,))
     )
 
 
@@ -27,7 +37,7 @@ def _combined(graph: Graph, pair: Pair, linears: Pair, reduction: str, weights: 
     """One linear layer of each destination's reduced sources, plus the other of itself, if it has both."""
     on_sources, on_root = linears
     has_root = on_root is not None and pair[1] is not None
-    if not (is_plain_linear(on_sources) and (not has_root or is_plain_linear(on_root))):
+    if not (is_plain_linear(on_sources) and (not has_root or (is_plain_linear(on_root) and on_root.bias is None))):
         out = on_sources(graph.reduce(pair[0], reduction, weights))
         return out + on_root(pair[1]) if has_root else out
     bias = on_sources.bias

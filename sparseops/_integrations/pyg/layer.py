@@ -3,13 +3,15 @@
 PyG's private names are used here alone, but for the cache of `GCNConv`.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeAlias
 
 import torch
 import torch_geometric.nn as gnn
 from torch import Tensor
+from torch.nn import Parameter
 from torch_geometric import EdgeIndex
 
 from sparseops._adapters.torch_private import has_own_hooks
@@ -69,10 +71,18 @@ def is_index(index: Any, rank: int) -> bool:
     return is_dense and index.dtype in (torch.int64, torch.int32) and index.ndim == rank and index.numel() > 0
 
 
+def is_on_edges(x: Any, edge_index: Tensor) -> bool:
+    """Whether it is a vector or a matrix with a row for each edge. PyG also broadcasts and flattens other shapes."""
+    return isinstance(x, Tensor) and x.ndim in (1, 2) and x.shape[0] == edge_index.shape[1]
+
+
 def is_plain_linear(linear: Any) -> bool:
     """Whether nobody would notice if it were given only some of the rows, or if its weight were used without it."""
     is_own = type(linear) is gnn.Linear and "forward" not in linear.__dict__
-    return is_own and not has_own_hooks(linear) and isinstance(linear.weight, torch.nn.Parameter)
+    if not is_own or has_own_hooks(linear):
+        return False
+    # Pruning replaces a parameter with a tensor, which is stale until the layer is called.
+    return isinstance(linear.weight, Parameter) and (linear.bias is None or isinstance(linear.bias, Parameter))
 
 
 def padded(rows: Tensor, length: int, filler: Tensor | None = None) -> Tensor:
@@ -91,8 +101,21 @@ def plain_copy(module: Any) -> Any:
     return plain
 
 
+@contextmanager
+def _as_pygs_class(layer: "Layer") -> Iterator[None]:
+    """PyG generates `propagate` from the source of a new layer's class. That of ours would give a broken one."""
+    faster = type(layer)
+    layer.__class__ = faster.__bases__[-1]
+    yield
+    layer.__class__ = faster
+
+
 class Layer(gnn.MessagePassing):  # type: ignore[misc]
     """Comes before one of PyG's layers among the bases of its faster subclass. It adds no state."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        with _as_pygs_class(self):
+            type(self).__init__(self, *args, **kwargs)
 
     @property
     def _source(self) -> int:
@@ -104,11 +127,13 @@ class Layer(gnn.MessagePassing):  # type: ignore[misc]
         """Empty if the layer has another aggregation."""
         return _REDUCTIONS.get(type(self.aggr_module), "")
 
-    def _graph(self, x: Pair, edge_index: Any, size: Size = None) -> Graph | None:
+    def _graph(self, x: Pair, edge_index: Any, size: Size = None, edge_attr: Tensor | None = None) -> Graph | None:
         """The graph of a call, or None if PyG's code must run it, which includes reporting a wrong shape."""
         if self._is_observed() or not self._reduction or self.node_dim not in (0, -2):
             return None
         if not (is_index(edge_index, 2) and edge_index.shape[0] == 2 and len(x) == 2):
+            return None
+        if not (size is None or len(size) == 2) or not (edge_attr is None or is_on_edges(edge_attr, edge_index)):
             return None
         if x[0] is None or not all(each is None or (is_covered(each, edge_index) and each.ndim == 2) for each in x):
             return None
@@ -132,10 +157,7 @@ class Layer(gnn.MessagePassing):  # type: ignore[misc]
         return self.aggr_module is not None and has_own_hooks(self.aggr_module)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """As PyG's class, since PyG would generate `propagate` again for a subclass, and break explainers."""
-        faster = type(self)
-        self.__class__ = faster.__bases__[-1]
-        self.__setstate__(state)
-        self.__class__ = faster
+        with _as_pygs_class(self):
+            self.__setstate__(state)
 
     __prepare_scriptable__ = plain_copy

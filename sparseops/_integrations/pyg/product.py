@@ -20,8 +20,9 @@ _WORTH_PREPARING = 1 << 18
 
 
 def constant_product(pattern: Pattern, values: Owned | None, x: Tensor) -> Tensor:
-    """matrix @ x, for a 2-D tensor of float32 or float64 on the CPU."""
-    if TORCH.is_traced(x) or is_in_forward_mode():
+    """matrix @ x on the CPU. The quick way checks nothing, and a hook may have made anything of `x`."""
+    fits = x.ndim == 2 and x.shape[0] == pattern.shape[1] and x.dtype in (torch.float32, torch.float64)
+    if not fits or TORCH.is_traced(x) or is_in_forward_mode():
         return call(MATMUL, (pattern,), (values, x))
     return _apply(pattern, values, x)
 
