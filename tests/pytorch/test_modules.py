@@ -86,6 +86,23 @@ def test_loading_copies_unless_it_assigns(make, x):
     assert_close(module(x), dense(x))
 
 
+def test_a_state_dict_stays_whole_when_another_pattern_is_loaded(x):
+    first, second = scipy_matrix(0), scipy_matrix(1)
+    module = SparseMatrix(first, trainable=True)
+    earlier, values = module.state_dict(), module.values
+    for state, a in ((SparseMatrix(second).state_dict(), second), (earlier, first)):
+        module.load_state_dict(state)
+        assert_close(module(x), torch.tensor(a.toarray()) @ x)
+    assert module.values is values
+
+
+def test_values_on_the_same_pattern_are_loaded_in_place():
+    module = SparseMatrix(a := scipy_matrix(0), trainable=True)
+    earlier = module.state_dict()
+    module.load_state_dict(SparseMatrix(2 * a).state_dict())
+    assert_close(earlier["values"], torch.tensor(2 * a.data))
+
+
 def test_another_pattern_with_as_many_entries_is_noticed(x):
     first, second = scipy_matrix(0), scipy_matrix(1)
     module, expected = SparseMatrix(first), torch.tensor(second.toarray()) @ x
@@ -156,8 +173,9 @@ def test_a_partial_checkpoint_may_bring_values_but_not_half_a_matrix(x):
     for name in ("crow_indices", "col_indices", "values"):
         with pytest.raises(ValueError, match=f"no {name}"):
             module.load_state_dict({key: state[key] for key in state.keys() - {name}}, strict=False)
-    with pytest.raises(ValueError, match="no crow_indices"):
-        module.load_state_dict(SparseMatrix(a.tocoo()).state_dict())
+    for other in (a.tocoo(), a.tocsc()):
+        with pytest.raises(ValueError, match="no crow_indices"):
+            module.load_state_dict(SparseMatrix(other).state_dict(), strict=False)
     module.load_state_dict({"values": 2 * module.values}, strict=False)
     assert_close(module(x), 2 * torch.tensor(a.toarray()) @ x)
 
@@ -392,6 +410,21 @@ def test_sparsify_swaps_exactly_the_plain_layers_with_enough_zeros():
 
 
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_sparsify_leaves_a_layer_whose_forward_was_replaced():
+    layer = pruned_linear()
+    layer.forward = torch.neg
+    assert sparsify(layer) is layer
+
+
+def test_values_that_are_pruned_further_are_masked_on_each_call(x):
+    layer = linear_module(0)[0]
+    prune.l1_unstructured(layer.weight, "values", 0.5)
+    for use in (lambda: layer(x), lambda: layer.to_dense()(x)):
+        layer.weight.values_orig.data += 1
+        found = use()
+        assert_close(found, layer.weight(x.T).T + layer.bias)
+
+
 def test_pytorchs_transformer_runs_with_sparse_layers():
     """In evaluation it would hand its layers' weights to a fused kernel."""
     dense = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()

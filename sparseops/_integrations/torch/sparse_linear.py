@@ -62,7 +62,7 @@ class SparseLinear(nn.Module):  # type: ignore[misc]
 
     def to_dense(self) -> nn.Linear:
         """Return a copy as a `torch.nn.Linear`, with zeros where there is no entry."""
-        values, entries = self.weight.values, self.weight().tocoo()
+        entries, values = self.weight().tocoo(), self.weight.values
         assert values is not None
         places = tuple(torch.asarray(each, copy=True, device=values.device) for each in (entries.row, entries.col))
         weight = values.new_zeros(self.weight.shape).index_put_(places, values.detach(), accumulate=True)
@@ -83,7 +83,8 @@ class SparseLinear(nn.Module):  # type: ignore[misc]
 def sparsify(model: nn.Module, *, min_sparsity: float = 0.5) -> nn.Module:
     """Swap each `torch.nn.Linear` of a model for a `SparseLinear`, if enough of its weights are zero.
 
-    Subclasses, and layers with hooks other than those of `torch.nn.utils.prune`, stay as they are.
+    Subclasses stay as they are. So do layers whose `forward` was replaced, and those with hooks other than the ones of
+    `torch.nn.utils.prune`.
 
     Parameters
     ----------
@@ -146,7 +147,9 @@ def _largest(weight: Tensor, pruned: int) -> Matrix:
 
 
 def _is_swapped(module: nn.Module, min_sparsity: float) -> bool:
-    if parametrize.type_before_parametrizations(module) is not nn.Linear or has_own_hooks(module):
+    if parametrize.type_before_parametrizations(module) is not nn.Linear:
+        return False
+    if has_own_hooks(module) or "forward" in module.__dict__:
         return False
     weight = _parameter(module, "weight")
     zeros = 0 if weight.is_meta else int((weight == 0).sum())

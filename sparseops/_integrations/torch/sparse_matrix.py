@@ -25,6 +25,7 @@ _INDEX_NAMES = {
     "csc": ("ccol_indices", "row_indices"),
     "coo": ("row_indices", "col_indices"),
 }
+_KEYS = ("sizes", "values", *sorted({name for names in _INDEX_NAMES.values() for name in names}))
 
 
 class SparseMatrix(nn.Module):  # type: ignore[misc]
@@ -116,20 +117,26 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
         is_csc = self.format == "csc"
         return TensorPattern(first, second, self.shape[::-1] if is_csc else self.shape, self.format != "coo", is_csc)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *others: Any
+    ) -> None:
         """Check the checkpoint before anything changes, and make room for its number of entries."""
         names = _INDEX_NAMES[self.format]
-        found = {name: state_dict[prefix + name] for name in (*names, "sizes", "values") if prefix + name in state_dict}
+        found = {name: state_dict[prefix + name] for name in _KEYS if prefix + name in state_dict}
         try:
             self._check(found)
         except (TypeError, ValueError) as error:
             place = f"{prefix[:-1]!r} in the checkpoint" if prefix else "the checkpoint"
             raise ValueError(f"{place} is not a valid {self.format.upper()} matrix here: {error}") from None
+        is_same = all(_are_equal(getattr(self, name), found[name]) for name in names if name in found)
         for name in names if names[0] in found else ():
             setattr(self, name, torch.empty_like(found[name], device=self.device))
         if self.values is not None and self.values.shape != (self.nnz,):
             _resize(self.values, self.nnz)
-        super()._load_from_state_dict(state_dict, prefix, *others)
+        elif self.values is not None and not is_same and not metadata.get("assign_to_params_buffers"):
+            # An earlier `state_dict` keeps the old pattern, and so must keep the old values.
+            self.values.data, self.values.grad = self.values.detach().clone(), None
+        super()._load_from_state_dict(state_dict, prefix, metadata, *others)
 
     def _check(self, found: Mapping[str, Any]) -> None:
         for name, tensor in found.items():
@@ -138,13 +145,17 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
         if "sizes" in found and found["sizes"].tolist() != list(self.shape):
             raise ValueError(f"its sizes are {found['sizes'].tolist()}, but the module's shape is {self.shape}")
         nnz, (first, second) = self.nnz, _INDEX_NAMES[self.format]
-        if first in found or second in found:
+        if found.keys() - {"sizes", "values"}:  # Also the indices of another format.
             needed = (first, second) if self.values is None else (first, second, "values")
             if missing := [name for name in needed if name not in found]:
                 raise ValueError(f"it has a pattern, but no {missing[0]}")
             nnz = pattern_in(found[first], found[second], self.format, self.shape).nnz
         if "values" in found and found["values"].shape != (nnz,):
             raise ValueError(f"it has {nnz} entries, but its values have shape {tuple(found['values'].shape)}")
+
+
+def _are_equal(own: Tensor, given: Tensor) -> bool:
+    return not own.is_meta and own.dtype == given.dtype and own.equal(given.to(own.device))
 
 
 def _resize(values: Tensor, nnz: int) -> None:
@@ -157,4 +168,6 @@ def _resize(values: Tensor, nnz: int) -> None:
 
 def linear(input: Tensor, weight: SparseMatrix, bias: Tensor | None = None) -> Tensor:
     """input @ weight.T + bias, contiguous."""
+    if "values" in weight.__dict__:  # As after pruning: a hook computes them, and runs only if the module is called.
+        weight()
     return call(LINEAR, (weight._pattern(),), (weight.values, input, bias))
