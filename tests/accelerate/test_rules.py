@@ -165,6 +165,15 @@ def test_spare_room_after_the_last_entry(kind, rng):
         compare(operator.matmul, a, other)
 
 
+@pytest.mark.parametrize("kind", TAKEN_KINDS)
+@pytest.mark.parametrize("dtype", ["float16", ">f8"])
+def test_values_that_scipy_does_not_support_are_left_to_it(kind, dtype):
+    a, b = kind(np.eye(3)), kind(np.eye(3))
+    a.data = a.data.astype(dtype)
+    for operands in ((a, np.ones(3)), (np.ones((2, 3)), a), (a, b), (b, a)):
+        assert not compare(operator.matmul, *operands)
+
+
 def test_a_subclass_keeps_its_own_rules():
     class Doubling(sp.csr_array):
         def _matmul_vector(self, other):

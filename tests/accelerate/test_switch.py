@@ -56,6 +56,14 @@ def test_blocks_nest_and_end_on_an_exception():
     assert not is_on()
 
 
+def test_a_handle_serves_one_block_after_another():
+    handle = so.accelerate()
+    for _ in range(2):
+        with handle:
+            assert is_on()
+        assert not is_on()
+
+
 def test_handles_are_undone_in_any_order_and_any_number_of_times():
     first, second = so.accelerate(), so.accelerate()
     first.undo()

@@ -31,9 +31,14 @@ def product(a: Any, other: Any, reflected: bool) -> Any:
     return _sparse_product(a, other)
 
 
+def _is_storable(dtype: DType) -> bool:
+    """Whether SciPy supports it in a matrix. A caller can assign `data` of any dtype."""
+    return dtype.kind in "biufc" and dtype.isnative and dtype != np.float16
+
+
 @cache
 def _result_dtype(first: DType, second: DType) -> DType | None:
-    if first.kind in "biufc" and second.kind in "biufc" and first.isnative:
+    if _is_storable(first) and second.kind in "biufc":
         promoted = np.promote_types(first, second)
         return next((dtype for dtype in _RESULT_DTYPES if dtype == promoted), None)
     return None
@@ -74,7 +79,7 @@ def _multiply_directly(a: Any, shape: tuple[int, int], reflected: bool, x: HostA
 
 def _sparse_product(a: Any, b: Any) -> Any:
     dtype = _result_dtype(a.data.dtype, b.data.dtype)
-    if dtype is None or a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0] or not b.data.dtype.isnative:
+    if dtype is None or a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0] or not _is_storable(b.data.dtype):
         return None
     # As in SciPy, a COO matrix's duplicates are summed first, in its own dtype.
     a = a.tocsr() if a.format == "coo" else a

@@ -20,8 +20,8 @@ _THRESHOLD = 30_000
 class Acceleration:
     """What `accelerate` returns. The acceleration is on until each one has been undone, in any order."""
 
-    def __init__(self, blas_threads: BlasThreads) -> None:
-        self._blas_threads = blas_threads
+    def __init__(self, blas_threads: BlasThreads, threshold: int) -> None:
+        self._blas_threads, self._threshold = blas_threads, threshold
 
     def undo(self) -> None:
         """Turn this acceleration off. Doing so again has no effect."""
@@ -31,6 +31,14 @@ class Acceleration:
                 _apply()
 
     def __enter__(self) -> Self:
+        """Turn it on, unless it is: a handle may serve several blocks."""
+        with lock:
+            if not _active:
+                _router.install(_patches)
+            if self not in _active:
+                _router.threshold = self._threshold
+                _active.append(self)
+                _apply()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -68,14 +76,7 @@ def accelerate(*, blas_threads: BlasThreads = "auto") -> Acceleration:
     >>> so.info()["accelerate"]["taken"] - before
     1
     """
-    handle, threshold = Acceleration(_checked(blas_threads)), _threshold()
-    with lock:
-        if not _active:
-            _router.install(_patches)
-        _router.threshold = threshold
-        _active.append(handle)
-        _apply()
-    return handle
+    return Acceleration(_checked(blas_threads), _threshold()).__enter__()
 
 
 def _checked(blas_threads: object) -> BlasThreads:
