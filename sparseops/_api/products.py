@@ -192,6 +192,8 @@ def sum_terms(input: object, beta: Any, alpha: Any) -> tuple[Any, complex, compl
     if type(input) not in PYTHON_SCALARS:
         return input, beta, alpha
     constant = _number(input, "input")  # It joins its factor, and so adopts the product's dtype.
+    if isinstance(constant, int) and isinstance(beta, float) and beta % 1 == 0 and abs(beta * constant) < 2**63:
+        beta = int(beta)  # A float would round an integer beyond 2**53.
     return None, beta and beta * constant, alpha
 
 

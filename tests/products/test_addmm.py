@@ -103,6 +103,7 @@ def test_dtypes(device, input, dtype, beta, expected):
 def test_integers_are_exact(device):
     a = so.COO([0], [0], [3], shape=(1, 1))
     assert device.addmm(np.array([2**60 + 1]), a, np.array([1]), alpha=2**59 + 1).tolist() == [5 * 2**59 + 4]
+    assert device.addmm(2**60 + 1, a, np.array([1])).tolist() == [2**60 + 4]
 
 
 def test_errors_name_the_argument():

@@ -129,6 +129,12 @@ def test_sparse_times_sparse(rng, format, dtype, leading):
         np.testing.assert_allclose(sp.matmul(sparse(*x), sparse(y[0], "coo")).to_dense(), x[0] @ y[0], rtol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(2, 3, 4), (3, 4), (2, 1, 1), (4,)])
+def test_input_broadcasts_over_several_batch_axes_beside_a_vector(rng, shape):
+    arguments = rng.random(shape), (holed(rng, (2, 3, 4, 5)), "coo"), rng.random(5)
+    assert_agree(rng, sp.addmm, lambda input, a, x: input + (a * x).sum(-1), *arguments)
+
+
 def test_coo_with_several_batch_axes(rng):
     a, mask = (holed(rng, (2, 3, 4, 5)), "coo"), holed(rng, (2, 3, 4, 4))
     for leading in ((2, 3), (3,), ()):

@@ -184,21 +184,23 @@ def _dense_result(input: Tensor | None, x: Tensor, y: Tensor, beta: complex, alp
         return run(f"{side}matmul", (pattern,), (values, dense))
     if sparse.ndim == 2 and dense.ndim <= 2:
         return run(f"{side}addmm", (pattern,), (values, dense, input), (beta, alpha))
-    dense, input = _with_one_batch_axis(dense, names[1], layout), _with_one_batch_axis(input, "input", layout)
+    input = _with_one_batch_axis(input, "input", layout, 1 if dense.ndim == 1 else 2)
+    dense = _with_one_batch_axis(dense, names[1], layout)
     result = run(f"batch_{side}addmm", (pattern,), (values, dense, input), (layout.matrices, False, beta, alpha))
     return result.reshape([*layout.shape[:-2], *result.shape[1:]]) if sparse.ndim > 3 else result
 
 
-def _with_one_batch_axis(dense: Any, name: str, layout: Layout) -> Any:
-    """A COO tensor may have several, which kernels take as one."""
+def _with_one_batch_axis(dense: Any, name: str, layout: Layout, rank: int = 2) -> Any:
+    """A COO tensor may have several, which kernels take as one. Each item of `dense` has that rank."""
     leading = layout.shape[:-2]
-    if dense is None or len(leading) < 2 or dense.ndim <= 2:
+    if dense is None or len(leading) < 2 or dense.ndim <= rank:
         return dense
-    if broadcast_shape(leading, tuple(dense.shape[:-2])) != leading:
-        raise ValueError(f"{name} must have batch axes that broadcast to {leading}, but its shape is {dense.shape}")
-    if tuple(dense.shape[:-2]) != leading:
-        dense = dense.expand([*leading, *dense.shape[-2:]])
-    return dense.reshape([layout.matrices, *dense.shape[-2:]])
+    shape = tuple(dense.shape)
+    if broadcast_shape(leading, shape[:-rank]) != leading:
+        raise ValueError(f"{name} must have batch axes that broadcast to {leading}, but its shape is {shape}")
+    if shape[:-rank] != leading:
+        dense = dense.expand([*leading, *shape[-rank:]])
+    return dense.reshape([layout.matrices, *shape[-rank:]])
 
 
 def _sparse_product(x: Tensor, y: Tensor) -> tuple[Layout, HostArray, Tensor, Shape]:
