@@ -25,7 +25,21 @@ def fresh_compiler():
 def samples(on):
     own = so.asparse(graph(on).with_data(leaf(7, on=on, dtype=torch.float32).detach()))
     g, new = arguments_of(own._pattern), partial(leaf, on=on)
+    t, index = arguments_of(own._pattern.T), torch.tensor([0, 2, 2, 1], device=on)
+    square, fixed = arguments_of((own @ own.T)._pattern), own._values.mirror
     return {
+        "addmm": [(*g, new(7), new(5, 3), new(3), 2.0, 0.5)],
+        "raddmm": [(*g, new(7), new(3, 4), None, 2.0, 0.5)],
+        "batch_addmm": [(*g, new(2, 7), new(5, 3), new(3), 2, True, 2.0, 0.5)],
+        "batch_raddmm": [(*g, new(7), new(2, 3, 4), None, 1, False, 0, 1)],
+        "batch_masked_matmul": [(*g, new(2, 4, 3), new(3, 5), 2, True)],
+        "spgemm": [(*g, *t, fixed, None, True)],
+        "dense_spgemm": [(*g, *t, fixed, None)],
+        "masked_spgemm": [(*g, *t, *square, new(7), new(7))],
+        "matmul_topk": [(*g, *t, fixed, fixed, True, 2, None, False)],
+        "scatter_softmax": [(new(4, 2), index, None)],
+        "additive_weights": [(*g, new(4, 2, 3), new(5, 2, 3), new(7, 2, 3), new(2, 3), 0.2)],
+        "tied_extreme": [(*g, new(4, 2), "max")],
         "mv": [(*g, None, new(5))],
         "matmul": [(*g, new(7), new(5, 3)), (*arguments_of(graph(on, "csc")._pattern), None, new(2, 5, 3))],
         "rmatmul": [(*g, own._values.mirror, new(2, 3, 4))],
@@ -42,7 +56,7 @@ def samples(on):
         "row_ids": [g],
         "row_starts": [g],
         "gspmm_argmax": [(*g, new(4, 2), new(7), "add", "min")],
-        "scatter": [(new(4, 2), torch.tensor([0, 2, 2, 1], device=on), 4, "max", "narrow")],
+        "scatter": [(new(4, 2), index, 4, "max", "narrow")],
         "segment": [(new(4), torch.tensor([0, 2, 2, 3], device=on), "mean", "none")],
     }
 
