@@ -12,16 +12,7 @@ from sparseops._sparse.batch import Batched, batch_on
 from sparseops._sparse.blocks import block_at, joined
 from sparseops._sparse.joined import Joined, joined_values
 from sparseops._sparse.matrix import Sparse, matrix_on
-from sparseops._sparse.values import (
-    Owned,
-    Picked,
-    Reordered,
-    Shared,
-    Values,
-    array_of,
-    read,
-    reordered,
-)
+from sparseops._sparse.values import Owned, Picked, Reordered, Shared, Values, array_of, read, reordered
 
 
 def stacked(matrices: Sequence[Sparse]) -> Any:

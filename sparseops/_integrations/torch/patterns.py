@@ -65,6 +65,12 @@ class TensorPattern:
         return pattern_in(self.first, self.second, "csc" if self.transposed else "csr", self.shape)
 
 
+def tensor_pattern(first: Tensor, second: Tensor, format: str, shape: tuple[int, int]) -> TensorPattern:
+    """The one with those index arrays, as a constructor takes them."""
+    is_csc = format == "csc"
+    return TensorPattern(first, second, shape[::-1] if is_csc else shape, format != "coo", is_csc)
+
+
 def arguments_of(pattern: AnyPattern) -> list[Any]:
     """What an operator takes for a pattern."""
     if isinstance(pattern, TensorPattern):
@@ -88,8 +94,7 @@ def traced_pattern(parts: Parts, prefix: str) -> TensorPattern:
     # `torch.jit.trace` gives sizes as tensors, but records an operator's as constants. Converting one warns of that.
     rows, columns = (int(each) if isinstance(each, Tensor) else each for each in parts.shape)
     first, second = _checked(first, second, rows, columns, parts.format, prefix)
-    is_csc = parts.format == "csc"
-    return TensorPattern(first, second, (columns, rows) if is_csc else (rows, columns), parts.format != "coo", is_csc)
+    return tensor_pattern(first, second, parts.format, (rows, columns))
 
 
 @torch.library.custom_op("sparseops::checked_pattern", mutates_args=(), **UNCAPTURED)

@@ -11,7 +11,7 @@ from sparseops._api.matrix import Matrix, asparse
 from sparseops._api.products import matmul
 from sparseops._backends.layout import copy_of
 from sparseops._core.dtypes import native
-from sparseops._integrations.torch.patterns import TensorPattern
+from sparseops._integrations.torch.patterns import tensor_pattern
 from sparseops._integrations.torch.prepared import pattern_in
 from sparseops._ops.call import call
 from sparseops._ops.linear import LINEAR
@@ -31,7 +31,8 @@ _KEYS = ("sizes", "values", *sorted({name for names in _INDEX_NAMES.values() for
 class SparseMatrix(nn.Module):  # type: ignore[misc]
     """A module that holds a sparse matrix, so that it is saved, loaded, moved and cast with its model.
 
-    ``m()`` gives the matrix, which shares the module's values, and ``m(x)`` gives ``matrix @ x``.
+    ``m()`` gives the matrix, which shares the module's values, and ``m(x)`` gives ``matrix @ x``. The matrix keeps the
+    pattern that it was made with, so call ``m()`` again after loading a checkpoint.
 
     Parameters
     ----------
@@ -112,10 +113,9 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
     def _pattern(self) -> AnyPattern:
         """That which the buffers hold now: `functional_call` and tracers replace them without notice."""
         first, second = self._indices()
-        if not TORCH.is_traced(second):
-            return pattern_in(first, second, self.format, self.shape)
-        is_csc = self.format == "csc"
-        return TensorPattern(first, second, self.shape[::-1] if is_csc else self.shape, self.format != "coo", is_csc)
+        if TORCH.is_traced(second):
+            return tensor_pattern(first, second, self.format, self.shape)
+        return pattern_in(first, second, self.format, self.shape)
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *others: Any
