@@ -39,10 +39,10 @@ class SparseArray(Stored):
         pattern = self._pattern.resolve().moved(target)
         return self._with_parts(pattern, moved(self._operand(), self._pattern, pattern, self._items()))
 
-    def __matmul__(self, other: Factor) -> Any:
+    def __matmul__(self: Any, other: Factor) -> Any:
         return matmul(self, other)
 
-    def __rmatmul__(self, other: Factor) -> Any:
+    def __rmatmul__(self: Any, other: Factor) -> Any:
         return matmul(other, self)
 
     def __copy__(self) -> Self:
