@@ -309,7 +309,7 @@ BATCH, ONES = so.stack([A] * 4), np.ones
         (lambda: BATCH @ 2.0, ValueError, "y must have 3 rows"),
         (lambda: ONES(3) @ BATCH, ValueError, "x must have 2 columns"),
         (lambda: BATCH @ BATCH.mT, TypeError, "only with a dense array"),
-        (lambda: A @ BATCH.mT, TypeError, "y must be a dense array, but it is a sparse Batch"),
+        (lambda: A @ BATCH.mT, TypeError, "only with a dense array, but x and y are a CSR and a Batch"),
         (lambda: so.mv(BATCH, ONES(3)), TypeError, "x must be a sparse matrix.*Batch"),
         (lambda: so.addmm(ONES((3, 2, 1)), BATCH, ONES((3, 1))), ValueError, "input must broadcast"),
         (lambda: so.matmul(BATCH, ONES(3), out=ONES(2)), ValueError, r"out must have the result's shape \(4, 2\)"),
