@@ -41,8 +41,7 @@ typedef struct {
     /* Each step's rows of value. Those past its last entry are zeros, as a weight of 0 would not silence an
      * infinity. */
     const stored_t *values[ROUND_STEPS][STEP_ENTRIES];
-    /* Scores and then weights, and what the row's earlier sums must be multiplied by. */
-    vec weights[ROUND_STEPS], factors[ROUND_STEPS];
+    vec weights[ROUND_STEPS]; /* Scores, until they are weighed. */
 } step_round;
 
 STAGE int64_t key_at(const plane *p, int64_t entry) {
@@ -82,26 +81,35 @@ STAGE void score_step(const plane *p, int n, step_round *r, int s) {
                            splat(-INFINITY));
 }
 
-/* Takes and returns the peak of a row that is under way. */
-STAGE vec weigh_steps(step_round *r, vec earlier) {
-    for (int s = 0; s < r->count; s++) {
-        const vec peak = vec_max(over_entries(r->weights[s], HELD_HEADS, true), earlier);
-        r->factors[s] = earlier - peak, r->weights[s] -= peak;
-        earlier = SELECT((ivec){0} - (lane_int)r->steps[s].ends_row, splat(-REAL_MAX), peak);
-    }
-    for (int s = 0; s < r->count; s++)
-        r->factors[s] = exp_of_nonpositive(r->factors[s]), r->weights[s] = exp_of_nonpositive(r->weights[s]);
-    return earlier;
-}
-
+/* The row that is under way. */
 typedef struct {
-    vec total, sums[MOST_HELD_VECTORS];
+    vec peak, total, sums[MOST_HELD_VECTORS];
 } held_row;
 
-STAGE void sum_step(const plane *p, int n, const step_round *r, int s, int64_t ahead, held_row *held) {
-    const real_t *factors = (const real_t *)&r->factors[s], *weights = (const real_t *)&r->weights[s];
-    held->total = held->total * r->factors[s] + r->weights[s];
+/* All of a row's steps in the round share one peak, so only the first row has earlier sums to shrink. */
+STAGE void weigh_steps(step_round *r, int n, held_row *held) {
+    vec peaks[ROUND_STEPS], peak = held->peak;
+    const vec earlier = peak;
+    for (int s = 0; s < r->count; s++) {
+        peaks[s] = vec_max(r->weights[s], peak);
+        peak = SELECT((ivec){0} - (lane_int)r->steps[s].ends_row, splat(-REAL_MAX), peaks[s]);
+    }
+    held->peak = peak = over_entries(peak, HELD_HEADS, true);
+    for (int s = r->count - 1; s >= 0; s--) {
+        peak = SELECT((ivec){0} - (lane_int)r->steps[s].ends_row, over_entries(peaks[s], HELD_HEADS, true),
+                      peak);
+        r->weights[s] -= peak;
+    }
+    for (int s = 0; s < r->count; s += EXP_BATCH)
+        exps_of_nonpositive(r->weights + s, EXP_BATCH);
+    const vec factors = exp_of_nonpositive(earlier - peak);
+    held->total *= factors;
     UNROLL for (int v = 0; v < HELD_HEADS * n; v++) held->sums[v] *= factors[v / n];
+}
+
+STAGE void sum_step(const plane *p, int n, const step_round *r, int s, int64_t ahead, held_row *held) {
+    const real_t *weights = (const real_t *)&r->weights[s];
+    held->total += r->weights[s];
     UNROLL for (int i = 0; i < STEP_ENTRIES; i++) {
         if (p->queries.prefetch)
             prefetch_heads(row_of(p->keys.scored, key_at(p, ahead + i)), n, p->far);
@@ -125,8 +133,8 @@ STAGE void finish_held_row(const plane *p, int n, int64_t row, held_row *held) {
 STAGE void attend_four_heads(const plane *p, int n, int64_t row, int64_t end) {
     const index_t *indptr = p->queries.view.indptr;
     step_round r;
-    held_row held = {{0}, {{0}}};
-    vec peak = splat(-REAL_MAX);
+    memset(r.weights, 0, sizeof r.weights); /* A short round weighs a few more than it scores. */
+    held_row held = {.peak = splat(-REAL_MAX)};
     for (int64_t entry = indptr[row]; row < end;) {
         for (r.count = 0; r.count < ROUND_STEPS && row < end; r.count++) {
             const int64_t left = indptr[row + 1] - entry, count = smaller(left, STEP_ENTRIES);
@@ -134,7 +142,7 @@ STAGE void attend_four_heads(const plane *p, int n, int64_t row, int64_t end) {
             entry += count, row += left <= STEP_ENTRIES;
             score_step(p, n, &r, r.count);
         }
-        peak = weigh_steps(&r, peak);
+        weigh_steps(&r, n, &held);
         for (int s = 0; s < r.count; s++) {
             sum_step(p, n, &r, s, entry + s * STEP_ENTRIES, &held);
             if (r.steps[s].ends_row)

@@ -42,10 +42,20 @@ STAGE void raised_exp(vec *x, int count) {
         (vec)(((uvec)shifted[i] + (EXPONENT_BIAS + 64)) << MANTISSA_BITS);
 }
 
-STAGE vec exp_of_nonpositive(vec x) {
+/* In place, for up to EXP_BATCH vectors. */
+STAGE void exps_of_nonpositive(vec *x, int count) {
     /* Masked rather than left to underflow, which is slow on Intel; -inf is how callers mask an edge. */
-    const ivec vanishes = x < EXP_ZERO_BELOW;
-    x = (vec)((ivec)x & ~vanishes);
-    raised_exp(&x, 1);
-    return (vec)((ivec)(x * (real_t)0x1p-64) & ~vanishes);
+    ivec vanishes[EXP_BATCH];
+    vec raised[EXP_BATCH];
+    UNROLL for (int i = 0; i < count; i++) {
+        vanishes[i] = x[i] < EXP_ZERO_BELOW;
+        raised[i] = (vec)((ivec)x[i] & ~vanishes[i]);
+    }
+    raised_exp(raised, count);
+    UNROLL for (int i = 0; i < count; i++) x[i] = (vec)((ivec)(raised[i] * (real_t)0x1p-64) & ~vanishes[i]);
+}
+
+STAGE vec exp_of_nonpositive(vec x) {
+    exps_of_nonpositive(&x, 1);
+    return x;
 }
