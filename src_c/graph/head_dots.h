@@ -7,6 +7,7 @@
 
 #include "common/prefetch.h"
 #include "message.h"
+#include "products/totals.h"
 
 /* A term is a vector of products. A step folds four quads of them, and any STEP_TERMS edges make whole steps.
  */
@@ -25,6 +26,23 @@ typedef struct {
 STAGE vec neighbour_sums(vec x, vec y) {
     return SHUFFLE(x, y, EVERY_OTHER, 0) + SHUFFLE(x, y, EVERY_OTHER, 1);
 }
+
+/* Before AVX-512, moving lanes between a vector's halves takes several steps. So there, the sums of a quad
+ * are left as totals.h makes them, and put in order last. */
+enum { SUMS_IN_ORDER = VECTOR_BYTES == 64 };
+
+/* Each lane of the result is the sum of four. */
+STAGE vec quad_sums(const vec t[QUAD]) {
+    return SUMS_IN_ORDER ? neighbour_sums(neighbour_sums(t[0], t[1]), neighbour_sums(t[2], t[3]))
+                         : fold(fold(t[0], t[1], 1), fold(t[2], t[3], 1), 2);
+}
+
+#define FROM_EACH_HALF(lane, halves) ((lane) % (halves) * QUAD + (lane) / (halves))
+STAGE vec in_order(vec sums) {
+    return SUMS_IN_ORDER || LANES <= QUAD ? sums : SHUFFLE(sums, sums, FROM_EACH_HALF, (LANES + 3) / QUAD);
+}
+
+STAGE vec join_quads(vec x, vec y) { return SUMS_IN_ORDER ? neighbour_sums(x, y) : fold(x, y, QUAD); }
 
 /* A side as the loop reads it. `coming` is its ids, some edges on. */
 typedef struct {
@@ -51,7 +69,7 @@ STAGE void prefetch_in_turn(dot_side side, int edges, int n, int64_t e, int64_t 
         __builtin_prefetch(side.data + side.coming[e] * side.row + column + (term * n + i) * LANES);
 }
 
-/* A quad of terms, of `n` vectors each, from as many `edges`. Each lane of the result is the sum of four. */
+/* A quad of terms, of `n` vectors each, from as many `edges`. */
 STAGE vec fold_quad(dot_side lhs, dot_side rhs, int edges, int n, int64_t e, int64_t column) {
     const int each = QUAD / edges;
     vec terms[QUAD];
@@ -63,7 +81,7 @@ STAGE vec fold_quad(dot_side lhs, dot_side rhs, int edges, int n, int64_t e, int
             terms[i * each + k] = n == 1 ? term : term + load(a + LANES) * load(b + LANES);
         }
     }
-    return neighbour_sums(neighbour_sums(terms[0], terms[1]), neighbour_sums(terms[2], terms[3]));
+    return quad_sums(terms);
 }
 
 STAGE stored_t *store_dots(stored_t *out, const vec *dots, int count, bool streams) {
@@ -95,22 +113,29 @@ STAGE void fold_edges(const head_dots_job job, int edges, int n, int64_t e, int6
             if (edges > 1 || (column += QUAD * n * LANES) == width)
                 e += edges, column = 0;
         }
-        const vec halves[2] = {neighbour_sums(quads[0], quads[1]), neighbour_sums(quads[2], quads[3])};
+        const vec halves[2] = {join_quads(quads[0], quads[1]), join_quads(quads[2], quads[3])};
         const vec whole = neighbour_sums(halves[0], halves[1]);
-        out = lanes == QUAD       ? store_dots(out, quads, QUAD, job.streams)
-              : lanes == 2 * QUAD ? store_dots(out, halves, 2, job.streams)
-                                  : store_dots(out, &whole, 1, job.streams);
+        if (lanes == QUAD) {
+            UNROLL for (int i = 0; i < QUAD; i++) quads[i] = in_order(quads[i]);
+            out = store_dots(out, quads, QUAD, job.streams);
+        } else if (lanes == 2 * QUAD || LANES <= 2 * QUAD) {
+            out = store_dots(out, halves, 2, job.streams);
+        } else {
+            out = store_dots(out, &whole, 1, job.streams);
+        }
     }
 }
 
 STAGE int64_t edge_terms(int64_t heads, int64_t depth) { return heads * smaller(depth, LANES) / LANES; }
 
+enum { USUAL_DEPTH = 16, USUAL_VECTORS = USUAL_DEPTH / LANES };
+
 KERNEL void head_dots_range(const head_dots_job *job, int64_t begin, int64_t end) {
     const int64_t terms = edge_terms(job->heads, job->depth);
-    if (job->heads == QUAD && job->depth == LANES && !job->lhs.prefetch) {
+    if (USUAL_VECTORS <= 2 && job->heads == QUAD && job->depth == USUAL_DEPTH && !job->lhs.prefetch) {
         head_dots_job usual = *job; /* The compiler then knows these. */
-        usual.heads = QUAD, usual.depth = LANES, usual.lhs.prefetch = false;
-        fold_edges(usual, 1, 1, begin, end);
+        usual.heads = QUAD, usual.depth = USUAL_DEPTH, usual.lhs.prefetch = false;
+        fold_edges(usual, 1, USUAL_VECTORS, begin, end);
     } else if (job->depth > LANES)
         terms == 2 ? fold_edges(*job, 2, 2, begin, end) : fold_edges(*job, 1, 2, begin, end);
     else if (terms == 1)
