@@ -31,6 +31,8 @@ STAGE vec minimum(vec x, vec y) { return extreme(x, y, false); }
 #endif
 
 #define OPERATION maximum
+#define IS_CHEAP
 #include "loop.h"
 #define OPERATION minimum
+#define IS_CHEAP
 #include "loop.h"

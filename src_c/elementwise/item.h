@@ -41,7 +41,8 @@ STAGE void prefetch_operands(const char *x, const char *y, const char *out, int6
         prefetch(x + at, PREFETCH_BYTES);
     if (form != SO_RIGHT_CONSTANT)
         prefetch(y + at, PREFETCH_BYTES);
-    prefetch(out + at, PREFETCH_BYTES);
+    if (form != SO_STREAMED)
+        prefetch(out + at, PREFETCH_BYTES);
 }
 
 #if ITEM_BYTES == 1

@@ -11,10 +11,13 @@ STAGE vec bit_or(vec x, vec y) { return canonical(x | y); }
 STAGE vec bit_xor(vec x, vec y) { return canonical(x) ^ canonical(y); }
 
 #define OPERATION bit_and
+#define IS_CHEAP
 #include "loop.h"
 #define OPERATION bit_or
+#define IS_CHEAP
 #include "loop.h"
 #define OPERATION bit_xor
+#define IS_CHEAP
 #include "loop.h"
 
 /* The unused y is a scalar, so it is never x that is constant. */

@@ -100,7 +100,9 @@ STAGE void load_batch(realvec *target, const char *source, int vectors) {
 
 KERNEL void raise_by_series(const char *x, const char *y, char *out, int64_t count, so_form form) {
     power_batch batch;
-    for (int i = 0; form != SO_BOTH_VARY && i < smaller(BATCH, count / REAL_LANES); i++)
+    for (int i = 0;
+         (form == SO_LEFT_CONSTANT || form == SO_RIGHT_CONSTANT) && i < smaller(BATCH, count / REAL_LANES);
+         i++)
         batch.x[i] = batch.y[i] = splat_real(form == SO_LEFT_CONSTANT ? x : y);
     for (int64_t at = 0; at < count; at += BATCH * REAL_LANES) {
         const int vectors = (int)smaller(BATCH, (count - at) / REAL_LANES);

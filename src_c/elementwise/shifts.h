@@ -49,17 +49,20 @@ STAGE bool shift_by_constant(const char *x, const char *y, char *out, int64_t co
 STAGE vec left_shift(vec x, vec y) { return shift(x, y, SO_LEFT_SHIFT); }
 #define OPERATION left_shift
 #define BY_CONSTANT(...) shift_by_constant(__VA_ARGS__, SO_LEFT_SHIFT)
+#define IS_CHEAP
 #include "loop.h"
 
 STAGE vec logical_right_shift(vec x, vec y) { return shift(x, y, SO_LOGICAL_RIGHT_SHIFT); }
 #define OPERATION logical_right_shift
 #define BY_CONSTANT(...) shift_by_constant(__VA_ARGS__, SO_LOGICAL_RIGHT_SHIFT)
+#define IS_CHEAP
 #include "loop.h"
 
 #if IS_SIGNED
 STAGE vec right_shift(vec x, vec y) { return shift(x, y, SO_RIGHT_SHIFT); }
 #define OPERATION right_shift
 #define BY_CONSTANT(...) shift_by_constant(__VA_ARGS__, SO_RIGHT_SHIFT)
+#define IS_CHEAP
 #include "loop.h"
 #else
 #define right_shift_loop logical_right_shift_loop

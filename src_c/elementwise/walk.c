@@ -1,12 +1,14 @@
 /* Runs an elementwise call: shares its boxes among the threads, and gives each run to a kernel. */
 #include <stdatomic.h>
 
+#include "common/vector.h"
 #include "staging.h"
 
 typedef struct {
     const so_elementwise_call *call;
     char *const *data;
     bool only_searches; /* For a zero in y. */
+    bool streams;
     boxes cut;
     int64_t counts[SO_MAX_LOOPS]; /* Boxes along each loop. */
     int64_t total, tasks;
@@ -62,6 +64,7 @@ static bool compute_box(const walk *w, char *const starts[SO_OPERANDS], const in
                   length = box_items(&result, cut->run_first);
     const so_form form = cut->constant[SO_Y]   ? SO_RIGHT_CONSTANT
                          : cut->constant[SO_X] ? SO_LEFT_CONSTANT
+                         : w->streams          ? SO_STREAMED
                                                : SO_BOTH_VARY;
     char *first_row[SO_OPERANDS];
     int64_t row_strides[SO_OPERANDS];
@@ -116,6 +119,7 @@ static void walk_task(const void *job, int64_t task) {
              loop >= 0 && (position[loop] += cut->extents[loop]) >= cut->loops[loop].size; loop--)
             position[loop] = 0;
     }
+    finish_streaming();
 }
 
 STAGE bool divides(so_operation operation) {
@@ -132,6 +136,16 @@ static double item_cycles(const walk *w) {
     const int staged = w->cut.staged[SO_X] + w->cut.staged[SO_Y] + w->cut.staged[SO_OUT];
     const double spread = (double)item_footprint(&w->cut, item_bytes(w->call, SO_OUT)) - bytes;
     return arithmetic + bytes / 8 + staged * (bytes + spread / 4) / 8;
+}
+
+/* Writing past the cache saves reading each line of the result first, but is several times as slow if the
+ * call would have fitted. Few processors give a core more cache than this. */
+enum { STREAMED_BYTES = 96 << 20 };
+
+static bool should_stream(const walk *w, double items) {
+    char *const *data = w->data;
+    return SO_OPERANDS * items * (double)item_bytes(w->call, SO_OUT) >= STREAMED_BYTES && w->cut.rank == 1 &&
+           !w->cut.staged[SO_OUT] && data[SO_OUT] != data[SO_X] && data[SO_OUT] != data[SO_Y];
 }
 
 static bool run_walk(const so_team *team, const so_elementwise_call *call, char *const data[SO_OPERANDS],
@@ -158,6 +172,7 @@ static bool run_walk(const so_team *team, const so_elementwise_call *call, char 
         items *= (double)w.cut.loops[loop].size;
     }
     w.tasks = w.total > 1 ? smaller(w.total, task_count(items * item_cycles(&w))) : 1;
+    w.streams = should_stream(&w, items);
     team->run(walk_task, &w, w.tasks);
     return found_zero;
 }

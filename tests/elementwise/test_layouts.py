@@ -153,3 +153,13 @@ def test_more_items_than_32_bits_count():
     x[-1] = 5
     so.bitwise_xor(x, 3, out=x)
     assert (x[:-1].min(), x[:-1].max(), x[-1]) == (3, 3, 6)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("maximum", "float32"), ("bitwise_xor", "uint8"), ("pow", "float64")])
+def test_operands_larger_than_the_cache(name, dtype):
+    size = (32 << 20) // np.dtype(dtype).itemsize + 37
+    x, y = (np.resize(np.arange(period).astype(dtype), size) for period in (101, 7))
+    wanted = np.resize(getattr(so, name)(x[:707], y[:707]), size)
+    np.testing.assert_allclose(wanted[:707], getattr(np, name)(x[:707], y[:707]), rtol=1e-15)
+    assert np.array_equal(getattr(so, name)(x, y), wanted)
+    assert np.array_equal(getattr(so, name)(x, y, out=np.empty(size + 1, dtype)[1:]), wanted)
