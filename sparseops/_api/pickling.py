@@ -79,7 +79,7 @@ def _ties_of(values: Values | None) -> dict[str, Any] | None:
         order, values = to_host(as_dense(values.order, "order")), Shared(values.array)
     if isinstance(values, Tied):
         return {"data": values.source.matrix, "tied_indices": tuple(map(to_host, values.indices)), "order": order}
-    if isinstance(values, Shared) and library_of(values.array).pickles:
+    if isinstance(values, Shared) and library_of(values.for_caller()).pickles:
         return {"data": values.array, "tied_indices": None, "order": order}
     return None
 

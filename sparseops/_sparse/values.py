@@ -87,7 +87,7 @@ class Shared:
         return library_of(self.array).is_trainable(self.array)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Shared":
-        return Shared(library_of(self.array).deepcopy(self.array, memo))
+        return Shared(library_of(self.array).deepcopy(self.for_caller(), memo))
 
 
 class Reordered:

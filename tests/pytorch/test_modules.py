@@ -96,6 +96,21 @@ def test_a_state_dict_stays_whole_when_another_pattern_is_loaded(x):
     assert module.values is values
 
 
+def test_an_earlier_matrix_follows_new_values_but_refuses_those_of_another_pattern(x):
+    first, second = scipy_matrix(0), scipy_matrix(1)
+    module = SparseMatrix(first)
+    earlier = module()
+    module.load_state_dict(SparseMatrix(2 * first).state_dict())
+    assert_close(earlier @ x, torch.tensor(2 * first.toarray()) @ x)
+    module.load_state_dict(SparseMatrix(second).state_dict())
+    for use in (lambda: earlier @ x, lambda: earlier.data, earlier.toarray, lambda: pickle.dumps(earlier)):
+        with pytest.raises(ValueError, match="loaded another pattern"):
+            use()
+    with pytest.raises(ValueError, match="loaded another pattern"):
+        copy.deepcopy(earlier)
+    assert_close(pickle.loads(pickle.dumps(module())) @ x, torch.tensor(second.toarray()) @ x)
+
+
 def test_values_on_the_same_pattern_are_loaded_in_place():
     module = SparseMatrix(a := scipy_matrix(0), trainable=True)
     earlier = module.state_dict()

@@ -1,6 +1,7 @@
 """A matrix as a module: its pattern is in buffers, and its values are in a parameter or a buffer."""
 
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -28,11 +29,28 @@ _INDEX_NAMES = {
 _KEYS = ("sizes", "values", *sorted({name for names in _INDEX_NAMES.values() for name in names}))
 
 
+class _Lent(Shared):
+    """A module's values, in a matrix that may outlive the module's pattern. The lease ends with that."""
+
+    __slots__ = ("lease",)
+
+    def __init__(self, array: Tensor, lease: SimpleNamespace) -> None:
+        super().__init__(array)
+        self.lease = lease
+
+    def operand(self) -> Any:
+        if self.lease.has_ended:
+            raise ValueError("the module whose values this matrix shares has loaded another pattern. Call it again.")
+        return self.array
+
+    for_caller = operand
+
+
 class SparseMatrix(nn.Module):  # type: ignore[misc]
     """A module that holds a sparse matrix, so that it is saved, loaded, moved and cast with its model.
 
-    ``m()`` gives the matrix, which shares the module's values, and ``m(x)`` gives ``matrix @ x``. The matrix keeps the
-    pattern that it was made with, so call ``m()`` again after loading a checkpoint.
+    ``m()`` gives the matrix, which shares the module's values, and ``m(x)`` gives ``matrix @ x``. Once the module has
+    loaded another pattern, an earlier matrix raises a ValueError: call ``m()`` again.
 
     Parameters
     ----------
@@ -60,6 +78,7 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
             raise ValueError(f"a must be a 2-D sparse matrix, but it has shape {matrix.shape}")
         pattern, operand = matrix._pattern.resolve(), matrix._operand()
         self.shape, self.format = pattern.shape, FORMATS[pattern.compressed_axis]
+        self._lease = SimpleNamespace(has_ended=False)
         for name, indices in zip(_INDEX_NAMES[self.format], pattern.arrays, strict=True):
             self.register_buffer(name, TORCH.wrap(copy_of(indices, pattern.entries.index_dtype)))
         self.register_buffer("sizes", torch.tensor(self.shape, device=pattern.device))
@@ -93,7 +112,11 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
 
     def forward(self, x: Tensor | None = None) -> Any:
         """Return the matrix, or its product with `x`."""
-        matrix: Matrix = matrix_on(self._pattern(), None if self.values is None else Shared(self.values))
+        values = None
+        if self.values is not None:
+            is_kept = x is None and not TORCH.is_traced(self.values)
+            values = _Lent(self.values, self._lease) if is_kept else Shared(self.values)
+        matrix: Matrix = matrix_on(self._pattern(), values)
         return matrix if x is None else matmul(matrix, x)
 
     def extra_repr(self) -> str:
@@ -131,6 +154,8 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
         is_same = all(_are_equal(getattr(self, name), found[name]) for name in names if name in found)
         for name in names if names[0] in found else ():
             setattr(self, name, torch.empty_like(found[name], device=self.device))
+        if not is_same:
+            self._lease.has_ended, self._lease = True, SimpleNamespace(has_ended=False)
         if self.values is not None and self.values.shape != (self.nnz,):
             _resize(self.values, self.nnz)
         elif self.values is not None and not is_same and not metadata.get("assign_to_params_buffers"):
@@ -155,7 +180,7 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
 
 
 def _are_equal(own: Tensor, given: Tensor) -> bool:
-    return not own.is_meta and own.dtype == given.dtype and own.equal(given.to(own.device))
+    return not own.is_meta and own.shape == given.shape and own.equal(given.to(own))
 
 
 def _resize(values: Tensor, nnz: int) -> None:
