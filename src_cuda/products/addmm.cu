@@ -12,15 +12,25 @@ struct EpilogueArguments {
     uint64_t factors[4]; // Alpha and beta, wide, side by side.
 };
 
+template <class T> INLINE T add_scaled(T factor, T x, T sum) { return multiply_add(factor, x, sum); }
+
+// A real factor leaves the parts apart, so that an infinity in one does not make the other NaN.
+template <class Real>
+INLINE Complex<Real> add_scaled(Complex<Real> factor, Complex<Real> x, Complex<Real> sum) {
+    if (factor.im != 0)
+        return multiply_add(factor, x, sum);
+    return {multiply_add(factor.re, x.re, sum.re), multiply_add(factor.re, x.im, sum.im)};
+}
+
 template <class T> INLINE void apply_epilogue(const EpilogueArguments &a) {
     Wide<T> factors[2];
     memcpy(factors, a.factors, sizeof factors);
     for (int64_t i = grid_thread(); i < a.size; i += grid_threads()) {
-        Wide<T> sum = multiply_add(factors[0], static_cast<const Wide<T> *>(a.product)[i], Wide<T>{});
+        Wide<T> sum = add_scaled(factors[0], static_cast<const Wide<T> *>(a.product)[i], Wide<T>{});
         if (a.input) {
             const int64_t row = a.columns.quotient(i), column = i - row * a.columns.value;
             const T item = static_cast<const T *>(a.input)[row * a.row_stride + column * a.column_stride];
-            sum = multiply_add(factors[1], widen(item), sum);
+            sum = add_scaled(factors[1], widen(item), sum);
         }
         static_cast<T *>(a.out)[i] = T(sum);
     }

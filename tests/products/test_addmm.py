@@ -122,3 +122,9 @@ def test_errors_name_the_argument():
         with pytest.raises(error, match=message):
             so.addmm(*arguments, out=out)
     assert not out.any()
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_real_factor_keeps_an_infinity_in_its_own_part(device, dtype):
+    a, input = so.CSR([0, 1], [0], np.array([2], dtype), shape=(1, 1)), np.array([[complex(np.inf, 1)]], dtype)
+    assert device.addmm(input, a, np.ones((1, 1), dtype), 3, 1).item() == complex(np.inf, 3)
