@@ -13,6 +13,8 @@ from sparseops._sparse.pattern import AnyPattern
 
 # In a result's shape, a size that only running the operation can tell. All those of one call are equal.
 COUNTED: Any = None
+# Operands whose dtype has no bearing on the result's.
+_NOT_VALUES = ("index", "indptr", "argmax", "attn_mask", "seed")
 
 
 class Result(NamedTuple):
@@ -67,7 +69,7 @@ class Operation:
         inferred = self.infer(*arguments)
         results: Sequence[Result] = (inferred,) if self.results == 1 else inferred
         if name_of(results[0].dtype) not in self.dtypes:
-            *others, last = self.operands or self.patterns
+            *others, last = [name for name in self.operands if name not in _NOT_VALUES] or self.patterns
             names = f"{', '.join(others)} and {last}" if others else last
             raise TypeError(f"{self.name} needs {names} to be {', '.join(self.dtypes)}, but got {results[0].dtype}")
         return results

@@ -196,3 +196,8 @@ def test_dtypes_with_no_such_reduction_are_refused():
         so.segment([1j], [0, 1])
     with pytest.raises(TypeError, match="int64"):
         so.scatter_softmax([1, 2], [0, 0])
+
+
+def test_a_wrong_dtype_is_blamed_on_the_values_alone():
+    with pytest.raises(TypeError, match="needs src to be float16"):
+        so.scatter_softmax(np.arange(3), np.arange(3))
