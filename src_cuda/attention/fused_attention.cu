@@ -8,14 +8,11 @@ struct ForwardArguments {
     Planes softmax; // Wide: each query's largest score, and the inverse of its softmax's denominator.
 };
 
-template <class T, int N> struct Forward : Head<T, N> {
+template <class T, int N> struct Forward : Head<T, N>, SumsWithWeights<Wide<T>, N> {
     using Base = Head<T, N>;
     using Base::p, Base::row, Base::item, Base::head, Base::feature;
     using Real = Wide<T>;
-    struct State {
-        Denominator<Real> denominator;
-        Real sum[N];
-    };
+    using State = WeightedSum<Real, N>;
 
     const Planes &softmax;
     uint64_t salts;
@@ -23,18 +20,6 @@ template <class T, int N> struct Forward : Head<T, N> {
     INLINE Forward(const ForwardArguments &a, int64_t own_row, int64_t slice, int column)
         : Base(a.pass, a.rows, own_row, slice, column), softmax(a.softmax),
           salts(p.dropout.salts_of(item * p.own_heads.value + head)) {}
-
-    static INLINE State start() { return {Denominator<Real>::empty(), {}}; }
-
-    static INLINE State merge(State x, State y) {
-        const Real x_factor = x.denominator.raise_to(y.denominator.maximum);
-        const Real y_factor = y.denominator.raise_to(x.denominator.maximum);
-        x.denominator.sum += y.denominator.sum;
-#pragma unroll
-        for (int j = 0; j < N; ++j)
-            x.sum[j] = multiply_add(x.sum[j], x_factor, y.sum[j] * y_factor);
-        return x;
-    }
 
     INLINE void add(State &state, const Edge (&entries)[STEP], int count) const {
         const int key_head = int(p.sharing.quotient(head));

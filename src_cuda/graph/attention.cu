@@ -16,12 +16,9 @@ struct AttentionArguments {
     double scale;
 };
 
-template <class T, int N> struct Attention {
+template <class T, int N> struct Attention : SumsWithWeights<Wide<T>, N> {
     using Real = Wide<T>;
-    struct State {
-        Denominator<Real> denominator;
-        Real sum[N];
-    };
+    using State = WeightedSum<Real, N>;
     struct alignas(2 * sizeof(Id<N>)) Entry {
         Id<N> source, edge;
     };
@@ -41,18 +38,6 @@ template <class T, int N> struct Attention {
 
     INLINE Packed<T, N> query_at(int64_t k) const {
         return Packed<T, N>::at(a.query.row<T>(row) + head * a.key_width + k);
-    }
-
-    static INLINE State start() { return {Denominator<Real>::empty(), {}}; }
-
-    static INLINE State merge(State x, State y) {
-        const Real x_factor = x.denominator.raise_to(y.denominator.maximum);
-        const Real y_factor = y.denominator.raise_to(x.denominator.maximum);
-        x.denominator.sum += y.denominator.sum;
-#pragma unroll
-        for (int j = 0; j < N; ++j)
-            x.sum[j] = multiply_add(x.sum[j], x_factor, y.sum[j] * y_factor);
-        return x;
     }
 
     INLINE void stage(const int64_t (&at)[STEP], Entry (&entries)[STEP]) const {

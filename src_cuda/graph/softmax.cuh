@@ -37,3 +37,26 @@ template <class Real> struct alignas(2 * sizeof(Real)) Denominator {
 
     INLINE Real normalized(Real value) const { return sum == 0 ? 0 : value / sum; }
 };
+
+// N features of a sum under a softmax's weights, before it is divided.
+template <class Real, int N> struct WeightedSum {
+    Denominator<Real> denominator;
+    Real sum[N];
+};
+
+// What a row reduction whose state is one of those has to define.
+template <class Real, int N> struct SumsWithWeights {
+    using State = WeightedSum<Real, N>;
+
+    static INLINE State start() { return {Denominator<Real>::empty(), {}}; }
+
+    static INLINE State merge(State x, State y) {
+        const Real x_factor = x.denominator.raise_to(y.denominator.maximum);
+        const Real y_factor = y.denominator.raise_to(x.denominator.maximum);
+        x.denominator.sum += y.denominator.sum;
+#pragma unroll
+        for (int j = 0; j < N; ++j)
+            x.sum[j] = multiply_add(x.sum[j], x_factor, y.sum[j] * y_factor);
+        return x;
+    }
+};
