@@ -3,12 +3,11 @@
 from typing import Any
 
 from sparseops._adapters.dense import expects_backward
-from sparseops._backends.interface import REDUCTIONS
+from sparseops._backends.interface import EXTREMES, REDUCTIONS
 from sparseops._core.arrays import ArrayLike
 from sparseops._ops.attention import ATTENTION
 from sparseops._ops.call import call
 from sparseops._ops.features import TARGETS
-from sparseops._ops.gradients.extremes import EXTREMES
 from sparseops._ops.messages import GSDDMM, GSPMM, GSPMM_ARGMAX, OPS
 from sparseops._ops.operation import choice, real_number
 from sparseops._ops.softmax import EDGE_SOFTMAX

@@ -5,10 +5,9 @@ from typing import Any
 
 from sparseops._adapters.dense import expects_backward
 from sparseops._adapters.torch import is_symbol
-from sparseops._backends.interface import GROUP_REDUCTIONS
+from sparseops._backends.interface import EXTREMES, GROUP_REDUCTIONS
 from sparseops._core.arrays import ArrayLike
 from sparseops._ops.call import call
-from sparseops._ops.gradients.extremes import EXTREMES
 from sparseops._ops.groups import SCATTER, SCATTER_SOFTMAX, SEGMENT
 from sparseops._ops.operation import choice
 

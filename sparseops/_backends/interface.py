@@ -38,7 +38,8 @@ ELEMENTWISE = (
     "logical_right_shift",
 )
 MESSAGES = ("add", "sub", "mul", "div", "copy", "dot")
-REDUCTIONS = ("sum", "mean", "max", "min")
+EXTREMES = ("max", "min")
+REDUCTIONS = ("sum", "mean", *EXTREMES)
 GROUP_REDUCTIONS = (*REDUCTIONS, "logsumexp")
 # What a matrix's methods do to its values, in the order of src_cuda/entries, and how to do it to an array or a tensor.
 ARITHMETIC: dict[str, Callable[..., Any]] = {

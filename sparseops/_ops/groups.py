@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from sparseops._backends.interface import GROUP_REDUCTIONS
+from sparseops._backends.interface import EXTREMES, GROUP_REDUCTIONS
 from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import Dense, Described
 from sparseops._core.dtypes import BOOL, FLOATS, INT32, INT64, INTEGERS, DType, index_dtype, name_of, native
 from sparseops._ops.features import as_rows, flat, plan_features
 from sparseops._ops.gradients import groups as gradients
-from sparseops._ops.gradients.extremes import EXTREMES
 from sparseops._ops.job import Job
 from sparseops._ops.operation import COUNTED, Operation, Result
 from sparseops._sparse.checks import index_at, narrowest_index_dtype, require_rising

@@ -4,13 +4,12 @@ from functools import partial
 from typing import TypeVar
 
 from sparseops._backends.cpu import fast
-from sparseops._backends.interface import REDUCTIONS, Features
+from sparseops._backends.interface import EXTREMES, REDUCTIONS, Features
 from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import Dense, Described
 from sparseops._core.dtypes import FLOATS, DType, index_dtype, promote
 from sparseops._ops.features import TARGETS, as_rows, feature_shape, flat, plan_features, require_on
 from sparseops._ops.gradients import messages as gradients
-from sparseops._ops.gradients.extremes import EXTREMES
 from sparseops._ops.job import Job
 from sparseops._ops.operation import Operation, Result
 from sparseops._sparse.pattern import AnyPattern, Pattern

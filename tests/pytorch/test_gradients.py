@@ -210,3 +210,12 @@ def test_gradients_do_not_depend_on_the_thread_count(rng, same_bits_with_any_thr
         return torch.cat([each.flatten() for each in found]).numpy()
 
     assert np.isfinite(same_bits_with_any_threads(gradients)).all()
+
+
+def test_batched_gradients_of_weights_for_each_head():
+    x, w = leaf(4, 2, 3, 2), leaf(7, 2, 1, 1)
+    result = so.gspmm(graph(), "mul", "sum", x, w)
+    seeds = torch.randn(3, *result.shape, dtype=result.dtype)
+    (found,) = torch.autograd.grad(result, w, seeds, retain_graph=True, is_grads_batched=True)
+    expected = [torch.autograd.grad(result, w, seed, retain_graph=True)[0] for seed in seeds]
+    torch.testing.assert_close(found, torch.stack(expected))

@@ -7,8 +7,6 @@ from sparseops._backends.dispatch import backend_of
 from sparseops._core.broadcast import Shape
 from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Run, Tensor, widened
 
-EXTREMES = ("max", "min")
-
 
 def _places(shape: Shape, rows: Tensor) -> Tensor:
     """Where in a flattened operand of that shape each element of the result was read. Row -1 stands for row 0."""

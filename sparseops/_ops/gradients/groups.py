@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sparseops._ops.gradients.extremes import EXTREMES
+from sparseops._backends.interface import EXTREMES
 from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, through_mean, widened
 
 

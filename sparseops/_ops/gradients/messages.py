@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
+from sparseops._backends.interface import EXTREMES
 from sparseops._core.broadcast import Shape
-from sparseops._ops.gradients.extremes import EXTREMES, extreme_gradients
+from sparseops._ops.gradients.extremes import extreme_gradients
 from sparseops._ops.gradients.graph import Graph
 from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, through_mean, with_last_axes
 
@@ -124,7 +125,9 @@ def _sum_products(graph: Graph, op: str, lhs: _Side, rhs: _Side, target: str, fe
     if op == "mul" and prod(lhs.data.shape[kept + 1 :]) > 1:
         left, right = lhs.data, rhs.data
         if kept + 1 < len(features):
-            left, right = left.flatten(kept + 1), right.flatten(kept + 1)
+            left, right = (
+                each.reshape(*each.shape[: kept + 1], prod(each.shape[kept + 1 :])) for each in (left, right)
+            )
         dots = graph.gsddmm("dot", left, right, lhs.target, rhs.target)
         return _sum(graph, _Side(with_last_axes(dots, len(features) + 1), "e"), target, features)
     return _sum(graph, _combine(graph, op, lhs, rhs), target, features)
