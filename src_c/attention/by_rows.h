@@ -82,8 +82,9 @@ typedef struct {
 static void differentiate_piece(const void *job_, int64_t row, const index_t span[2], void *state) {
     const side_job *job = job_;
     real_t *sums = memset(state, 0, (size_t)(job->scored_items + job->weighed_items) * sizeof *sums);
-    differentiate_row(&job->p, job->by_key, row, span,
-                      (side_gradients){{sums, .real = true}, {sums + job->scored_items, .real = true}});
+    differentiate_row(
+        &job->p, job->by_key, row, span,
+        (side_gradients){{sums, .is_accumulator = true}, {sums + job->scored_items, .is_accumulator = true}});
 }
 
 static void merge_gradients(const void *job_, void *state, void *later) {

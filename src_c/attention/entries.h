@@ -62,8 +62,8 @@ static void sum_entries(const plane_side *own, const entry_batch *e, head_block 
         .width = width,
         .dense = {(stored_t *)theirs.data + b.first * width, theirs.row, width, false},
         .weights = {weights, b.size, 1, true},
-        .out = {item_at(out.data, b.first * width, out.real), out.row, width, out.real},
-        .add_to_out = out.real,
+        .out = {item_at(out.data, b.first * width, out.is_accumulator), out.row, width, out.is_accumulator},
+        .add_to_out = out.is_accumulator,
         .prefetch = own->prefetch,
         .streams = streams,
     };

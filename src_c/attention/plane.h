@@ -29,12 +29,14 @@ typedef struct {
     bool far, streams; /* `far` is as in prefetch.h, for the keys and values. */
 } plane;
 
-STAGE so_array plane_of(so_planes planes, int64_t number, int64_t head_items, bool real) {
-    return (so_array){planes.data ? item_at(planes.data, planes.starts[number], real) : NULL, planes.row,
-                      head_items, real};
+STAGE so_array plane_of(so_planes planes, int64_t number, int64_t head_items, bool is_accumulator) {
+    return (so_array){planes.data ? item_at(planes.data, planes.starts[number], is_accumulator) : NULL,
+                      planes.row, head_items, is_accumulator};
 }
 
-STAGE void *row_of(so_array array, int64_t row) { return item_at(array.data, row * array.row, array.real); }
+STAGE void *row_of(so_array array, int64_t row) {
+    return item_at(array.data, row * array.row, array.is_accumulator);
+}
 
 STAGE so_array from_row(so_array array, int64_t row) {
     array.data = row_of(array, row);

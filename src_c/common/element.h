@@ -117,18 +117,20 @@ STAGE real_t load_one(const stored_t *source) { return *source; }
 STAGE void store_one(stored_t *target, real_t value) { *target = value; }
 #endif
 
-/* Some kernels work either on the caller's arrays or on unrounded intermediates; `real` says which. */
-STAGE int64_t item_bytes(bool real) { return real ? sizeof(real_t) : sizeof(stored_t); }
-STAGE void *item_at(const void *base, int64_t offset, bool real) {
-    return (char *)base + offset * item_bytes(real);
+/* Some kernels work either on the caller's arrays or on unrounded intermediates; `is_accumulator` says which.
+ */
+STAGE int64_t item_bytes(bool is_accumulator) { return is_accumulator ? sizeof(real_t) : sizeof(stored_t); }
+STAGE void *item_at(const void *base, int64_t offset, bool is_accumulator) {
+    return (char *)base + offset * item_bytes(is_accumulator);
 }
 
-STAGE void store_as(void *base, int64_t offset, vec value, int64_t count, bool real) {
-    void *target = item_at(base, offset, real);
+STAGE void store_as(void *base, int64_t offset, vec value, int64_t count, bool is_accumulator) {
+    void *target = item_at(base, offset, is_accumulator);
     if (__builtin_constant_p(count) && count == LANES)
-        IS_HALF &&real ? store_real(target, value) : store(target, value);
+        (IS_HALF && is_accumulator) ? store_real(target, value) : store(target, value);
     else
-        IS_HALF &&real ? store_real_first(target, value, count) : store_first(target, value, count);
+        (IS_HALF && is_accumulator) ? store_real_first(target, value, count)
+                                    : store_first(target, value, count);
 }
 
 /* target = source / divisor, rounded to the stored type. */

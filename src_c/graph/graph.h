@@ -17,9 +17,9 @@ typedef struct {
 typedef struct {
     /* out[nnz][groups][width], or out[nnz][groups] for SO_DOT. */
     void (*gsddmm)(const so_team *, const so_messages *, void *out);
-    /* The sides' ids are by position in the view. out, and winners (indices, or NULL), are
+    /* The sides' ids are by position in the view. out, and argmax (indices, or NULL), are
      * [rows][groups][width]. */
-    bool (*gspmm)(const so_team *, const so_view *, const so_messages *, so_reduce, void *out, void *winners);
+    bool (*gspmm)(const so_team *, const so_view *, const so_messages *, so_reduce, void *out, void *argmax);
     /* ids[nnz] holds each entry's row of the view; logits and out are [nnz][heads]. */
     bool (*edge_softmax)(const so_team *, const so_view *, const void *ids, const void *logits, int64_t heads,
                          void *out);

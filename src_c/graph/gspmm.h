@@ -17,7 +17,7 @@ typedef struct {
     so_messages messages;
     so_reduce reduce;
     stored_t *out;
-    index_t *winners;
+    index_t *argmax;
 } gspmm_job;
 
 /* Where each of a bundle's vectors lies in the operands' rows and the result's. */
@@ -78,7 +78,7 @@ STAGE void message_bundle(const so_messages *m, const bundle *b, int64_t e, vec 
 
 /* Reduces one bundle over the `rows` rows that begin at `indptr`. */
 STAGE void reduce_bundle(const gspmm_job *job, so_reduce reduce, bundle b, const index_t *indptr,
-                         int64_t rows, void *out, bool is_piece, index_t *winners) {
+                         int64_t rows, void *out, bool is_piece, index_t *argmax) {
     so_messages m = job->messages;
     stop_prefetch_at_end(&m.lhs, &m.rhs, b.is_first ? indptr[rows] : m.nnz, m.nnz);
     const int64_t features = m.groups * m.width;
@@ -105,25 +105,25 @@ STAGE void reduce_bundle(const gspmm_job *job, so_reduce reduce, bundle b, const
                 results[i] /= (real_t)larger(end - begin, 1);
             b.lanes == LANES ? store_as(out, at, results[i], LANES, is_piece)
                              : store_as(out, at, results[i], b.lanes, is_piece);
-            for (int64_t lane = 0; reduce != SO_SUM && winners && lane < b.lanes; lane++)
-                winners[at + lane] = begin == end ? -1 : edge_at(&job->view, begin + places[i][lane]);
+            for (int64_t lane = 0; reduce != SO_SUM && argmax && lane < b.lanes; lane++)
+                argmax[at + lane] = begin == end ? -1 : edge_at(&job->view, begin + places[i][lane]);
         }
     }
 }
 
 KERNEL void reduce_messages(const gspmm_job *job, const index_t *indptr, int64_t rows, void *out,
-                            bool is_piece, index_t *winners) {
+                            bool is_piece, index_t *argmax) {
     const so_messages *m = &job->messages;
     for (int64_t first = 0; first < m->groups * ceil_div(m->width, LANES); first += BUNDLE) {
         if (first && indptr[rows] - indptr[0] >= WATCHED_ENTRIES && job->team->interrupted())
             return;
         const bundle b = bundle_at(m, first);
         if (job->reduce == SO_MAX)
-            reduce_bundle(job, SO_MAX, b, indptr, rows, out, is_piece, winners);
+            reduce_bundle(job, SO_MAX, b, indptr, rows, out, is_piece, argmax);
         else if (job->reduce == SO_MIN)
-            reduce_bundle(job, SO_MIN, b, indptr, rows, out, is_piece, winners);
+            reduce_bundle(job, SO_MIN, b, indptr, rows, out, is_piece, argmax);
         else
-            reduce_bundle(job, SO_SUM, b, indptr, rows, out, is_piece, winners);
+            reduce_bundle(job, SO_SUM, b, indptr, rows, out, is_piece, argmax);
     }
 }
 
@@ -134,20 +134,20 @@ static void gspmm_rows(const void *job_, int64_t task, int64_t first, int64_t en
     const gspmm_job *job = job_;
     const int64_t at = first * feature_count(job);
     reduce_messages(job, (const index_t *)job->view.indptr + first, end - first, job->out + at, false,
-                    job->winners ? job->winners + at : NULL);
+                    job->argmax ? job->argmax + at : NULL);
 }
 
-/* A piece's state is real_t[features], and then the winners, if they are wanted. */
-STAGE int64_t winners_offset(const gspmm_job *job) {
+/* A piece's state is real_t[features], and then the argmax, if it is wanted. */
+STAGE int64_t argmax_offset(const gspmm_job *job) {
     return round_up(feature_count(job) * REAL_BYTES, sizeof(index_t));
 }
-STAGE index_t *state_winners(const gspmm_job *job, const void *state) {
-    return job->winners ? (index_t *)((char *)state + winners_offset(job)) : NULL;
+STAGE index_t *state_argmax(const gspmm_job *job, const void *state) {
+    return job->argmax ? (index_t *)((char *)state + argmax_offset(job)) : NULL;
 }
 
 static void gspmm_piece(const void *job, int64_t row, const index_t span[2], void *state) {
     (void)row;
-    reduce_messages(job, span, 1, state, true, state_winners(job, state));
+    reduce_messages(job, span, 1, state, true, state_argmax(job, state));
 }
 
 static void gspmm_merge(const void *job_, void *state, void *later) {
@@ -161,8 +161,8 @@ static void gspmm_merge(const void *job_, void *state, void *later) {
     for (int64_t i = 0; i < feature_count(job); i++) {
         if (BEATS(more[i], merged[i], job->reduce)) {
             merged[i] = more[i];
-            if (job->winners)
-                state_winners(job, state)[i] = state_winners(job, later)[i];
+            if (job->argmax)
+                state_argmax(job, state)[i] = state_argmax(job, later)[i];
         }
     }
 }
@@ -173,8 +173,8 @@ static void gspmm_finish(const void *job_, int64_t row, void *state) {
     const int64_t features = feature_count(job);
     store_quotients(job->out + row * features, state, features,
                     job->reduce == SO_MEAN ? (real_t)(indptr[row + 1] - indptr[row]) : 1);
-    if (job->winners)
-        memcpy(job->winners + row * features, state_winners(job, state), (size_t)features * sizeof(index_t));
+    if (job->argmax)
+        memcpy(job->argmax + row * features, state_argmax(job, state), (size_t)features * sizeof(index_t));
 }
 
 /* The side as an array of groups; one with null data if its groups are not evenly spaced. */
@@ -187,11 +187,11 @@ static so_array as_array(const so_side *side, int64_t groups) {
 }
 
 static bool gspmm(const so_team *team, const so_view *view, const so_messages *m, so_reduce reduce, void *out,
-                  void *winners) {
+                  void *argmax) {
     const bool is_copy = m->op == SO_COPY;
     const bool is_weighted_sum =
         m->op == SO_MUL && (reduce == SO_SUM || reduce == SO_MEAN) && !m->rhs_advances;
-    if ((is_copy || is_weighted_sum) && m->lhs.ids && (m->lhs_advances || m->width == 1) && !winners) {
+    if ((is_copy || is_weighted_sum) && m->lhs.ids && (m->lhs_advances || m->width == 1) && !argmax) {
         const so_gather g = {
             .view = {view->indptr, m->lhs.ids, view->order, view->rows, m->lhs.rows, view->nnz, NULL},
             .groups = m->groups,
@@ -204,13 +204,13 @@ static bool gspmm(const so_team *team, const so_view *view, const so_messages *m
         if (g.dense.data && (is_copy || g.weights.data))
             return products->gather(team, &g);
     }
-    const gspmm_job job = {team, *view, with_prefetch(m), reduce, out, winners};
+    const gspmm_job job = {team, *view, with_prefetch(m), reduce, out, argmax};
     const row_reduction reduction = {
         .job = &job,
         .indptr = view->indptr,
         .rows = view->rows,
         .entry_cycles = 4 + message_cycles(m),
-        .state_bytes = winners_offset(&job) + (winners ? feature_count(&job) * (int64_t)sizeof(index_t) : 0),
+        .state_bytes = argmax_offset(&job) + (argmax ? feature_count(&job) * (int64_t)sizeof(index_t) : 0),
         .result_bytes = view->rows * feature_count(&job) * (int64_t)sizeof(stored_t),
         .whole_rows = gspmm_rows,
         .piece = gspmm_piece,

@@ -175,7 +175,7 @@ STAGE void store_weights(const stored_t *logits, const real_t *totals, stored_t 
     UNROLL for (int i = 0; i < EXP_BATCH; i++) {
         const ivec vanishes = load(logits + i * LANES) < RAISED_LOWEST;
         const vec weights = (vec)((ivec)x[i] & ~vanishes) / load_real(totals + i * LANES);
-        !IS_HALF &&streams ? stream_bytes(out + i * LANES, (u8v)weights) : store(out + i * LANES, weights);
+        (!IS_HALF && streams) ? stream_bytes(out + i * LANES, (u8v)weights) : store(out + i * LANES, weights);
     }
 }
 

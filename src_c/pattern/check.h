@@ -15,7 +15,7 @@ STAGE void check_task(const check_job *job, int64_t task, bool falls) {
 }
 
 static void range_task(const void *job, int64_t task) { check_task(job, task, false); }
-static void fall_task(const void *job, int64_t task) { check_task(job, task, true); }
+static void decrease_task(const void *job, int64_t task) { check_task(job, task, true); }
 
 static int64_t first_fault(const so_team *team, so_task *task, const index_t *indices, int64_t count,
                            int64_t limit) {
@@ -33,6 +33,6 @@ static int64_t first_outside(const so_team *team, const void *indices, int64_t c
     return first_fault(team, range_task, indices, count, limit);
 }
 
-static int64_t first_fall(const so_team *team, const void *indices, int64_t count) {
-    return first_fault(team, fall_task, indices, larger(count - 1, 0), 0);
+static int64_t first_decrease(const so_team *team, const void *indices, int64_t count) {
+    return first_fault(team, decrease_task, indices, larger(count - 1, 0), 0);
 }

@@ -4,4 +4,4 @@
 #include "group.h"
 #include "move.h"
 
-const so_pattern_kernels SO_VARIANT(so_pattern) = {first_outside, first_fall, expand, group, take, copy};
+const so_pattern_kernels SO_VARIANT(so_pattern) = {first_outside, first_decrease, expand, group, take, copy};

@@ -7,7 +7,7 @@ typedef struct {
     /* The position of the first of indices[count] outside [0, limit), or -1. */
     int64_t (*first_outside)(const so_team *, const void *indices, int64_t count, int64_t limit);
     /* The first i with indices[i + 1] < indices[i], or -1. */
-    int64_t (*first_fall)(const so_team *, const void *indices, int64_t count);
+    int64_t (*first_decrease)(const so_team *, const void *indices, int64_t count);
     /* indptr[rows + 1] -> ids[nnz], each entry's row. */
     void (*expand)(const so_team *, const void *indptr, int64_t rows, void *ids);
     /* A stable sort of keys[nnz], each below `rows`: indptr[rows + 1], and in sorted order indices[nnz],

@@ -63,23 +63,23 @@ STAGE vec held_product(const run_shape *s, int n, const vec *held, const stored_
 }
 
 /* For `count` products. */
-KERNEL void store_some_totals(vec batch[BATCH], int64_t count, void *out, bool real) {
+KERNEL void store_some_totals(vec batch[BATCH], int64_t count, void *out, bool is_accumulator) {
     if (count == BATCH) {
-        store_as(out, 0, batch_totals(batch), LANES, real);
+        store_as(out, 0, batch_totals(batch), LANES, is_accumulator);
         return;
     }
     memset(batch + count, 0, (size_t)(BATCH - count) * sizeof *batch);
-    store_as(out, 0, batch_totals(batch), count * PARTS, real);
+    store_as(out, 0, batch_totals(batch), count * PARTS, is_accumulator);
 }
 
 /* The same, and returns the place of the next batch. A long batch repays a call. */
-STAGE void *store_totals(vec batch[BATCH], int64_t count, void *out, bool real) {
+STAGE void *store_totals(vec batch[BATCH], int64_t count, void *out, bool is_accumulator) {
     prefetch_stream(out);
     if ((IS_TUNED || BATCH <= 4) && count == BATCH)
-        store_as(out, 0, batch_totals(batch), LANES, real);
+        store_as(out, 0, batch_totals(batch), LANES, is_accumulator);
     else
-        store_some_totals(batch, count, out, real);
-    return item_at(out, LANES, real);
+        store_some_totals(batch, count, out, is_accumulator);
+    return item_at(out, LANES, is_accumulator);
 }
 
 STAGE run_shape shape_of(const so_dots *d) {
@@ -89,7 +89,8 @@ STAGE run_shape shape_of(const so_dots *d) {
 }
 
 /* One product for each edge. If it `holds`, the lhs row stays in registers while the next edges share it. */
-STAGE void dot_edges(const so_dots d, int n, bool holds, int64_t e, int64_t end, void *out, bool real) {
+STAGE void dot_edges(const so_dots d, int n, bool holds, int64_t e, int64_t end, void *out,
+                     bool is_accumulator) {
     const run_shape shape = shape_of(&d);
     const int64_t most = n > 0 ? n * LANES : smaller(d.depth, PREFETCH_ITEMS), items = smaller(d.depth, most);
     int64_t holding = -1;
@@ -113,7 +114,7 @@ STAGE void dot_edges(const so_dots d, int n, bool holds, int64_t e, int64_t end,
             }
             batch[i] = holds ? held_product(&shape, n, held, b) : run_product(&shape, n, a, b);
         }
-        out = store_totals(batch, count, out, real);
+        out = store_totals(batch, count, out, is_accumulator);
     }
 }
 
@@ -125,7 +126,7 @@ STAGE bool are_all_equal(const index_t ids[LANES]) {
 }
 
 /* Whole batches of short rows, with no branch that depends on where runs end. Both sides have ids. */
-STAGE void dot_batches(const so_dots d, int n, int64_t e, int64_t end, void *out, bool real) {
+STAGE void dot_batches(const so_dots d, int n, int64_t e, int64_t end, void *out, bool is_accumulator) {
     const run_shape shape = shape_of(&d);
     const stored_t *lhs = d.lhs.data, *rhs = d.rhs.data;
     for (; e < end; e += BATCH) {
@@ -146,22 +147,23 @@ STAGE void dot_batches(const so_dots d, int n, int64_t e, int64_t end, void *out
             UNROLL for (int i = 0; i < BATCH; i++) batch[i] =
                 run_product(&shape, n, lhs + lhs_ids[i] * d.lhs.row, rhs + rhs_ids[i] * d.rhs.row);
         }
-        out = store_totals(batch, BATCH, out, real);
+        out = store_totals(batch, BATCH, out, is_accumulator);
     }
 }
 
-STAGE void dot_singles(const so_dots *d, int n, int64_t begin, int64_t end, void *out, bool real) {
+STAGE void dot_singles(const so_dots *d, int n, int64_t begin, int64_t end, void *out, bool is_accumulator) {
     const bool is_short = n >= PARTIAL && n <= SHORT_DEPTH;
     if (IS_TUNED && is_short && d->lhs.ids && d->rhs.ids && !d->lhs.prefetch) {
         const int64_t whole = (end - begin) / BATCH * BATCH;
-        dot_batches(*d, n, begin, begin + whole, out, real);
-        begin += whole, out = item_at(out, whole, real);
+        dot_batches(*d, n, begin, begin + whole, out, is_accumulator);
+        begin += whole, out = item_at(out, whole, is_accumulator);
     }
-    dot_edges(*d, n, n > SHORT_DEPTH, begin, end, out, real);
+    dot_edges(*d, n, n > SHORT_DEPTH, begin, end, out, is_accumulator);
 }
 
 /* A product for each group of each edge. With `step` of them at a time, they are adjacent on both sides. */
-STAGE void dot_groups(const so_dots d, int n, int step, int64_t e, int64_t end, void *out, bool real) {
+STAGE void dot_groups(const so_dots d, int n, int step, int64_t e, int64_t end, void *out,
+                      bool is_accumulator) {
     const run_shape shape = shape_of(&d);
     const int64_t lhs_items = step > 1 ? d.groups * d.depth : d.lhs.offsets[d.groups - 1] + d.depth;
     const int64_t rhs_items = step > 1 ? d.groups * d.depth : d.rhs.offsets[d.groups - 1] + d.depth;
@@ -179,14 +181,14 @@ STAGE void dot_groups(const so_dots d, int n, int step, int64_t e, int64_t end, 
             UNROLL for (int i = 0; i < step; i++) batch[filled + i] =
                 run_product(&shape, n, a + i * d.depth, b + i * d.depth);
             if ((filled += step) == BATCH)
-                out = store_totals(batch, BATCH, out, real), filled = 0;
+                out = store_totals(batch, BATCH, out, is_accumulator), filled = 0;
         }
     }
     if (filled)
-        store_some_totals(batch, filled, out, real);
+        store_some_totals(batch, filled, out, is_accumulator);
 }
 
-typedef void dot_kernel(const so_dots *d, int64_t begin, int64_t end, void *out, bool real);
+typedef void dot_kernel(const so_dots *d, int64_t begin, int64_t end, void *out, bool is_accumulator);
 
 #if IS_FALLBACK
 #define SINGLE_SIZES(X) X(0) X(1) X(2)
@@ -196,15 +198,15 @@ typedef void dot_kernel(const so_dots *d, int64_t begin, int64_t end, void *out,
 #define SINGLE_SIZES(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8)
 #endif
 #define DEFINE_SINGLES(n)                                                                                    \
-    KERNEL void singles_##n(const so_dots *d, int64_t begin, int64_t end, void *out, bool real) {            \
-        dot_singles(d, n, begin, end, out, real);                                                            \
+    KERNEL void singles_##n(const so_dots *d, int64_t begin, int64_t end, void *out, bool is_accumulator) {  \
+        dot_singles(d, n, begin, end, out, is_accumulator);                                                  \
     }
 #define LIST_SINGLES(n) singles_##n,
 SINGLE_SIZES(DEFINE_SINGLES)
 static dot_kernel *const single_kernels[] = {SINGLE_SIZES(LIST_SINGLES)};
 
-KERNEL void deep_singles(const so_dots *d, int64_t begin, int64_t end, void *out, bool real) {
-    dot_singles(d, ANY_DEPTH, begin, end, out, real);
+KERNEL void deep_singles(const so_dots *d, int64_t begin, int64_t end, void *out, bool is_accumulator) {
+    dot_singles(d, ANY_DEPTH, begin, end, out, is_accumulator);
 }
 
 enum { GROUP_STEP = BATCH < 4 ? BATCH : 4 };
@@ -217,7 +219,7 @@ static bool groups_are_adjacent(const so_dots *d) {
 }
 
 /* The shape that networks use most: one step of heads of n whole vectors, with runs on the lhs. */
-STAGE void dot_held_heads(const so_dots d, int n, int64_t e, int64_t end, void *out, bool real) {
+STAGE void dot_held_heads(const so_dots d, int n, int64_t e, int64_t end, void *out, bool is_accumulator) {
     const index_t *lhs_ids = d.lhs.ids, *rhs_ids = d.rhs.ids;
     const int64_t items = GROUP_STEP * n * LANES;
     int64_t holding = -1;
@@ -239,37 +241,37 @@ STAGE void dot_held_heads(const so_dots d, int n, int64_t e, int64_t end, void *
                     n == 1 ? sum : sum + held[2 * g + 1] * load(b + (2 * g + 1) * LANES);
             }
         }
-        out = store_totals(batch, count * GROUP_STEP, out, real);
+        out = store_totals(batch, count * GROUP_STEP, out, is_accumulator);
     }
 }
 
-STAGE void dot_heads(so_dots d, int n, int64_t begin, int64_t end, void *out, bool real) {
+STAGE void dot_heads(so_dots d, int n, int64_t begin, int64_t end, void *out, bool is_accumulator) {
     d.depth = n * LANES, d.rhs_is_padded = false;
     if (d.groups == GROUP_STEP && d.has_long_runs && d.rhs.ids)
-        dot_held_heads(d, n, begin, end, out, real);
+        dot_held_heads(d, n, begin, end, out, is_accumulator);
     else
-        dot_groups(d, n, GROUP_STEP, begin, end, out, real);
+        dot_groups(d, n, GROUP_STEP, begin, end, out, is_accumulator);
 }
 
-KERNEL void grouped(const so_dots *d, int64_t begin, int64_t end, void *out, bool real) {
+KERNEL void grouped(const so_dots *d, int64_t begin, int64_t end, void *out, bool is_accumulator) {
     const bool in_steps = !IS_FALLBACK && d->groups % GROUP_STEP == 0 && groups_are_adjacent(d);
     if (in_steps && d->depth == LANES)
-        dot_heads(*d, 1, begin, end, out, real);
+        dot_heads(*d, 1, begin, end, out, is_accumulator);
     else if (in_steps && d->depth == 2 * LANES)
-        dot_heads(*d, 2, begin, end, out, real);
+        dot_heads(*d, 2, begin, end, out, is_accumulator);
     else if (d->depth < LANES)
-        dot_groups(*d, PARTIAL, 1, begin, end, out, real);
+        dot_groups(*d, PARTIAL, 1, begin, end, out, is_accumulator);
     else
-        dot_groups(*d, ANY_DEPTH, 1, begin, end, out, real);
+        dot_groups(*d, ANY_DEPTH, 1, begin, end, out, is_accumulator);
 }
 
 /* Writes out[(e - begin) * groups + g]. The first group's offset is 0 on both sides. */
-static void dot_range(const so_dots *request, int64_t begin, int64_t end, void *out, bool real) {
+static void dot_range(const so_dots *request, int64_t begin, int64_t end, void *out, bool is_accumulator) {
     so_dots d = *request;
     stop_prefetch_at_end(&d.lhs, &d.rhs, end, d.nnz);
     const int64_t n = d.depth < LANES ? PARTIAL : ceil_div(d.depth, LANES);
     if (IS_FLOAT && d.groups > 1)
-        grouped(&d, begin, end, out, real);
+        grouped(&d, begin, end, out, is_accumulator);
     else
-        (n <= MOST_HELD ? single_kernels[n] : deep_singles)(&d, begin, end, out, real);
+        (n <= MOST_HELD ? single_kernels[n] : deep_singles)(&d, begin, end, out, is_accumulator);
 }

@@ -9,7 +9,7 @@
 
 STAGE so_array advanced(so_array array, int64_t items) {
     if (array.data)
-        array.data = item_at(array.data, items, array.real);
+        array.data = item_at(array.data, items, array.is_accumulator);
     return array;
 }
 
@@ -55,7 +55,7 @@ static void gather_rows(const so_gather *g) {
         .out = g->out,
         .mean = g->reduce == SO_MEAN,
         .add_to_out = g->add_to_out,
-        .streams = g->streams && !g->out.real,
+        .streams = g->streams && !g->out.is_accumulator,
         .prefetch = g->prefetch && (int64_t)indptr[g->view.rows] + PREFETCH_AHEAD <= g->view.nnz,
     };
     const panel_kind kind = g->reduce == SO_MAX   ? LARGEST
@@ -135,7 +135,7 @@ static void gather_band(const so_gather *whole, int64_t band, int64_t first, int
     for (int64_t row = first; row < end; row += step) {
         so_gather g = some_rows(columns, row, smaller(row + step, end));
         if (g.epilogue)
-            g.out = (so_array){.data = sums, .row = g.width, .real = true};
+            g.out = (so_array){.data = sums, .row = g.width, .is_accumulator = true};
         gather_rows(&g);
         if (g.epilogue)
             store_block(g.epilogue, sums,
@@ -196,7 +196,7 @@ static void gather_piece(const void *job, int64_t row, const index_t span[2], vo
     so_gather g = *(const so_gather *)job;
     g.view.indptr = span;
     g.view.rows = 1;
-    g.out = (so_array){.data = state, .group = g.width, .real = true};
+    g.out = (so_array){.data = state, .group = g.width, .is_accumulator = true};
     g.reduce = g.reduce == SO_MEAN ? SO_SUM : g.reduce;
     gather_rows(&g);
 }

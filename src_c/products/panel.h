@@ -54,7 +54,7 @@ STAGE bool may_shift(panel_kind kind) { return CAN_SHIFT && kind != HEADS_SUM &&
 STAGE int shift_of(const panel *p, panel_shape s) { return may_shift(s.kind) && s.n ? p->shift : 0; }
 
 STAGE vec load_weight(const panel *p, int64_t offset) {
-    if (IS_HALF && p->weights.real)
+    if (IS_HALF && p->weights.is_accumulator)
         return splat(((const real_t *)p->weights.data)[offset]);
     return load_splat((const stored_t *)p->weights.data + offset);
 }
@@ -118,10 +118,11 @@ STAGE int64_t take_chained(const panel *p, panel_shape s, int64_t e, int64_t end
     return e;
 }
 
-STAGE void store_sums(const panel *p, panel_shape s, int64_t row, const vec *sums, bool real) {
+STAGE void store_sums(const panel *p, panel_shape s, int64_t row, const vec *sums, bool is_accumulator) {
     const int n = s.n;
-    UNROLL for (int i = 0; i < vectors_in(n); i++) store_as(
-        p->out.data, row * p->out.row + vector_start(s, i, p->last), sums[i], n ? LANES : p->last, real);
+    UNROLL for (int i = 0; i < vectors_in(n); i++)
+        store_as(p->out.data, row * p->out.row + vector_start(s, i, p->last), sums[i], n ? LANES : p->last,
+                 is_accumulator);
 }
 
 STAGE void panel_row(const panel *p, panel_shape s, int64_t row) {
@@ -157,7 +158,7 @@ STAGE void panel_row(const panel *p, panel_shape s, int64_t row) {
             if (i <= s.fewest || i * LANES <= p->last)
                 stream_bytes((stored_t *)p->out.data + row * p->out.row + i * LANES, (u8v)sums[i]);
         }
-    } else if (IS_HALF && p->out.real)
+    } else if (IS_HALF && p->out.is_accumulator)
         store_sums(p, s, row, sums, true);
     else
         store_sums(p, s, row, sums, false);
@@ -171,10 +172,11 @@ STAGE void each_row(const panel p, panel_shape s) {
 
 STAGE void panel_rows(const panel *shared, panel_shape s) {
     panel p = *shared;
-    const bool is_plain = !p.order && p.weights.row == PARTS && !p.weights.real && !p.mean && !p.add_to_out;
+    const bool is_plain =
+        !p.order && p.weights.row == PARTS && !p.weights.is_accumulator && !p.mean && !p.add_to_out;
     /* In narrow panels even predictable branches count, so matmul gets loops in which they are decided. */
     if (IS_TUNED && s.kind == SCALED_SUM && s.n <= DECIDED_PANEL && is_plain) {
-        p.order = NULL, p.weights.row = PARTS, p.weights.real = p.mean = p.add_to_out = false;
+        p.order = NULL, p.weights.row = PARTS, p.weights.is_accumulator = p.mean = p.add_to_out = false;
         if (p.prefetch)
             each_row(p, s);
         else if (shift_of(&p, s))

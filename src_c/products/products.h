@@ -19,8 +19,8 @@ typedef struct {
 /* Rows of `groups` runs of items. */
 typedef struct {
     void *data;
-    int64_t row, group; /* Strides. */
-    bool real;          /* The items are unrounded, in the type that sums are kept in. */
+    int64_t row, group;  /* Strides. */
+    bool is_accumulator; /* The items are unrounded, in the type that sums are kept in. */
 } so_array;
 
 typedef enum { SO_SUM, SO_MEAN, SO_MAX, SO_MIN } so_reduce;
@@ -35,7 +35,7 @@ typedef struct {
     so_array out;
     so_reduce reduce;
     const so_epilogue *epilogue;             /* Only for a sum with one group. */
-    bool add_to_out;                         /* Only for a sum into a real array. */
+    bool add_to_out;                         /* Only for a sum into an accumulator. */
     bool prefetch, dense_is_padded, streams; /* The kernel's own choices; realign.h describes padding. */
 } so_gather;
 
@@ -111,7 +111,7 @@ typedef struct {
     bool (*scatter)(const so_team *, const so_scatter *);
     /* The same loops, for use within another kernel's task. */
     void (*gather_rows)(const so_gather *);
-    void (*dot_range)(const so_dots *, int64_t begin, int64_t end, void *out, bool real);
+    void (*dot_range)(const so_dots *, int64_t begin, int64_t end, void *out, bool is_accumulator);
 
     /* NULL for half precision. */
     void (*structured)(const so_team *, const so_structured *);

@@ -13,7 +13,7 @@ struct GspmmArguments {
     Rows rows;
     Reducer reducer;
     void *out;       // (rows, width)
-    Indices winners; // like out, or null
+    Indices argmax;  // like out, or null
     Message message; // Its operands' ids follow the view. Those of rhs are the edges.
 };
 
@@ -148,8 +148,8 @@ template <class T, int N, Form FORM> struct Extreme : Messages<T, N, FORM> {
 #pragma unroll
         for (int j = 0; j < N; ++j) {
             state.best[j] = degree ? oriented(state.best[j]) : 0;
-            if (a.winners.data)
-                a.winners.set(place + j, degree ? edges.read(state.edge[j]) : -1);
+            if (a.argmax.data)
+                a.argmax.set(place + j, degree ? edges.read(state.edge[j]) : -1);
         }
         store(static_cast<T *>(a.out) + place, state.best);
     }

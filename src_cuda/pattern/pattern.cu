@@ -25,7 +25,7 @@ KERNEL(first_outside, CheckArguments, 4) {
     find_first(a, [&](int64_t i) { return uint64_t(a.values[i]) >= uint64_t(a.limit); });
 }
 
-KERNEL(first_fall, CheckArguments, 4) {
+KERNEL(first_decrease, CheckArguments, 4) {
     find_first(a, [&](int64_t i) {
         const int64_t own = a.values[i], next = a.values[i + 1];
         return next < own || (a.ties.data && next == own && a.ties[i + 1] < a.ties[i]);

@@ -12,8 +12,8 @@ struct SortArguments {
     int64_t count, span, spans, shift;
     // (DIGITS, spans): how often a span holds a digit; after the scan, how often earlier spans do
     int64_t *counts;
-    int64_t *totals;           // (DIGITS,)
-    const int64_t *first_fall; // Where the keys first fell, or -1 if a pass need only copy them.
+    int64_t *totals;               // (DIGITS,)
+    const int64_t *first_decrease; // Where the keys first decrease, or -1 if a pass need only copy them.
 };
 
 // Calls place(position, key, slot) for each key of a span. `next` holds each digit's next slot, and is
@@ -38,7 +38,7 @@ INLINE void assign_slots(const SortArguments &a, int64_t span, int64_t *next, Pl
 }
 
 KERNEL(sort_count, SortArguments, 4) {
-    if (*a.first_fall < 0)
+    if (*a.first_decrease < 0)
         return;
     __shared__ int64_t tallies[BLOCK / WARP][DIGITS];
     int64_t *const tally = tallies[threadIdx.x / WARP];
@@ -52,7 +52,7 @@ KERNEL(sort_count, SortArguments, 4) {
 }
 
 KERNEL(sort_scan, SortArguments, 4) {
-    if (*a.first_fall < 0)
+    if (*a.first_decrease < 0)
         return;
     for (int64_t digit = grid_thread() / WARP; digit < DIGITS; digit += grid_threads() / WARP) {
         const int64_t total = scan_in_place(a.counts + digit * a.spans, a.spans);
@@ -66,7 +66,7 @@ KERNEL(sort_scatter, SortArguments, 4) {
         a.sorted_keys.set(slot, key);
         a.sorted_order.set(slot, a.order.read(at));
     };
-    if (*a.first_fall < 0) {
+    if (*a.first_decrease < 0) {
         for (int64_t at = grid_thread(); at < a.count; at += grid_threads())
             place(at, a.keys[at], at);
         return;

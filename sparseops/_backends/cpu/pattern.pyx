@@ -14,7 +14,7 @@ cnp.import_array()
 cdef extern from "pattern/pattern.h" nogil:
     ctypedef struct so_pattern_kernels:
         int64_t (*first_outside)(const so_team *, const void *, int64_t, int64_t) noexcept nogil
-        int64_t (*first_fall)(const so_team *, const void *, int64_t) noexcept nogil
+        int64_t (*first_decrease)(const so_team *, const void *, int64_t) noexcept nogil
         void (*expand)(const so_team *, const void *, int64_t, void *) noexcept nogil
         bint (*group)(
             const so_team *, const void *, const void *, int64_t, int64_t, void *, void *, void *) noexcept nogil
@@ -42,7 +42,7 @@ def first_outside(cnp.ndarray indices, int64_t limit):
 def first_decrease(cnp.ndarray indptr):
     cdef int64_t position
     with nogil:
-        position = kernels_for(indptr).first_fall(team, address(indptr), indptr.shape[0])
+        position = kernels_for(indptr).first_decrease(team, address(indptr), indptr.shape[0])
     check_interrupt()
     return position
 

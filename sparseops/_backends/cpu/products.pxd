@@ -18,7 +18,7 @@ cdef extern from "products/products.h" nogil:
     ctypedef struct so_array:
         void *data
         int64_t row, group
-        bint real
+        bint is_accumulator
 
     ctypedef struct so_side:
         const void *data

@@ -32,7 +32,7 @@ def _check(
 
 
 def _find_decrease(values: DeviceArray, ties: DeviceArray | None = None) -> DeviceArray:
-    return _check("first_fall", values, values.size - 1, ties=ties)
+    return _check("first_decrease", values, values.size - 1, ties=ties)
 
 
 def first_outside(values: DeviceArray, limit: int) -> int:
