@@ -1,4 +1,4 @@
-"""Dense PyTorch tensors, and what PyTorch is doing with one. `torch.compile` can trace these checks."""
+"""Dense PyTorch tensors. `torch.compile` can trace the checks that recognise one."""
 
 import sys
 from collections.abc import Hashable, Sequence
@@ -8,7 +8,8 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from sparseops._adapters.registry import LIBRARIES, Library
-from sparseops._adapters.torch_private import is_transforming, may_be_recording
+from sparseops._adapters.torch_private import is_transforming
+from sparseops._adapters.torch_tracing import has_no_memory, has_tangent, is_recording
 from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import NUMBERS, DType, bfloat16, name_of
 
@@ -24,46 +25,8 @@ def is_device(device: object) -> bool:
     return "torch" in sys.modules and isinstance(device, sys.modules["torch"].device)
 
 
-def is_symbol(value: object) -> bool:
-    """Whether it is a size that is being traced."""
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.SymInt)
-
-
 def is_dtype(dtype: object) -> bool:
     return "torch" in sys.modules and isinstance(dtype, sys.modules["torch"].dtype)
-
-
-def is_compiling() -> bool:
-    """Whether `torch.compile` is tracing the caller."""
-    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
-
-
-def is_recording() -> bool:
-    """Whether a tracer is at work that records operators, and may do so on real tensors."""
-    torch = sys.modules["torch"]
-    if torch.compiler.is_dynamo_compiling():
-        return True
-    if not may_be_recording():
-        return False
-    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    return torch.jit.is_tracing() or (proxies is not None and proxies.get_proxy_mode() is not None)
-
-
-def has_no_memory(tensor: Any) -> bool:
-    """Whether only operators can read a tensor, as when it is fake, or mapped by `torch.vmap`."""
-    torch = sys.modules["torch"]
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        return True
-    try:
-        return tensor.layout == torch.strided and tensor.data_ptr() is None
-    except RuntimeError:
-        return True
-
-
-def has_tangent(tensor: Any) -> bool:
-    """Whether forward-mode differentiation follows a tensor."""
-    return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def require_strided(tensor: Any, name: str) -> None:

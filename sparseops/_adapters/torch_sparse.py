@@ -5,7 +5,8 @@ from functools import cache
 from typing import Any
 
 from sparseops._adapters.registry import SPARSE_LIBRARIES, Parts, SparseLibrary
-from sparseops._adapters.torch import TORCH, is_recording, is_tensor
+from sparseops._adapters.torch import TORCH, is_tensor
+from sparseops._adapters.torch_tracing import is_recording
 
 
 class _SparseTensors(SparseLibrary):

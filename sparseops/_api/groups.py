@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 from sparseops._adapters.dense import expects_backward
-from sparseops._adapters.torch import is_symbol
+from sparseops._adapters.torch_tracing import is_symbol
 from sparseops._backends.interface import EXTREMES, GROUP_REDUCTIONS
 from sparseops._core.arrays import ArrayLike
 from sparseops._ops.call import call

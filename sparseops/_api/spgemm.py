@@ -9,7 +9,7 @@ from sparseops._adapters.dense import export, library_of
 from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.registry import Library, Parts
 from sparseops._adapters.sparse import as_foreign
-from sparseops._adapters.torch import is_compiling
+from sparseops._adapters.torch_tracing import is_compiling
 from sparseops._core.tracking import opaque
 from sparseops._ops.call import call
 from sparseops._ops.operation import Operation

@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 
 from sparseops._adapters.dense import as_dense
-from sparseops._adapters.torch import TORCH, has_no_memory, is_recording, numpy_dtype, require_strided
+from sparseops._adapters.torch import TORCH, numpy_dtype, require_strided
 from sparseops._adapters.torch_private import is_in_forward_mode, is_transforming
+from sparseops._adapters.torch_tracing import has_no_memory, is_recording
 from sparseops._backends.layout import copy_of
 from sparseops._core.dtypes import PYTHON_SCALARS, native
 from sparseops._integrations.torch.backward import gradients, to_save

@@ -7,8 +7,9 @@ from typing import Any, ParamSpec, TypeVar
 
 from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.registry import Parts
-from sparseops._adapters.torch import TORCH, is_compiling, is_tensor
+from sparseops._adapters.torch import TORCH, is_tensor
 from sparseops._adapters.torch_private import are_unwatched, teach_compiler_matmul
+from sparseops._adapters.torch_tracing import is_compiling
 from sparseops._api.products import matmul
 from sparseops._api.sparse_array import SparseArray
 from sparseops._core.tracking import TRACKERS
