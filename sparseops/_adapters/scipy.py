@@ -32,7 +32,7 @@ class _SciPy(SparseLibrary):
         if a.format != "coo":
             a, dtype = convertible(a, name).tocoo(), native(a.dtype)
             return Parts("coo", a.row, a.col, a.data.astype(dtype, copy=False), a.shape)
-        return Parts("coo", np.stack(a.coords[:2]) if a.ndim == 3 else a.row, a.col, a.data, a.shape)
+        return Parts("coo", np.stack(a.coords[:2]) if len(a.shape) == 3 else a.row, a.col, a.data, a.shape)
 
     def keeps_parts(self, a: Any) -> bool:
         return a.format in ("csr", "csc", "coo")

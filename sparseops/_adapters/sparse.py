@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from sparseops._adapters import paddle
 from sparseops._adapters.dense import library_of
-from sparseops._adapters.paddle import refuse_sparse
 from sparseops._adapters.registry import SPARSE_LIBRARIES, Parts, SparseLibrary
 
 
@@ -46,7 +46,8 @@ def sparse_library_of(a: object) -> SparseLibrary | None:
         for library in SPARSE_LIBRARIES:
             if hasattr(a, library.telltale) and library.recognises(a):
                 return library
-        refuse_sparse(a)
+        if hasattr(a, paddle.TELLTALE):
+            paddle.refuse_sparse(a)
     return None
 
 

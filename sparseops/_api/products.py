@@ -241,7 +241,7 @@ def masked_matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, mask: Sp
         return _masked_batch(x, y, mask) if is_batch(mask) else _masked_by_foreign(x, y, mask)
     pattern = mask._pattern
     values = Factors(x, y, ("x", "y")).at(pattern) if are_sparse else call(MASKED_MATMUL, (pattern,), (x, y))
-    return mask._with_values(Shared(values))
+    return mask._with_parts(pattern, Shared(values))
 
 
 def _masked_batch(x: object, y: object, mask: object) -> Any:

@@ -60,6 +60,7 @@ class Detour:
 @pytest.fixture
 def detour(monkeypatch, pooled, host_waits):
     monkeypatch.setattr(gpu_at(0).pool, "_release_idle", lambda: None)  # It would wait, to free other tests' blocks.
+    monkeypatch.setattr("sparseops._ops.gradients.extremes.backend_of", lambda device: CUDA)
     made, originals = Detour(host_waits), {each: (each.run, each.repeat) for each in OPERATIONS.values()}
 
     def replace(operation, run, repeat):
