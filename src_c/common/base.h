@@ -16,16 +16,17 @@
 #define UNROLL _Pragma("GCC unroll 16")
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
-enum { CACHE_LINE = 64 };
+enum { CACHE_LINE = 64, WORD_BITS = 64 };
 
 STAGE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 STAGE int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 STAGE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 STAGE int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
-/* Where part `part` of `total` items in `parts` near-equal parts begins. */
+/* Where part `part` of `total` items in `parts` near-equal parts begins. None is larger than the first. The
+ * larger ones are spread out, so that threads which take runs of parts tie. */
 STAGE int64_t part_start(int64_t total, int64_t parts, int64_t part) {
-    return total / parts * part + smaller(total % parts, part);
+    return total / parts * part + ceil_div(total % parts * part, parts);
 }
 
 /* Uninitialised memory on a cache line boundary, for free(); NULL if there is not that much. */

@@ -3,8 +3,6 @@
 
 #include "faults.h"
 
-enum { WORD_BITS = 64 };
-
 /* Fibonacci hashing, to between 1 and 63 bits. */
 STAGE uint64_t hash_to_bits(uint64_t key, int bits) {
     return key * UINT64_C(0x9e3779b97f4a7c15) >> (WORD_BITS - bits);

@@ -85,8 +85,6 @@ typedef struct {
     uint64_t *words; /* [rows][words_of(pattern)] */
 } so_bitmap;
 
-enum { WORD_BITS = 64 };
-
 static inline int64_t words_of(const so_rows *pattern) { return ceil_div(pattern->columns, WORD_BITS); }
 
 bool so_bitmap_pays(const so_rows *);
