@@ -14,6 +14,16 @@ static inline double read_clock(clockid_t clock) {
 
 static inline double now(void) { return read_clock(CLOCK_MONOTONIC); }
 
+/* Good to a few milliseconds. Unlike the precise clock, it does not wait for the loads and stores in flight.
+ */
+static inline double roughly_now(void) {
+#ifdef CLOCK_MONOTONIC_COARSE
+    return read_clock(CLOCK_MONOTONIC_COARSE);
+#else
+    return now();
+#endif
+}
+
 /* A thread's CPU clock, where the system lets other threads read it. */
 typedef struct {
     clockid_t id;

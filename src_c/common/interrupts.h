@@ -32,12 +32,12 @@ static inline void run_handlers(void) {
     signals.holds++;
     signals.raised = signals.check();
     signals.holds--;
-    signals.next_look = now() + SIGNAL_INTERVAL;
+    signals.next_look = roughly_now() + SIGNAL_INTERVAL;
 }
 
 /* For the main thread. Returns whether the call must stop. */
 static inline bool look_for_signals(void) {
-    if (!has_raised() && now() >= signals.next_look)
+    if (!has_raised() && roughly_now() >= signals.next_look)
         run_handlers();
     return has_raised();
 }
