@@ -9,6 +9,11 @@ typedef int64_t index_t;
 typedef int32_t index_t;
 #endif
 
+/* No array of ids stands for 0, 1, 2 and so on. */
+STAGE int64_t id_at(const void *ids, int64_t position) {
+    return ids ? ((const index_t *)ids)[position] : position;
+}
+
 /* The last row r in [0, rows] with indptr[r] + r * row_weight <= position. */
 static inline int64_t row_at(const index_t *indptr, int64_t rows, int64_t row_weight, int64_t position) {
     int64_t low = 0;

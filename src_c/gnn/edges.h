@@ -29,7 +29,7 @@ STAGE int64_t task_row(const edges *g, int64_t task) {
     return task ? first_row_of(g->indptr, g->rows, g->tasks, task) : 0;
 }
 
-STAGE int64_t edge_at(const edges *g, int64_t position) { return g->order ? g->order[position] : position; }
+STAGE int64_t edge_at(const edges *g, int64_t position) { return id_at(g->order, position); }
 
 STAGE int64_t ahead_of(const edges *g, int64_t position) {
     return smaller(position + PREFETCH_AHEAD, g->nnz - 1);

@@ -4,9 +4,7 @@
 #include "graph.h"
 #include "products/sides.h"
 
-STAGE index_t edge_at(const so_view *view, int64_t position) {
-    return view->order ? ((const index_t *)view->order)[position] : (index_t)position;
-}
+STAGE index_t edge_at(const so_view *view, int64_t position) { return (index_t)id_at(view->order, position); }
 
 STAGE vec combine(so_message op, vec a, vec b) {
     switch (op) {

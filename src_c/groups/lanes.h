@@ -9,10 +9,6 @@ STAGE int64_t group_of(so_index index, int64_t row) {
     return index.is_64_bit ? ((const int64_t *)index.data)[row] : ((const int32_t *)index.data)[row];
 }
 
-STAGE int64_t id_at(const void *ids, int64_t position) {
-    return ids ? ((const index_t *)ids)[position] : position;
-}
-
 /* A count that is known to be 1 or LANES needs no mask. */
 #define IS_KNOWN(count, value) (__builtin_constant_p(count) && (count) == (value))
 

@@ -8,9 +8,7 @@
 /* Beyond this many bytes of a row, the hardware's own prefetcher has caught on. */
 enum { PREFETCH_ITEMS = 512 / sizeof(stored_t) };
 
-STAGE int64_t side_id(const so_side *side, int64_t e) {
-    return side->ids ? ((const index_t *)side->ids)[e] : e;
-}
+STAGE int64_t side_id(const so_side *side, int64_t e) { return id_at(side->ids, e); }
 
 STAGE const stored_t *side_row(const so_side *side, int64_t e) {
     return (const stored_t *)side->data + side_id(side, e) * side->row;
