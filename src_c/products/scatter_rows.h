@@ -20,6 +20,36 @@ STAGE bool suits_columns(const so_scatter *s) {
            s->width <= HELD_VECTORS * LANES;
 }
 
+/* A masked store holds up loads from its whole vector, and so from the next rows of narrow sums. These are
+ * rather taken as two pieces, of 2, 4 or 8 reals. 0 if that does not apply. */
+STAGE int piece_for(int64_t width) {
+    if (!IS_TUNED || width < 2 || width >= LANES)
+        return 0;
+    return width < 4 ? 2 : width < 8 ? 4 : 8;
+}
+
+typedef real_t piece2 __attribute__((vector_size(2 * REAL_BYTES), aligned(1)));
+typedef real_t piece4 __attribute__((vector_size(4 * REAL_BYTES), aligned(1)));
+typedef real_t piece8 __attribute__((vector_size(8 * REAL_BYTES), aligned(1)));
+
+#define PIECE_SUM(type, at) (*(const type *)(sums + (at)) + weight * *(const type *)(x + (at)))
+
+/* The pieces may overlap, so both are read before either is written. */
+STAGE void add_pieces(real_t *sums, const stored_t *value, const stored_t *x, int64_t width, int piece) {
+    const real_t weight = load_one(value);
+    const int64_t last = width - piece;
+    if (piece == 2) {
+        const piece2 head = PIECE_SUM(piece2, 0), tail = PIECE_SUM(piece2, last);
+        *(piece2 *)sums = head, *(piece2 *)(sums + last) = tail;
+    } else if (piece == 4) {
+        const piece4 head = PIECE_SUM(piece4, 0), tail = PIECE_SUM(piece4, last);
+        *(piece4 *)sums = head, *(piece4 *)(sums + last) = tail;
+    } else {
+        const piece8 head = PIECE_SUM(piece8, 0), tail = PIECE_SUM(piece8, last);
+        *(piece8 *)sums = head, *(piece8 *)(sums + last) = tail;
+    }
+}
+
 /* The last vector may overlap the others, so it is read before they are written. */
 STAGE void add_held(real_t *sums, const stored_t *value, const vec *held, int vectors, int64_t width) {
     const vec weight = load_splat(value), turn = turn_of(value);
@@ -35,13 +65,13 @@ STAGE void add_held(real_t *sums, const stored_t *value, const vec *held, int ve
 
 /* No `vectors` stands for a part of one. A sorted column passes through a range once, so the test of each
  * target is well predicted. */
-STAGE void add_columns_of(so_scatter s, scatter_share share, int vectors) {
+STAGE void add_columns_of(so_scatter s, scatter_share share, int vectors, int piece) {
     const index_t *targets = s.targets, *indptr = s.sources;
     const uint64_t rows = (uint64_t)(share.high - share.low);
     for (int64_t e = share.begin, column = first_column(&s, share); e < share.end; column++) {
         const stored_t *x = (const stored_t *)s.dense.data + column * s.dense.row;
         vec held[HELD_VECTORS];
-        if (!vectors)
+        if (!vectors && !piece)
             held[0] = load_first(x, s.width);
         UNROLL for (int i = 0; i < vectors; i++) held[i] =
             load(x + (i < vectors - 1 ? i * LANES : s.width - LANES));
@@ -59,19 +89,26 @@ STAGE void add_columns_of(so_scatter s, scatter_share share, int vectors) {
                 __builtin_prefetch(ahead);
                 __builtin_prefetch(ahead + s.width - 1);
             }
-            add_held(share.sums + row * s.width, (const stored_t *)s.values + e * PARTS, held, vectors,
-                     s.width);
+            real_t *sums = share.sums + row * s.width;
+            const stored_t *value = (const stored_t *)s.values + e * PARTS;
+            piece ? add_pieces(sums, value, x, s.width, piece)
+                  : add_held(sums, value, held, vectors, s.width);
         }
     }
 }
 
 KERNEL void add_columns(const so_scatter *s, scatter_share share) {
+    switch (piece_for(s->width)) {
+    case 2: add_columns_of(*s, share, 0, 2); return;
+    case 4: add_columns_of(*s, share, 0, 4); return;
+    case 8: add_columns_of(*s, share, 0, 8); return;
+    }
     switch (s->width < LANES ? 0 : ceil_div(s->width, LANES)) {
-    case 0: add_columns_of(*s, share, 0); break;
-    case 1: add_columns_of(*s, share, 1); break;
-    case 2: add_columns_of(*s, share, 2); break;
-    case 3: add_columns_of(*s, share, 3); break;
-    default: add_columns_of(*s, share, HELD_VECTORS);
+    case 0: add_columns_of(*s, share, 0, 0); break;
+    case 1: add_columns_of(*s, share, 1, 0); break;
+    case 2: add_columns_of(*s, share, 2, 0); break;
+    case 3: add_columns_of(*s, share, 3, 0); break;
+    default: add_columns_of(*s, share, HELD_VECTORS, 0);
     }
 }
 
@@ -102,7 +139,7 @@ STAGE void add_row(real_t *sums, const stored_t *weight, const stored_t *x, int6
     store_real(sums + last, end);
 }
 
-STAGE void add_picked_of(so_scatter s, scatter_share share, bool weighted, int64_t width) {
+STAGE void add_picked_of(so_scatter s, scatter_share share, bool weighted, int64_t width, int piece) {
     s.width = width;
     real_t *sums = share.sums;
     const int64_t low = share.low, high = share.high;
@@ -133,19 +170,27 @@ STAGE void add_picked_of(so_scatter s, scatter_share share, bool weighted, int64
             stored_t weight[2] = {0};
             if (weighted)
                 memcpy(weight, (const stored_t *)s.values + (begin + e) * PARTS, PARTS * sizeof *weight);
-            add_row(sums + (targets[e] - low) * s.width, weighted ? weight : NULL,
-                    (const stored_t *)s.dense.data + sources[e] * s.dense.row, s.width);
+            real_t *row = sums + (targets[e] - low) * s.width;
+            const stored_t *x = (const stored_t *)s.dense.data + sources[e] * s.dense.row;
+            piece ? add_pieces(row, weight, x, s.width, piece)
+                  : add_row(row, weighted ? weight : NULL, x, s.width);
         }
     }
 }
 
 static void add_picked(const so_scatter *s, scatter_share share) {
     if (!s->values)
-        add_picked_of(*s, share, false, s->width);
+        add_picked_of(*s, share, false, s->width, 0);
+    else if (piece_for(s->width) == 2)
+        add_picked_of(*s, share, true, s->width, 2);
+    else if (piece_for(s->width) == 4)
+        add_picked_of(*s, share, true, s->width, 4);
+    else if (piece_for(s->width) == 8)
+        add_picked_of(*s, share, true, s->width, 8);
     else if (IS_TUNED && s->width == LANES)
-        add_picked_of(*s, share, true, LANES);
+        add_picked_of(*s, share, true, LANES, 0);
     else if (IS_TUNED && s->width == 2 * LANES)
-        add_picked_of(*s, share, true, 2 * LANES);
+        add_picked_of(*s, share, true, 2 * LANES, 0);
     else
-        add_picked_of(*s, share, true, s->width);
+        add_picked_of(*s, share, true, s->width, 0);
 }
