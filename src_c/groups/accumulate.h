@@ -118,10 +118,22 @@ STAGE void take_rows(const accumulate_job *job, bool extreme, int64_t width, int
     }
 }
 
+/* Sums of single numbers, where the general loop's tests would cost as much as the work. */
+STAGE void add_numbers(const accumulate_job *job, so_index index, int64_t part, int64_t begin, int64_t end) {
+    const int64_t stride = job->r.stride;
+    const stored_t *source = job->r.src;
+    real_t *table = table_of(job, part);
+    _Pragma("GCC unroll 4") for (int64_t row = begin; row < end; row++) table[group_of(index, row)] +=
+        load_one(source + row * stride);
+}
+
 KERNEL void take_any_rows(const accumulate_job *job, int64_t part, const index_t *list, int64_t begin,
                           int64_t end) {
     const int64_t width = job->r.width;
-    if (is_extreme(job->r.reduce))
+    if (width == 1 && !list && job->r.reduce == SO_GROUP_SUM && job->r.groups * REAL_BYTES <= CACHED_BYTES)
+        job->index.is_64_bit ? add_numbers(job, (so_index){job->index.data, true}, part, begin, end)
+                             : add_numbers(job, (so_index){job->index.data, false}, part, begin, end);
+    else if (is_extreme(job->r.reduce))
         width == 1 ? take_rows(job, true, 1, part, list, begin, end)
                    : take_rows(job, true, width, part, list, begin, end);
     else
