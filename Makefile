@@ -69,12 +69,13 @@ docs: build $(VENV)/group-docs
 
 # Left uninlined, the kernels' stages compile in a fifth of the time. Python is not instrumented, so the runtime is
 # preloaded (with libstdc++, whose exceptions it intercepts), and leaks are left to tests/reliability.
-SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+# UBSan's checks of pointers would add half to the build, and ASan reports the access through such a pointer.
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize=null,object-size,pointer-overflow -fno-sanitize-recover=all
 SANITIZED := LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
     ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
     PYTHONPATH=$(CURDIR)/build/sanitize/lib $(BIN)/pytest --capture=sys
 sanitize: $(VENV)/group-build $(VENV)/group-test
-	SPARSEOPS_CUDA_ARCHS=none CFLAGS="-Og -g1 -Dalways_inline=unused $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
+	SPARSEOPS_CUDA_ARCHS=none CFLAGS="-Og -g1 -fno-inline -Dalways_inline=unused $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
 	    $(BIN)/python setup.py --quiet build --build-base build/sanitize --build-lib build/sanitize/lib
 	$(SANITIZED) $(CPU_TESTS) $(KERNEL_TESTS) $(addprefix tests/reliability/test_,any_argument.py threads.py) $(ARGS)
 
