@@ -42,7 +42,7 @@ SCIPY_TESTS := $(addprefix scipy.sparse.,tests.test_base tests.test_coo tests.te
     linalg.tests.test_interface linalg.tests.test_expm_multiply linalg.tests.test_matfuncs)
 test-scipy: build $(VENV)/group-test
 	SPARSEOPS_ACCELERATE_THRESHOLD=0 PYTHONPATH=tests PYTEST_ADDOPTS= $(BIN)/sparseops run -m pytest --quiet \
-	    -c /dev/null -p no:cacheprovider -p accelerate.reached --pyargs $(SCIPY_TESTS) -m "not slow" \
+	    -c /dev/null -p no:cacheprovider -p switch.reached --pyargs $(SCIPY_TESTS) -m "not slow" \
 	    -k "linalg or mul or dot or matvec or matmat or pow" $(ARGS)
 
 test-stand-in: build $(VENV)/group-test

@@ -19,10 +19,11 @@ from sparseops._api.matrix import *  # noqa: F403
 from sparseops._api.products import *  # noqa: F403
 from sparseops._api.runtime import *  # noqa: F403
 from sparseops._api.spgemm import *  # noqa: F403
-from sparseops._integrations.accelerate.switch import accelerate
+from sparseops._integrations.report import report
+from sparseops._integrations.switch import accelerate
 from sparseops._version import __version__
 
-__all__ = ["__version__", "accelerate"]
+__all__ = ["__version__", "accelerate", "report"]
 __all__ += _batch.__all__
 __all__ += _devices.__all__
 __all__ += _elementwise.__all__

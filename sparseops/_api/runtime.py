@@ -9,7 +9,7 @@ from sparseops._version import __version__
 
 __all__ = ["cuda_available", "get_num_threads", "info", "set_num_threads"]
 
-# Products of SciPy's matrices that `accelerate` has seen.
+# The totals of the switch's report.
 ACCELERATED = {"taken": 0, "left": 0}
 
 
@@ -50,8 +50,8 @@ def info() -> dict[str, Any]:
     """Describe the installation: its ``version``, ``isa`` (instruction set), ``threads`` and ``cuda`` support.
 
     The last is a dict: whether CUDA is ``available``, the ``reason`` if not, the usable ``devices``, and the
-    ``architectures`` that were built. Under ``accelerate`` are the numbers of SciPy's products that `accelerate` has
-    ``taken`` and ``left`` since the process began.
+    ``architectures`` that were built. Under ``accelerate`` are the numbers of other libraries' calls that have been
+    ``taken`` and ``left`` since the process began; `report` lists them.
 
     Examples
     --------

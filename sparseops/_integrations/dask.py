@@ -23,7 +23,7 @@ try:
     from dask.base import tokenize
     from threadpoolctl import ThreadpoolController
 except ImportError as error:
-    raise ImportError(f"sparseops.dask needs {error.name}: pip install 'dask[array]' threadpoolctl") from error
+    raise ImportError(f"sparseops.dask needs {error.name}: pip install 'dask[array]'") from error
 
 _Lazy: TypeAlias = Any  # A dask.array.Array.
 

@@ -285,5 +285,5 @@ def test_accelerate():
 
 def test_every_public_function_with_arguments_is_covered():
     others = {"CSR", "CSC", "COO", "Batch", "stack", "to_device", "set_num_threads", "accelerate"}
-    without_arguments = {"__version__", "info", "get_num_threads", "cuda_available"}
+    without_arguments = {"__version__", "info", "get_num_threads", "cuda_available", "report"}
     assert {call.__name__ for call in SPARSE} | set(ELEMENTWISE) | others | without_arguments == set(so.__all__)

@@ -6,8 +6,6 @@ go unseen, and a chosen count may be larger. So threadpoolctl gets a controller 
 
 import sys
 from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
 from os.path import basename
 
 from sparseops._backends.cpu import runtime
@@ -36,10 +34,10 @@ class _Controller:
 
 @cache
 def follow_limits() -> None:
-    """Register with threadpoolctl, if a version that allows it (3.2 or newer) is installed."""
-    library = sys.modules.get("threadpoolctl") or (find_spec("threadpoolctl") and import_module("threadpoolctl"))
-    if library and hasattr(library, "register"):
-        library.register(type("SparseopsController", (_Controller, library.LibController), {}))
+    """Register with threadpoolctl."""
+    import threadpoolctl
+
+    threadpoolctl.register(type("SparseopsController", (_Controller, threadpoolctl.LibController), {}))
 
 
 if "threadpoolctl" in sys.modules:

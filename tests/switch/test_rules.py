@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from accelerate.counting import counted
+from switch.counting import counted
 
 import sparseops as so
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from accelerate.counting import counted
+from switch.counting import counted
 
 import sparseops as so
 
@@ -130,13 +130,12 @@ def test_a_bad_threshold_is_refused(monkeypatch):
         so.accelerate()
 
 
-def test_it_needs_only_numpy_and_scipy(python):
+def test_it_needs_only_the_required_packages(python):
     script = """
         import sys
         import sparseops as so
 
         print("scipy" in sys.modules)
-        sys.modules["threadpoolctl"] = None
         with so.accelerate(), so.accelerate(blas_threads=1):
             import numpy as np, scipy.sparse
 

@@ -1,1 +1,0 @@
-"""Running the products of SciPy's own matrices on our kernels."""

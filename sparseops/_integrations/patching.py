@@ -1,0 +1,46 @@
+"""Replace another library's functions and methods, and put them back."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import partial, update_wrapper
+from typing import Any, NamedTuple, TypeAlias
+
+from sparseops._integrations import decision
+
+Function: TypeAlias = Callable[..., Any]
+
+_INHERITED = object()
+
+
+class Route(NamedTuple):
+    """A row of a library's table: one function or method, and how we take its calls."""
+
+    owners: Iterable[object]  # The classes or modules on which it is looked up.
+    name: str
+    operation: str  # What the report calls it.
+    test: Callable[..., str | None]  # Given the call's arguments: a reason to leave it, or None.
+    replacement: Function
+
+
+def install_routes(library: str, routes: Iterable[Route], undo: ExitStack) -> None:
+    """Send the calls of each route through its test, until `undo` is closed."""
+    for owners, name, operation, test, replacement in routes:
+        for owner in owners:
+            replace(owner, name, partial(decision.routed, library, operation, test, replacement), undo)
+
+
+def replace(owner: object, name: str, wrap: Callable[[Function], Function], undo: ExitStack) -> None:
+    """Give a class or module `wrap(its function)` until `undo` is closed. What it inherited, it then does again."""
+    original = getattr(owner, name)
+    wrapper = update_wrapper(wrap(original), original)
+    undo.callback(_restore, owner, name, wrapper, vars(owner).get(name, _INHERITED))
+    setattr(owner, name, wrapper)
+
+
+def _restore(owner: object, name: str, wrapper: Function, original: object) -> None:
+    if vars(owner).get(name) is not wrapper:  # The program has since put its own function there, which must stay.
+        return
+    if original is _INHERITED:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, original)

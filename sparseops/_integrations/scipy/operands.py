@@ -1,0 +1,81 @@
+"""What every test of SciPy's table asks about a matrix: whether we would read it just as SciPy does."""
+
+from functools import cache
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy import sparse
+
+from sparseops._adapters.scipy import convertible
+from sparseops._core.dtypes import INT32, INT64, DType
+from sparseops._integrations.decision import Small
+from sparseops._sparse.matrix import as_matrix
+
+_FORMATS = ("csr", "csc", "coo", "dia", "bsr")
+# SciPy's own classes of those formats.
+CLASSES = frozenset(getattr(sparse, f"{format}_{kind}") for format in _FORMATS for kind in ("array", "matrix"))
+_BASES = {(kind((1, 1)).format, issubclass(kind, sparse.spmatrix)): kind for kind in CLASSES}
+# Words in the names of the methods and properties that SciPy's products and conversions go through.
+_STEPS = ("mul", "transpose", "asformat", "tocs", "tocoo", "_container", "shape", "dtype", "nnz", "indices", "dupli")
+MALFORMED = "the matrix's arrays do not fit its shape or each other; check_format() says how, and prune() may mend it"
+
+
+@cache
+def too_small(threshold: int, unit: str) -> Small:
+    return Small(f"small: under {threshold:,} {unit}")
+
+
+def check_matrix(a: Any) -> str | None:
+    """A reason to leave any call on a sparse matrix, or None. Its indices are checked later, as they are read."""
+    if a.format not in _FORMATS:
+        return f"the format is {a.format.upper()}; convert it once with tocsr()"
+    if type(a) not in CLASSES and (step := _overridden_step(a)):
+        return f"the subclass {type(a).__name__} overrides {step}"
+    if len(a.shape) != 2:
+        return f"the sparse array is {len(a.shape)}-D"
+    if type(a.data) is not np.ndarray or not _is_storable(a.data.dtype):
+        return f"SciPy does not support values of dtype {getattr(a.data, 'dtype', type(a.data).__name__)}"
+    return None if _is_well_formed(a) else MALFORMED
+
+
+def _overridden_step(a: Any) -> str | None:
+    base = _BASES[a.format, isinstance(a, sparse.spmatrix)]
+    own = (name for kind in type(a).__mro__ if kind not in base.__mro__ for name in vars(kind))
+    return next((name for name in own if hasattr(base, name) and any(word in name for word in _STEPS)), None)
+
+
+def _is_storable(dtype: DType) -> bool:
+    """Whether SciPy supports a dtype in a matrix. A caller can assign `data` of any."""
+    return dtype.kind in "biufc" and dtype.isnative and dtype.char != "e"
+
+
+def _is_well_formed(a: Any) -> bool:
+    """SciPy's kernels accept some matrices that ours refuse, such as one with room after its last entry."""
+    data, (rows, columns) = a.data, a.shape
+    if a.format == "dia":
+        return data.ndim == 2 and _is_index_array(a.offsets, len(data))
+    if a.format == "coo":
+        return data.ndim == 1 and _is_index_array(a.coords[0], data.size) and _is_index_array(a.coords[1], data.size)
+    if a.format == "bsr":
+        if data.ndim != 3 or 0 in data.shape[1:] or rows % data.shape[1] or columns % data.shape[2]:
+            return False
+        rows //= data.shape[1]
+    elif data.ndim != 1:
+        return False
+    indptr = a.indptr
+    return (
+        _is_index_array(indptr, 1 + (columns if a.format == "csc" else rows))
+        and _is_index_array(a.indices, len(data))
+        and indptr.item(0) == 0
+        and indptr.item(-1) == len(data)
+    )
+
+
+def _is_index_array(array: Any, size: int) -> bool:
+    return type(array) is np.ndarray and array.shape == (size,) and array.dtype in (INT32, INT64)
+
+
+def raise_bad_index(a: Any, name: str = "matrix") -> NoReturn:
+    """Raise the ValueError that names the index which a kernel has found to be out of range."""
+    as_matrix(convertible(a, name), name)
+    raise ValueError(f"{name} had an index out of range, which another thread has since changed")
