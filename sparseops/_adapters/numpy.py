@@ -8,6 +8,7 @@ import numpy as np
 from sparseops._adapters.dlpack import CPU, Borrowed, device_type
 from sparseops._adapters.paddle import readable
 from sparseops._adapters.registry import Library
+from sparseops._adapters.tensor_memory import with_tensors_viewed
 from sparseops._core.arrays import HostArray
 
 
@@ -30,7 +31,7 @@ class _NumPy(Library):
         if hasattr(array, "nnz"):
             raise TypeError(f"{name} must be a dense array, but it is a sparse {type(array).__name__}")
         try:
-            return np.asarray(array)
+            return np.asarray(with_tensors_viewed(array, name) if isinstance(array, (list, tuple)) else array)
         except ValueError as error:
             raise ValueError(f"{name} is not a rectangular array: {error}") from error
         except (TypeError, RuntimeError) as error:

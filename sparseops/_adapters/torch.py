@@ -8,6 +8,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from sparseops._adapters.registry import LIBRARIES, Library
+from sparseops._adapters.tensor_memory import view_tensor
 from sparseops._adapters.torch_private import is_transforming
 from sparseops._adapters.torch_tracing import has_no_memory, has_tangent, is_recording
 from sparseops._core.arrays import Dense
@@ -73,13 +74,7 @@ class _Torch(Library):
             return TENSORS.view(array, numpy_dtype(array.dtype, name), name)
         if not array.is_cpu:
             raise ValueError(f"{name} must be on the CPU or a CUDA device, but it is on {array.device}")
-        torch = sys.modules["torch"]
-        if array.dtype == torch.bfloat16:
-            return array.detach().resolve_neg().view(torch.int16).numpy().view(bfloat16())
-        try:
-            return array.numpy(force=True)
-        except (TypeError, RuntimeError) as error:
-            raise TypeError(f"{name} is a tensor of {array.dtype} whose memory cannot be read: {error}") from error
+        return view_tensor(array, name)
 
     def dtype_of(self, array: Any, name: str) -> DType:
         return numpy_dtype(array.dtype, name)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from sparseops import _ops
+from sparseops._adapters.tensor_memory import view_tensor
 from sparseops._adapters.torch import TORCH, numpy_dtype, torch_dtype
 from sparseops._adapters.torch_private import is_in_forward_mode
 from sparseops._core.broadcast import Shape
@@ -100,7 +101,9 @@ def run_on_tensors(
 ) -> Any:
     """Results are contiguous, as the fake kernels promise."""
     arrays = [
-        each.numpy(force=True) if isinstance(each, Tensor) and each.is_cpu and each.dtype in _USUAL_DTYPES else each
+        view_tensor(each, "an operand")
+        if isinstance(each, Tensor) and each.is_cpu and each.dtype in _USUAL_DTYPES
+        else each
         for each in operands
     ]
     if operation.repeat and (result := operation.repeat(patterns[0], arrays, options)) is not None:
