@@ -28,6 +28,17 @@ def is_recording() -> bool:
     return torch.jit.is_tracing() or (proxies is not None and proxies.get_proxy_mode() is not None)
 
 
+def exposes_constants() -> bool:
+    """Whether a program is being recorded that lets its user reach the tensors that it captures.
+
+    `torch.export`, `torch.jit.trace` and `make_fx` do. `torch.compile` does not.
+    """
+    compiler = sys.modules["torch"].compiler
+    if hasattr(compiler, "is_exporting") and compiler.is_exporting():  # PyTorch has it from 2.7.
+        return True
+    return not compiler.is_dynamo_compiling() and is_recording()
+
+
 def has_no_memory(tensor: Any) -> bool:
     """Whether only operators can read a tensor, as when it is fake, or mapped by `torch.vmap`."""
     torch = sys.modules["torch"]

@@ -27,7 +27,10 @@ class Tracker(Protocol):
     def trace_values(self, values: Any) -> Any:
         """A copy of a matrix's own values, if the caller is being compiled. Otherwise None."""
 
-    def mirror(self, private: Any) -> Any:
+    def exposes_constants(self) -> bool:
+        """Whether a program is being recorded whose user could edit the arrays that it captures."""
+
+    def mirror(self, original: Any, is_private: bool) -> Any:
         """A pattern's entries or a matrix's own values as the library's arrays, for `Mirrored`."""
 
     def has_compiler(self) -> bool:
@@ -62,17 +65,24 @@ class Mirrored:
 
     A compiler would trace a getter that is written in Python, and so record the making of the arrays. A built-in one
     it can only evaluate, and it takes what that returns for an input of its graph. So `mirror` calls the object.
+
+    An exported program gets a second mirror, so that the first stays private and can be trusted without a comparison.
     """
 
-    _mirror: Any = None
+    _private_mirror: Any = None
+    _exposed_mirror: Any = None
     mirror = property(operator.call)
 
     def __call__(self) -> Any:
-        if self._mirror is None:
-            self._mirror = _make_mirror(self)
-        return self._mirror
+        if TRACKERS[0].exposes_constants():
+            if self._exposed_mirror is None:
+                self._exposed_mirror = _make_mirror(self, False)
+            return self._exposed_mirror
+        if self._private_mirror is None:
+            self._private_mirror = _make_mirror(self, True)
+        return self._private_mirror
 
 
 @opaque
-def _make_mirror(private: Mirrored) -> Any:
-    return TRACKERS[0].mirror(private)
+def _make_mirror(original: Mirrored, is_private: bool) -> Any:
+    return TRACKERS[0].mirror(original, is_private)

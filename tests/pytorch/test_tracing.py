@@ -1,9 +1,7 @@
-"""Patterns as tensors: matrices made in traced code, exported programs, and the cache of prepared forms."""
+"""Patterns as tensors: matrices made in traced code, and exported programs."""
 
-import gc
 import subprocess
 import sys
-import weakref
 
 import pytest
 import torch
@@ -14,7 +12,6 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import sparseops as so
-from sparseops._integrations.torch.prepared import pattern_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 
@@ -150,49 +147,21 @@ def test_an_exported_program_refuses_tangents():
         torch.func.jvp(lambda x: program(edges, p, x), (x,), (x,))
 
 
-class TestPreparedForms:
-    def prepare(self, row, col, shape=(3, 3)):
-        return pattern_in(row, col, "coo", shape).entries
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_follows_uncounted_edits_to_its_constants_and_its_matrix_does_not(strict):
+    size = 1000
+    a, x = so.COO(torch.arange(size), torch.arange(size), torch.ones(size), shape=(size, size)), torch.rand(size)
 
-    def test_unchanged_tensors_and_their_aliases_are_prepared_once(self):
-        row, col = torch.tensor([0, 2]), torch.tensor([1, 1])
-        assert self.prepare(row, col) is self.prepare(row, col) is self.prepare(row.detach(), col[:])
+    class Product(torch.nn.Module):
+        def forward(self, x):
+            return so.mv(a, x)
 
-    @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-    @pytest.mark.parametrize(
-        "edit",
-        [
-            lambda row: row.fill_(2),
-            lambda row: row[:1].fill_(2),
-            lambda row: setattr(row, "data", torch.tensor([2, 2])),
-            lambda row: row.data.fill_(2),
-            lambda row: row.numpy().fill(2),
-            lambda row: so.maximum(row, 2, out=row),
-        ],
-    )
-    def test_an_edit_is_seen(self, mode, edit):
-        with mode():
-            row, col = torch.tensor([0, 2]), torch.tensor([1, 1])
-            self.prepare(row, col)
-            edit(row)
-            assert self.prepare(row, col).arrays[0].tolist() == [2, 2]
-
-    def test_a_large_pattern_that_is_copied_in_uncounted_is_seen(self):
-        row, col, other = torch.randint(100, (3, 50_000))
-        self.prepare(row, col, (100, 100))
-        col.data.copy_(other)
-        assert self.prepare(row, col, (100, 100)).arrays[1].tolist() == other.tolist()
-
-    def test_another_shape_is_checked_again(self):
-        row, col = torch.tensor([0, 2]), torch.tensor([1, 1])
-        self.prepare(row, col)
-        with pytest.raises(ValueError, match="has 2 rows"):
-            self.prepare(row, col, (2, 3))
-
-    def test_a_prepared_form_goes_with_its_tensors(self):
-        row, col = torch.tensor([0, 2]), torch.tensor([1, 1])
-        entries = weakref.ref(self.prepare(row, col))
-        assert entries() is not None
-        del row
-        gc.collect()
-        assert entries() is None
+    program = export(Product(), (x,), strict=strict)
+    run = program.module()
+    assert_close(run(x), x)
+    for constant in program.constants.values():
+        constant.data[1] = 7
+    expected = x.clone()
+    expected[1], expected[7] = 0, 8 * x[7]
+    assert_close(run(x), expected)
+    assert_close(torch.compile(Product(), backend="eager")(x), x)

@@ -20,8 +20,8 @@ from sparseops._adapters.torch_private import is_in_forward_mode
 from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import PYTHON_SCALARS, DType
 from sparseops._integrations.torch.backward import gradients, to_save
+from sparseops._integrations.torch.mirrors import values_behind
 from sparseops._integrations.torch.patterns import SCHEMA, UNCAPTURED, TensorPattern, arguments_of, pattern_of
-from sparseops._integrations.torch.prepared import values_in
 from sparseops._integrations.torch.transforms import map_items
 from sparseops._ops.call import execute
 from sparseops._ops.gradients.rule import Run
@@ -123,7 +123,7 @@ def _kernel(operation: Operation, *arguments: Any) -> Any:
     patterns = [each.prepared() for each in in_tensors]
     for position in range(operation.matrices):
         if operands[position] is not None:
-            operands[position] = values_in(operands[position], patterns[position])
+            operands[position] = values_behind(operands[position], patterns[position])
     return run_on_tensors(operation, patterns, operands, options)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sparseops._adapters.dense import require_untraced
 from sparseops._adapters.registry import Parts
-from sparseops._integrations.torch.prepared import pattern_in, tensors_for
+from sparseops._integrations.torch.mirrors import pattern_behind, tensors_for
 from sparseops._sparse.checks import checked_pattern
 from sparseops._sparse.pattern import AnyPattern, Pattern
 
@@ -60,13 +60,13 @@ class TensorPattern:
     def prepared(self) -> Pattern:
         """`resolve`, for the body of an operator, where tensors are real."""
         if not self.compressed:
-            pattern = pattern_in(self.first, self.second, "coo", (self.sizes[0], self.sizes[1]))
+            pattern = pattern_behind(self.first, self.second, "coo", (self.sizes[0], self.sizes[1]))
             return pattern.T if self.transposed else pattern
-        return pattern_in(self.first, self.second, "csc" if self.transposed else "csr", self.shape)
+        return pattern_behind(self.first, self.second, "csc" if self.transposed else "csr", self.shape)
 
 
 def tensor_pattern(first: Tensor, second: Tensor, format: str, shape: tuple[int, int]) -> TensorPattern:
-    """The one with those index arrays, as a constructor takes them."""
+    """The pattern with those index arrays, as a constructor takes them."""
     is_csc = format == "csc"
     return TensorPattern(first, second, shape[::-1] if is_csc else shape, format != "coo", is_csc)
 
@@ -99,7 +99,7 @@ def traced_pattern(parts: Parts, prefix: str) -> TensorPattern:
 
 @torch.library.custom_op("sparseops::checked_pattern", mutates_args=(), **UNCAPTURED)
 def _checked(first: Tensor, second: Tensor, rows: int, columns: int, format: str, prefix: str) -> tuple[Tensor, Tensor]:
-    """It trusts no version: compiled code reuses its buffers without counting the writes."""
+    """Checked copies of a traced constructor's indices."""
     return tensors_for(checked_pattern(Parts(format, first, second, None, (rows, columns)), prefix).entries)
 
 

@@ -1,9 +1,9 @@
-"""The way that a call with tensors takes. `torch.compile` traces this module.
+"""The route that a call with tensors takes. `torch.compile` traces this module.
 
 - Nothing follows it: straight down, like any other call.
 - Autograd alone follows it: an `autograd.Function`, which costs far less than an operator.
 - It is traced, or a tensor has no memory: the operator.
-- `torch.func` or forward mode follows it: a dearer `autograd.Function`, which then takes one of the other ways.
+- `torch.func` or forward mode follows it: a dearer `autograd.Function`, which then takes one of the other routes.
 """
 
 from collections.abc import Callable, Sequence
@@ -40,14 +40,14 @@ def follow(
     tensors: Sequence[Tensor],
 ) -> Any:
     """`Tracker.follow`, for a call that has those tensors among its operands and `out`."""
-    way = _way(tensors)
+    mode = _dispatch_mode(tensors)
     if out is not None and not is_transforming() and any(map(TORCH.needs_gradient, tensors)):
         raise ValueError(
             "out= cannot be differentiated, but an argument requires a gradient. "
             "Leave out= away, or call this under torch.no_grad()."
         )
     narrow = _autocast_dtype(tensors[0]) if operation.autocast and out is None else None
-    if way is run_on_tensors and (
+    if mode is run_on_tensors and (
         narrow is None or not any(isinstance(each, Tensor) for each in operands[operation.matrices :])
     ):
         return None
@@ -59,32 +59,33 @@ def follow(
         elif not (operand is None and (name == "data" or name in operation.optional)):
             operands[position] = _as_operand(operation, operand, name, tensors[0])
     if narrow is not None:
-        operands = [_narrowed(each, narrow, way is call_operator) for each in operands]
-    result = way(operation, patterns, operands, options)
-    return result if out is None else _deliver(result, out)
+        operands = [_narrowed(each, narrow, mode is call_operator) for each in operands]
+    result = mode(operation, patterns, operands, options)
+    return result if out is None else _copy_into_out(result, out)
 
 
 def run(name: str, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any] = ()) -> Any:
-    """A call that a gradient rule makes."""
-    way = _way([each for each in operands if isinstance(each, Tensor)])
-    if way is not _transformed and TensorPattern in map(type, patterns):
-        way = call_operator
-    return way(OPERATIONS[name], patterns, operands, options)
+    """Run the operation that a gradient rule asks for, by a route that PyTorch can follow."""
+    mode = _dispatch_mode([each for each in operands if isinstance(each, Tensor)])
+    if mode is not _run_transformed and TensorPattern in map(type, patterns):
+        mode = call_operator
+    return mode(OPERATIONS[name], patterns, operands, options)
 
 
-def _way(tensors: Sequence[Tensor]) -> Callable[..., Any]:
+def _dispatch_mode(tensors: Sequence[Tensor]) -> Callable[..., Any]:
+    """The cheapest route that PyTorch can follow, as the function that runs a call on it."""
     if is_transforming() or is_in_forward_mode():
-        return _transformed
-    way = call_operator if is_recording() else run_on_tensors
+        return _run_transformed
+    mode = call_operator if is_recording() else run_on_tensors
     for tensor in tensors:
-        if way is not call_operator and has_no_memory(tensor):
-            way = call_operator
-        elif way is run_on_tensors and tensor.requires_grad and torch.is_grad_enabled():
-            way = _differentiated
-    return way
+        if mode is not call_operator and has_no_memory(tensor):
+            mode = call_operator
+        elif mode is run_on_tensors and tensor.requires_grad and torch.is_grad_enabled():
+            mode = _run_with_autograd
+    return mode
 
 
-def _transformed(
+def _run_transformed(
     operation: Operation, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any]
 ) -> Any:
     if torch.compiler.is_dynamo_compiling():
@@ -97,7 +98,7 @@ def transformed_flat(name: str, *arguments: Any) -> Any:
     return transformed(run, OPERATIONS[name], *split(OPERATIONS[name], arguments))
 
 
-def _differentiated(
+def _run_with_autograd(
     operation: Operation, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any]
 ) -> Any:
     return _apply((operation, [each.resolve().kept() for each in patterns], options), *operands)
@@ -118,11 +119,13 @@ class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
         if grads[0] is None:
             return (None,) * len(ctx.needs_input_grad)
         given = [each for each in grads if each is not None]
-        is_followed = torch.is_grad_enabled() or _way(given) is not run_on_tensors
-        return None, *gradients(ctx, run if is_followed else _run_unseen, ctx.patterns, ctx.saved_tensors, grads)
+        is_followed = torch.is_grad_enabled() or _dispatch_mode(given) is not run_on_tensors
+        return None, *gradients(ctx, run if is_followed else _run_untracked, ctx.patterns, ctx.saved_tensors, grads)
 
 
-def _run_unseen(name: str, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any] = ()) -> Any:
+def _run_untracked(
+    name: str, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any] = ()
+) -> Any:
     return run_on_tensors(OPERATIONS[name], patterns, operands, options)
 
 
@@ -131,7 +134,7 @@ _apply = super(torch.autograd.Function, _Differentiated).apply
 
 
 def _as_operand(operation: Operation, operand: Any, name: str, like: Tensor) -> Any:
-    """Another library's array is copied, as PyTorch could not tell if it changed before the backward pass."""
+    """A non-tensor operand as a route takes it. An array is copied, as autograd could not tell if it changed later."""
     if isinstance(operand, Owned) or (operation.takes_scalars and type(operand) in PYTHON_SCALARS):
         return operand
     operand = array_of(operand)
@@ -144,7 +147,7 @@ def _as_operand(operation: Operation, operand: Any, name: str, like: Tensor) -> 
 
 
 def _autocast_dtype(tensor: Tensor) -> torch.dtype | None:
-    """`register_autocast` would fix one dtype, where a product must take whichever the caller chose."""
+    """The dtype of autocast on the tensor's device, if it is on. `register_autocast` would allow only one."""
     kind = "cuda" if tensor.is_cuda else "cpu"
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
 
@@ -155,7 +158,7 @@ def _narrowed(operand: Any, dtype: torch.dtype, is_traced: bool) -> Any:
     return operand.to(dtype) if isinstance(operand, Tensor) and operand.dtype in _NARROWED_BY_AUTOCAST else operand
 
 
-def _deliver(result: Tensor, out: Any) -> Tensor:
+def _copy_into_out(result: Tensor, out: Any) -> Tensor:
     if not isinstance(out, Tensor):
         raise TypeError(f"out must be a tensor while PyTorch traces the call, but it is a {type(out).__name__}")
     if out.device != result.device:

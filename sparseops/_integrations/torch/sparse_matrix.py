@@ -12,8 +12,8 @@ from sparseops._api.matrix import Matrix, asparse
 from sparseops._api.products import matmul
 from sparseops._backends.layout import copy_of
 from sparseops._core.dtypes import native
+from sparseops._integrations.torch.index_cache import pattern_in
 from sparseops._integrations.torch.patterns import tensor_pattern
-from sparseops._integrations.torch.prepared import pattern_in
 from sparseops._ops.call import call
 from sparseops._ops.linear import LINEAR
 from sparseops._sparse.matrix import SparseLike, matrix_on

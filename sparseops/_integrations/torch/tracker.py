@@ -9,7 +9,7 @@ from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.torch import TORCH, is_tensor
 from sparseops._adapters.torch_private import are_unwatched, teach_compiler_matmul
-from sparseops._adapters.torch_tracing import is_compiling
+from sparseops._adapters.torch_tracing import exposes_constants, is_compiling
 from sparseops._api.products import matmul
 from sparseops._api.sparse_array import SparseArray
 from sparseops._core.tracking import TRACKERS
@@ -60,10 +60,13 @@ class _Tracker:
         copy = values.mirror.clone()
         return copy.numpy() if values.library is NUMPY else copy
 
-    def mirror(self, private: Entries | Owned) -> Any:
-        from sparseops._integrations.torch.prepared import mirror_of
+    def exposes_constants(self) -> bool:
+        return exposes_constants()
 
-        return mirror_of(private)
+    def mirror(self, original: Entries | Owned, is_private: bool) -> Any:
+        from sparseops._integrations.torch.mirrors import mirror_of
+
+        return mirror_of(original, is_private)
 
     def has_compiler(self) -> bool:
         return "torch._dynamo.eval_frame" in sys.modules
@@ -73,7 +76,10 @@ class _Tracker:
 
 
 def _torch_function(matrix: SparseArray) -> Callable[..., Any]:
-    """`torch.compile` reaches ``@`` only through this. Hidden otherwise, lest PyTorch take a matrix for a tensor."""
+    """A matrix's `__torch_function__`, which `torch.compile` needs for ``@``.
+
+    At other times the attribute is absent, or PyTorch would take a matrix for a tensor.
+    """
     if is_compiling() or teach_compiler_matmul():  # The first holds as this is traced, having just run for real.
         return _matmul
     raise AttributeError("__torch_function__")
