@@ -9,7 +9,7 @@ from torch.nn.utils import parametrize
 
 from sparseops._adapters.torch_private import has_own_hooks
 from sparseops._api.matrix import CSR, Matrix, asparse
-from sparseops._integrations.torch.sparse_matrix import SparseMatrix, linear
+from sparseops._integrations.torch.nn.matrix import SparseMatrix, linear
 from sparseops._sparse.matrix import SparseLike
 
 
