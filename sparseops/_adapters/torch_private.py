@@ -2,8 +2,9 @@
 
 import operator
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from types import CodeType
 from typing import Any
 
 # Releases differ in which of these holds the table of reflected operators.
@@ -62,6 +63,66 @@ def has_own_hooks(module: Any) -> bool:
     pruning = getattr(sys.modules.get("torch.nn.utils.prune"), "BasePruningMethod", ())
     others = module._forward_hooks or module._backward_hooks or module._backward_pre_hooks
     return bool(others) or not all(isinstance(hook, pruning) for hook in module._forward_pre_hooks.values())
+
+
+def has_global_hooks() -> bool:
+    """Whether any hook is registered on the calls of all modules."""
+    hooks = sys.modules["torch"].nn.modules.module
+    forward = hooks._global_forward_hooks or hooks._global_forward_pre_hooks
+    return bool(forward or hooks._global_backward_hooks or hooks._global_backward_pre_hooks)
+
+
+def has_dispatch_mode() -> bool:
+    """Whether a mode sees each operator, as for selective checkpointing, fake tensors or a count of operations."""
+    return sys.modules["torch"]._C._len_torch_dispatch_stack() > 0
+
+
+def saved_tensor_hooks() -> tuple[Callable[..., Any], Callable[..., Any]] | None:
+    """The hooks through which autograd now packs and unpacks what it saves. PyTorch shows them from 2.8."""
+    innermost = getattr(sys.modules["torch"]._C._autograd, "_top_saved_tensors_default_hooks", None)
+    return innermost and innermost(False)
+
+
+def checkpoint_phase() -> tuple[bool, Any]:
+    """Whether a non-reentrant checkpoint is running its function; and on the first run, the checkpoint's record.
+
+    The record's `recompute_fn` is what the backward pass will call.
+    """
+    hooks = saved_tensor_hooks()
+    if hooks is None or getattr(hooks[0], "__module__", None) != "torch.utils.checkpoint":
+        return False, None
+    captured = (cell.cell_contents for cell in hooks[0].__closure__ or ())
+    return True, next((each for each in captured if hasattr(each, "recompute_fn")), None)
+
+
+def storageless_tensor(kind: type, shape: Sequence[int], dtype: Any) -> Any:
+    """A CPU tensor of that subclass with no memory. Native code that asks for its memory gets an exception."""
+    torch = sys.modules["torch"]
+    tensor = torch.Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device="cpu")
+    torch._C._set_throw_on_mutable_data_ptr(tensor)
+    return tensor
+
+
+def exchange_tensors(first: Any, second: Any) -> None:
+    """Make each object the other tensor. `torch.utils.swap_tensors` refuses one that a running call refers to."""
+    sys.modules["torch"]._C._swap_tensor_impl(first, second)
+    first.__class__, second.__class__ = type(second), type(first)
+    first.__dict__, second.__dict__ = second.__dict__, first.__dict__
+
+
+def ignoring_subclasses() -> AbstractContextManager[None]:
+    """Within this, no tensor subclass's `__torch_function__` is called."""
+    return sys.modules["torch"]._C.DisableTorchFunctionSubclass()
+
+
+def compile_callers_only(code: CodeType) -> None:
+    """Let `torch.compile` trace through this code, but never start a graph in it.
+
+    It keeps only a few graphs for each code object, which a wrapper of many different functions would use up.
+    """
+    import torch._dynamo.eval_frame
+
+    torch._dynamo.eval_frame.skip_code(code)
 
 
 def teach_compiler_matmul() -> bool:
