@@ -6,6 +6,7 @@ from typing import Any
 
 import sparseops as so
 from sparseops._backends.cpu.runtime import MAX_THREADS
+from sparseops._cli import run
 from sparseops._cli.bench import suites
 from sparseops._cli.bench.generated import GENERATORS
 from sparseops._cli.bench.peers import OPTIONAL
@@ -23,14 +24,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"sparseops {so.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="print the version, instruction set, threads and CUDA support")
-    run = commands.add_parser(
-        "run",
-        help="run a Python program with SciPy's sparse products accelerated",
-        usage="%(prog)s (SCRIPT | -m MODULE) [ARGUMENT ...]",
-        description="Run a program as python would, but as if it began with sparseops.accelerate().",
-    )
-    run.add_argument("-m", dest="module", action="store_true", help="the program is a module, as with python -m")
-    run.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="all that follows it is passed on")
+    commands.add_parser("run", help=run.SUMMARY)
     listing = "\n".join(f"  {name:13}{suites.load(name).__doc__}" for name in suites.names())
     _add_bench_flags(
         commands.add_parser(
@@ -44,8 +38,6 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         )
     )
     options = parser.parse_args(argv)
-    if options.command == "run" and not options.program:
-        run.error("name a script, or a module after -m")
     # In `--json my.mtx` the file is an input, which must not be overwritten.
     if options.command == "bench" and options.json not in (None, "-") and not options.json.lower().endswith(".json"):
         options.files, options.json = [options.json, *options.files], "-"

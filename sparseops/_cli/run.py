@@ -1,54 +1,78 @@
-"""`sparseops run`: start a program as `python` would, with SciPy's products accelerated."""
+"""`sparseops run`: this process becomes `python`, running the program, with a hook that turns the switch on.
 
+Python itself thus sets up `sys.path`, `__main__`, tracebacks and the exit status. The hook comes in as `sitecustomize`,
+the one module that Python runs ahead of any program.
+"""
+
+import argparse
 import os
-import runpy
+import subprocess
 import sys
 from collections.abc import Sequence
-from pathlib import Path
-from types import ModuleType, TracebackType
+from importlib.util import find_spec
+from typing import NoReturn
 
-import sparseops as so
 from sparseops._cli.console import Failure, cause
+from sparseops._integrations import decision, switch
+
+SUMMARY = "run a Python program with its sparse work accelerated"
+_HOOK_FOLDER = os.path.join(os.path.dirname(__file__), "hook")
 
 
-def run_program(name: str, arguments: Sequence[str], *, is_module: bool) -> int:
-    """Return the exit status, unless the program calls `sys.exit` or is interrupted."""
-    source = b"" if is_module else _read(name)
+def run_program(arguments: Sequence[str]) -> NoReturn:
+    """Replace this process with the program that the arguments after `run` name."""
+    options = _parse(arguments)
+    _require_program(options.program[0], options.module)
     try:
-        so.accelerate()  # Never undone, since the program's threads and exit handlers outlive its main module.
+        settings = {"blas_threads": "auto", "threshold": decision.read_threshold()}
     except ValueError as error:
         raise Failure(cause(error)) from None
-    sys.argv = [name, *arguments]
-    if not sys.flags.safe_path:
-        sys.path[0] = os.getcwd() if is_module else str(Path(name).resolve().parent)
-    try:
-        if is_module:
-            runpy.run_module(name, run_name="__main__", alter_sys=True)
-        else:
-            _run_script(source, os.path.abspath(name))
-    except Exception as error:
-        if (trace := _programs_part(error.__traceback__)) is None and isinstance(error, ImportError):
+    command = [sys.executable, *_interpreter_flags(), *["-m"] * options.module, *options.program]
+    os.execve(sys.executable, command, _environment(switch.startup_source(settings, report=options.report)))
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="sparseops run",
+        usage="%(prog)s [--report] (SCRIPT | -m MODULE) [ARGUMENT ...]",
+        description="Run a program as python would, but as if it began with sparseops.accelerate().",
+    )
+    parser.add_argument("--report", action="store_true", help="at exit, say on standard error which calls were taken")
+    parser.add_argument("-m", dest="module", action="store_true", help="the program is a module, as with python -m")
+    parser.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="all that follows it is passed on")
+    options = parser.parse_args(arguments)
+    if not options.program:
+        parser.error("name a script, or a module after -m")
+    return options
+
+
+def _require_program(name: str, is_module: bool) -> None:
+    if is_module:
+        sys.path.append(os.getcwd())
+        if not (package := name.partition(".")[0]) or find_spec(package) is None:
+            raise Failure(f"cannot run {name}: No module named {package or name}")
+    elif name not in ("-", "--"):
+        try:
+            os.stat(name)
+        except OSError as error:
             raise Failure(f"cannot run {name}: {cause(error)}") from None
-        sys.excepthook(type(error), error.with_traceback(trace), trace)
-        return 1
-    return 0
 
 
-def _read(name: str) -> bytes:
-    try:
-        return Path(name).read_bytes()
-    except OSError as error:
-        raise Failure(f"cannot run {name}: {cause(error)}") from None
+def _interpreter_flags() -> list[str]:
+    """Those of this Python, apart from the ones that would hide the hook. `_environment` makes up for those."""
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    if sys.flags.no_site:
+        raise Failure("cannot run a program under python -S, which skips the hook that turns the switch on")
+    flags += ["-s", "-P"] * sys.flags.isolated + ["-u"] * getattr(sys.stdout, "write_through", False)
+    return [flag for flag in flags if flag not in ("-E", "-I")]
 
 
-def _run_script(source: bytes, path: str) -> None:
-    """Unlike with `runpy.run_path`, `__file__` survives a change of folder, and the module outlives its last line."""
-    main = sys.modules["__main__"] = ModuleType("__main__")
-    main.__file__ = path
-    exec(compile(source, path, "exec"), vars(main))
-
-
-def _programs_part(trace: TracebackType | None) -> TracebackType | None:
-    while trace is not None and trace.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
-        trace = trace.tb_next
-    return trace
+def _environment(startup: str) -> dict[str, str]:
+    """The variables with which Python runs the code `startup` first, and then sees the present variables again."""
+    pythons = {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
+    environment = {
+        name: os.environ[name] for name in os.environ if not (sys.flags.ignore_environment and name in pythons)
+    }
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_HOOK_FOLDER, environment.get("PYTHONPATH")]))
+    environment["SPARSEOPS_STARTUP"] = f"{startup}\ndel os.environ['PYTHONPATH']\nos.environ.update({pythons!r})"
+    return environment

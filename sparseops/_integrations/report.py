@@ -9,7 +9,7 @@ from sparseops._integrations import decision
 
 # Calls that take less than this share of a run cannot change its time by more than runs vary.
 _NOTICEABLE = 0.05
-_COVERED = "SciPy's sparse products and conversions, PyTorch's sparse products, and PyG's layers"
+_COVERED = "which are sparse products in SciPy and PyTorch, SciPy's conversions, and PyG's layers"
 
 
 class Row(NamedTuple):
@@ -74,7 +74,7 @@ class Report:
         if not self.seconds:
             yield "The switch has not been on: call sparseops.accelerate() first."
         elif not self.rows:
-            yield f"Nothing was sped up: the program made none of the calls that we cover, which are {_COVERED}."
+            yield f"Nothing was sped up in this process: it made none of the calls that we cover, {_COVERED}."
         elif taken >= _NOTICEABLE:
             yield "The taken calls ran on sparseops, and would have taken longer without it."
         elif left < _NOTICEABLE:

@@ -5,10 +5,10 @@ import threading
 from contextlib import ExitStack
 from importlib import import_module
 from numbers import Integral
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
-from sparseops._backends.cpu.runtime import MAX_THREADS
-from sparseops._integrations import decision, imports
+from sparseops._backends.cpu.runtime import MAX_THREADS, get_threads, set_threads
+from sparseops._integrations import decision, imports, startup
 from sparseops._integrations.report import STOPWATCH
 
 BlasThreads: TypeAlias = Literal["auto"] | int | None
@@ -16,7 +16,11 @@ BlasThreads: TypeAlias = Literal["auto"] | int | None
 # For a library's module, the module of ours whose `install(undo: ExitStack)` takes over its calls.
 TABLES = {
     "scipy.sparse": "scipy.table",
+    "joblib.executor": "workers.joblib",
+    "multiprocessing.popen_fork": "workers.multiprocessing",  # Every start method imports it.
 }
+# Modules that a table supplies if they are not installed.
+SUPPLIED = ("torch_scatter",)
 
 
 class Acceleration:
@@ -118,9 +122,26 @@ def turn_on(handle: Acceleration) -> Acceleration:
     return handle
 
 
-def settings() -> tuple[BlasThreads, int]:
-    """The `blas_threads` and threshold in force. The latest handle rules, but a number of threads holds throughout."""
-    return _blas_threads, decision.settings.threshold
+def settings() -> dict[str, Any]:
+    """What `resume` needs to turn the switch on in another process as it is in this one."""
+    return {"blas_threads": _blas_threads, "threshold": decision.settings.threshold}
+
+
+def startup_source(settings: dict[str, Any], *, report: bool = False) -> str:
+    """Code for a new interpreter, which calls `resume(**settings)` once the program imports a library that we cover."""
+    return startup.source(modules=sorted({"sparseops", *TABLES}), supplied=SUPPLIED, settings=settings, report=report)
+
+
+def resume(
+    blas_threads: BlasThreads, threshold: int, threads: int | None = None, since: float | None = None
+) -> Acceleration:
+    """Turn the switch on for another process's sake, on at most that many `threads`. The run began at `since`."""
+    if threads is not None:
+        set_threads(min(threads, get_threads()))
+    if isinstance(blas_threads, int):
+        blas_threads = min(blas_threads, get_threads())
+    STOPWATCH.start(__name__, since)
+    return turn_on(Acceleration(blas_threads, threshold))
 
 
 def _apply() -> None:
@@ -136,6 +157,7 @@ def _apply() -> None:
         if not was_on:
             STOPWATCH.start(__name__)
             imports.watch(TABLES, _install, _patches)
+    # The latest handle rules, but a number holds throughout.
     choices = [handle.blas_threads for handle in _active]
     wanted = ([None, *choices] + [choice for choice in choices if isinstance(choice, int)])[-1]
     if wanted != _blas_threads:

@@ -1,0 +1,81 @@
+"""A process that `multiprocessing` starts gets the switch, and its share of our threads."""
+
+import inspect
+import os
+import threading
+from contextlib import ExitStack
+from multiprocessing import popen_fork, spawn
+from typing import Any
+
+from sparseops._backends.cpu import runtime
+from sparseops._integrations import decision, switch
+from sparseops._integrations.patching import Function, replace
+from sparseops._integrations.workers import REMARK
+
+
+class _Starting(threading.local):
+    """The threads of the worker that this thread is starting, if it is starting one."""
+
+    threads: int | None = None
+
+
+class _RunOnLoading:
+    """Unpickling this runs code, which needs no sparseops: a worker reads it before it has its parent's `sys.path`."""
+
+    def __init__(self, code: str) -> None:
+        self._code = code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return exec, (self._code, {"__name__": "sparseops startup"})
+
+
+_starting = _Starting()
+
+
+def install(undo: ExitStack) -> None:
+    replace(popen_fork.Popen, "__init__", _sharing_threads, undo)  # The other start methods' classes call it.
+    replace(spawn, "get_preparation_data", _passing_the_switch, undo)
+
+
+def _sharing_threads(start: Function) -> Function:
+    def method(*args: Any) -> None:
+        decision.remark(REMARK)
+        _starting.threads = max(runtime.get_threads() // _pool_size(), 1)
+        try:
+            start(*args)
+        finally:
+            _starting.threads = None
+
+    return method
+
+
+def _pool_size() -> int:
+    """The workers of the pool that is starting a process. A lone process may get any number of siblings."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "_bootstrap":  # Beyond that are a forked parent's frames.
+        caller = frame.f_globals.get("__name__"), frame.f_code.co_name
+        if caller == ("multiprocessing.pool", "_repopulate_pool_static"):
+            return frame.f_locals["processes"]
+        if caller == ("concurrent.futures.process", "_spawn_process"):
+            return frame.f_locals["self"]._max_workers
+        frame = frame.f_back
+    return runtime.MAX_THREADS
+
+
+def _passing_the_switch(get_preparation_data: Function) -> Function:
+    def function(name: str) -> dict[str, Any]:
+        data = get_preparation_data(name)
+        if _starting.threads is not None:
+            data["sparseops"] = _RunOnLoading(switch.startup_source(switch.settings() | {"threads": _starting.threads}))
+        return data
+
+    return function
+
+
+def _after_fork_in_child() -> None:
+    if _starting.threads is not None:
+        runtime.set_threads(_starting.threads)
+        _starting.threads = None
+
+
+os.register_at_fork(after_in_child=_after_fork_in_child)
