@@ -12,7 +12,6 @@ nav:
   - graphs.md
   - scatter.md
   - elementwise.md
-  - scipy.md
   - pytorch.md
   - modules.md
   - attention.md
@@ -21,6 +20,7 @@ nav:
   - dask.md
   - gpu.md
   - porting.md
+  - changelog.md
   - api.md
   - performance.md
   - bench.md

@@ -16,6 +16,7 @@ BlasThreads: TypeAlias = Literal["auto"] | int | None
 # For a library's module, the module of ours whose `install(undo: ExitStack)` takes over its calls.
 TABLES = {
     "scipy.sparse": "scipy.table",
+    "sklearn.utils.extmath": "scipy.sklearn",
     "joblib.executor": "workers.joblib",
     "multiprocessing.popen_fork": "workers.multiprocessing",  # Every start method imports it.
 }

@@ -207,3 +207,42 @@ def test_an_edit_in_place_shows_in_the_next_product(kind, edit, rng):
         np.testing.assert_array_equal(a @ x, dense @ x)
         np.testing.assert_array_equal(x[: len(dense)] @ a, x[: len(dense)] @ dense)
         np.testing.assert_array_equal((a @ a.T).toarray(), dense @ dense.T)
+
+
+@pytest.mark.parametrize("kind", [*TAKEN_KINDS, sp.bsr_array])
+@pytest.mark.parametrize("index", [-1, 6])
+def test_an_index_out_of_range_is_named(kind, index):
+    good, bad = kind(np.ones((6, 6))), kind(np.ones((6, 6)))
+    (bad.col if bad.format == "coo" else bad.indices)[-1] = index
+    pairs = [(bad, np.ones(6)), (np.ones(6), bad), (bad, np.ones((6, 3))), (np.ones((3, 6)), bad)]
+    pairs += [(good, bad), (bad, good)] * (bad.format != "bsr") + [(good.T.tocsr(), bad), (good.T.tocsc(), bad)]
+    with so.accelerate():
+        for x, y in pairs:
+            with pytest.raises(ValueError, match=rf"is {index}|ind\w+ .*must be"):
+                x @ y
+
+
+def test_a_sparse_products_indices_have_scipys_dtype():
+    for left, right, widths in itertools.product(TAKEN_KINDS, TAKEN_KINDS, ["ii", "il", "li", "ll"]):
+        operands = left(np.ones((5, 5))), right(np.ones((5, 5)))
+        for each, width in zip(operands, widths, strict=True):
+            if each.format == "coo":
+                each.coords = tuple(ids.astype(width) for ids in each.coords)
+            else:
+                each.indices, each.indptr = each.indices.astype(width), each.indptr.astype(width)
+        assert compare(operator.matmul, *operands)
+
+
+@pytest.mark.parametrize("kind", [*TAKEN_KINDS, sp.dia_array, sp.dia_matrix, sp.bsr_array, sp.bsr_matrix])
+def test_np_matrix_and_subclasses_that_override_no_step_are_taken(kind, rng):
+    class View(kind):
+        def __setitem__(self, *_):
+            raise NotImplementedError
+
+    values = rng.integers(1, 4, (6, 6)) * 1.0
+    for a in (kind(values), View(values)):
+        for x in (values, values[:, :1], np.asmatrix(values), np.asmatrix(values[:, :1])):
+            assert compare(operator.matmul, a, x)
+            assert compare(operator.matmul, x.T, a)
+        assert compare(operator.matmul, a, sp.csr_array(values)) == (a.format != "bsr")
+        assert compare(a.sum, int(a.format == "csc")) or a.format == "dia"  # It sums its diagonals itself.

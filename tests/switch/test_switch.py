@@ -1,6 +1,7 @@
 """Turning the acceleration on and off."""
 
 import pickle
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -143,3 +144,63 @@ def test_it_needs_only_the_required_packages(python):
         print(so.info()["accelerate"]["taken"])
     """
     assert python(script).split() == ["False", "1"]
+
+
+def test_a_library_is_covered_from_the_moment_that_it_is_imported(python):
+    script = """
+        import sys
+        import numpy as np, sparseops as so
+
+        finders = list(sys.meta_path)
+        with so.accelerate():
+            print(sorted({"scipy", "sklearn", "torch", "torch_geometric", "joblib"} & set(sys.modules)))
+            import scipy.sparse
+
+            scipy.sparse.eye_array(3, format="csr") @ np.ones(3)
+        print(so.info()["accelerate"]["taken"], type(scipy.sparse.__spec__.loader).__name__, sys.meta_path == finders)
+    """
+    assert python(script) == "[]\n1 SourceFileLoader True"
+
+
+def test_one_handle_serves_nested_blocks():
+    with so.accelerate() as handle:
+        with handle:
+            pass
+        assert is_on()
+    assert not is_on()
+
+
+def test_a_method_that_was_kept_is_scipys_own_once_it_is_off():
+    with so.accelerate():
+        kept = A.__matmul__
+    with counted() as counts:
+        assert kept(X).tolist() == [6, 22, 38]
+    assert counts == {"taken": 0, "left": 0}
+
+
+def test_a_replacement_that_is_made_while_it_is_on_stays():
+    with so.accelerate():
+        sp.csr_array.__matmul__ = theirs = lambda a, x: "theirs"
+    assert sp.csr_array.__matmul__ is theirs
+    del sp.csr_array.__matmul__
+
+
+def test_a_model_is_sent_to_the_functions_that_take_one():
+    with pytest.raises(TypeError, match=r"pyg\.accelerate\(model\).*sparsify\(model\)"):
+        so.accelerate(object())
+    assert not is_on()
+
+
+def test_a_signal_handlers_error_reaches_the_caller():
+    def expire(*_):
+        raise ValueError("deadline")
+
+    a, previous = sp.csr_array(np.ones((400, 400))), signal.signal(signal.SIGVTALRM, expire)
+    try:
+        with so.accelerate(), pytest.raises(ValueError, match="deadline"):  # noqa: PT012
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+            for _ in range(100):
+                a @ a
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)

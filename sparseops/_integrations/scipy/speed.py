@@ -14,6 +14,8 @@ _LONG_COLUMN = 12
 _TERMS_PER_ROW, _TERMS_PER_ENTRY = 48, 2
 # We also check every entry, even of rows that are never read.
 _CHECKS_PER_TERM = 20
+# The items of a dense result that are cleared in the time of one multiplication.
+_CLEARED_PER_TERM = 4
 
 
 def check_sparse(a: Any, b: Any) -> str | None:
@@ -39,3 +41,9 @@ def check_dense(a: Any, x: Any, reflected: bool) -> str | None:
     has_long_columns = a.format != "coo" and nnz >= _LONG_COLUMN * summed
     gains = not scatters or is_real_vector or has_long_columns or width * itemsize >= _VECTOR_BYTES
     return None if gains else "as fast in SciPy: a scatter into few columns"
+
+
+def check_dense_result(a: Any, b: Any) -> str | None:
+    """Why a @ b with a dense result would be no faster, or None."""
+    work = a.data.size * b.data.size / a.shape[1] + a.shape[0] * b.shape[1] / _CLEARED_PER_TERM
+    return None if work * _CHECKS_PER_TERM >= 8 * (a.data.size + b.data.size) else "as fast: few terms for each entry"

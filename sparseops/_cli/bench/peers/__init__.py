@@ -6,12 +6,14 @@ function for each of its jobs. Those take NumPy and SciPy operands, do all set-u
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from types import ModuleType
 from typing import Any
+
+from threadpoolctl import threadpool_limits
 
 import sparseops as so
 from sparseops._cli.bench.timing import Call
@@ -85,6 +87,5 @@ class Peers:
 
     def _limit_threads(self) -> None:
         """Loading a library can bring a new thread pool, or change the limit of one that we share."""
-        with suppress(ImportError):
-            import_module("threadpoolctl").threadpool_limits(self._threads)
+        threadpool_limits(self._threads)
         so.set_num_threads(self._threads)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from typing import Any
+
+from threadpoolctl import threadpool_limits
 
 import sparseops as so
 from sparseops._cli.bench.checking import Expected
@@ -30,11 +31,6 @@ def run(bench: Bench) -> Iterator[Table]:
     case = Case("cg", name, "float64", expected, lambda: partial(solve, so.asparse(a)), usual)
     peers = bench.checked_peers(case)
     rows = [bench.compare_job(case, peers)]
-    try:
-        limits = import_module("threadpoolctl").threadpool_limits
-    except ImportError:
-        bench.note("holding BLAS to one thread needs threadpoolctl")
-    else:
-        with limits(1, user_api="blas"):
-            rows.append(bench.compare_job(replace(case, operation="cg, BLAS on 1 thread"), peers))
+    with threadpool_limits(1, user_api="blas"):
+        rows.append(bench.compare_job(replace(case, operation="cg, BLAS on 1 thread"), peers))
     yield Table("A whole solve (mean times, so that stalls count)", rows)
