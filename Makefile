@@ -15,7 +15,7 @@ KERNEL_TESTS := tests/products tests/graph tests/elementwise
 LESSER_ISAS := from sparseops._backends.cpu.runtime import ISA, ISA_NAMES as names; print(*names[:names.index(ISA)])
 HAS_NVCC := $(BIN)/python -c 'import runpy; exit(not runpy.run_path("src_cuda/build.py")["find_nvcc"]())'
 
-.PHONY: bench test test-cpu test-paddle test-scipy test-stand-in test-gpu lint docs sanitize wheel gpu-bundle build nvcc clean
+.PHONY: bench test test-cpu test-suite test-isas test-paddle test-scipy test-stand-in test-gpu lint docs sanitize wheel gpu-bundle build nvcc clean
 
 bench: build
 	$(BIN)/sparseops bench $(ARGS)
@@ -24,12 +24,15 @@ test: test-cpu
 	@if $(HAS_NVCC) && command -v g++ >/dev/null; then $(MAKE) --no-print-directory test-stand-in; \
 	else echo "The CUDA tests were left out: they need g++ and nvcc 13, which 'make nvcc' installs."; fi
 
-test-cpu: build $(VENV)/group-test
-	$(BIN)/pytest $(CPU_TESTS) $(ARGS)
+test-cpu: test-suite test-isas test-paddle
+
+test-suite: build $(VENV)/group-test
+	$(BIN)/pytest --numprocesses=auto --dist=loadfile $(CPU_TESTS) $(ARGS)
+
+test-isas: build $(VENV)/group-test
 	for isa in $$($(BIN)/python -c '$(LESSER_ISAS)'); do \
 	    SPARSEOPS_ISA=$$isa $(BIN)/pytest $(CPU_TESTS) $(KERNEL_TESTS) $(ARGS) || exit; \
 	done
-	@$(MAKE) --no-print-directory test-paddle
 
 # Paddle changes the process that imports it. The group leaves it out where it has no wheel.
 test-paddle: build $(VENV)/group-test
