@@ -1,7 +1,8 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sparseops._core.arrays import HostArray
 
+def observe_views(observer: Callable[[], None]) -> None: ...
 def view_tensor(tensor: Any, name: str) -> HostArray: ...
 def with_tensors_viewed(items: Sequence[Any], name: str, depth: int = 0) -> Sequence[Any]: ...

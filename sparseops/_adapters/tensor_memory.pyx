@@ -45,6 +45,12 @@ cdef enum:
 
 cdef dict dtypes = {}  # From PyTorch's to NumPy's.
 cdef object to_dlpack = None
+cdef list observers = []
+
+
+def observe_views(observer):
+    """Have a function called, with no arguments, whenever a tensor is viewed."""
+    observers.append(observer)
 
 
 cdef cnp.dtype learn_dtype(dtype, str name):
@@ -58,6 +64,8 @@ cdef cnp.dtype learn_dtype(dtype, str name):
 
 cpdef cnp.ndarray view_tensor(tensor, str name):
     """View a strided CPU tensor, which errors call `name`. A lazily negated, conjugated or zero one is copied."""
+    for observer in observers:
+        observer()
     cdef cnp.dtype dtype = dtypes.get(tensor.dtype)
     if dtype is None:
         dtype = learn_dtype(tensor.dtype, name)

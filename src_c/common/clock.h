@@ -1,11 +1,8 @@
-/* Clocks, in seconds. */
+/* Clocks, in seconds. They bound waits and space out the looks for Ctrl-C; no work is routed by them. */
 #pragma once
 
-#include <pthread.h>
-#include <stdbool.h>
 #include <time.h>
 
-/* 0 for the clock of a thread that has ended. */
 static inline double read_clock(clockid_t clock) {
     struct timespec time = {0};
     clock_gettime(clock, &time);
@@ -22,18 +19,4 @@ static inline double roughly_now(void) {
 #else
     return now();
 #endif
-}
-
-/* A thread's CPU clock, where the system lets other threads read it. */
-typedef struct {
-    clockid_t id;
-    bool known;
-} thread_clock;
-
-static inline thread_clock own_clock(void) {
-    thread_clock clock = {0};
-#ifdef __linux__
-    clock.known = !pthread_getcpuclockid(pthread_self(), &clock.id);
-#endif
-    return clock;
 }

@@ -19,9 +19,8 @@ void so_set_limit(int count);
 /* Exported, because threadpoolctl recognises a library by a symbol. */
 __attribute__((visibility("default"))) int so_get_limit(void);
 int so_openmp_threads(void);
-/* The CPU seconds that the process has used outside the calling thread and its workers. */
-double so_rivals_cpu_time(void);
-/* Keeps short jobs on the calling thread until rivals are quiet, without first paying for stalls. */
-void so_rest(void);
+/* Says that the calling thread has read one of PyTorch's tensors, so that its next jobs join PyTorch's pool.
+ */
+void so_note_tensor(void);
 /* Between a change of 1 and one of -1, the calling thread's kernels run to their end. */
 void so_hold_interrupts(int change);

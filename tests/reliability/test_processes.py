@@ -31,9 +31,11 @@ def test_child_forked_after_a_parallel_call_computes():
     work.check_all(matrix)
 
     def in_child():
+        assert so.get_num_threads() == 1
         work.check_all(matrix)
         so.set_num_threads(4)
         work.check_all(work.matrix())
+        assert sys.platform != "linux" or len(os.listdir("/proc/self/task")) >= 4
         assert exit_code_of_fork(lambda: work.check_all(matrix)) == 0
 
     assert exit_code_of_fork(in_child) == 0
@@ -108,6 +110,11 @@ FORK = """
         work = Workload()
         work.check_all(work.matrix())
 
+    def ours_on_tensors():
+        import numpy, torch, sparseops as so
+
+        assert so.maximum(torch.from_numpy(numpy.zeros(1 << 21)), 1).numpy().all()
+
     def pytorchs():
         import torch
 
@@ -119,6 +126,16 @@ FORK = """
 def test_pytorch_computes_in_a_child_after_our_kernels_have_run(python, imports):
     pytest.importorskip("torch")
     python(f"{FORK}\n    import {imports}\n    for _ in range(2): ours(), in_child(pytorchs)", OMP_NUM_THREADS="2")
+
+
+def test_pytorchs_pool_is_emptied_for_a_fork_and_not_joined_in_the_child(python):
+    pytest.importorskip("torch")
+    script = """
+    import torch, sparseops as so
+    ours_on_tensors(), in_child(pytorchs)
+    pytorchs(), in_child(lambda: (so.set_num_threads(2), ours_on_tensors()))
+    """
+    python(FORK + script, OMP_NUM_THREADS="2")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

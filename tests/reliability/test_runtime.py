@@ -204,7 +204,7 @@ def test_workers_that_another_library_ended_are_not_counted_on(python):
         torch.set_num_threads(2)
         so.set_num_threads(32)
         work = Workload(nnz=400_000)
-        matrix = work.matrix()
+        matrix, work.features = work.matrix(), torch.from_numpy(work.features)
         expected = work.run("gspmm", matrix)
         before = len(os.listdir("/proc/self/task"))
         torch.ones(1 << 20).exp()
@@ -213,7 +213,6 @@ def test_workers_that_another_library_ended_are_not_counted_on(python):
             time.sleep(0.01)
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + (50 << 20),) * 2)
-        time.sleep(0.4)  # Until any rest is over.
         assert (work.run("gspmm", matrix) == expected).all()
     """
     python(script, OMP_STACKSIZE="8M")

@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 
+from sparseops._adapters.tensor_memory import observe_views
 from sparseops._backends.cpu.blocks import Block
 from sparseops._backends.cpu.quota import cpu_quota
 from sparseops._core.dtypes import NUMBERS
@@ -25,8 +26,7 @@ cdef extern from "common/runtime.h" nogil:
     void so_set_limit(int count)
     int so_get_limit()
     int so_openmp_threads()
-    double so_rivals_cpu_time()
-    void so_rest()
+    void so_note_tensor()
     void so_hold_interrupts(int change)
 
 
@@ -88,12 +88,12 @@ def openmp_threads():
     return so_openmp_threads()
 
 
-def rivals_cpu_time():
-    return so_rivals_cpu_time()
+def note_tensor():
+    """Send the calling thread's next jobs to PyTorch's pool, whose threads are likely to be spinning."""
+    so_note_tensor()
 
 
-def rest():
-    so_rest()
+observe_views(note_tensor)
 
 
 cdef void hold_interrupts(int change) noexcept nogil:

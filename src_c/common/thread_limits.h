@@ -4,62 +4,21 @@
 #include <ctype.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdatomic.h>
 #ifdef __linux__
 #include <sys/syscall.h>
 #include <unistd.h>
 #endif
 
+#include "base.h"
 #include "clock.h"
-#include "runtime.h"
 
-/* Seconds until threads that could not start are tried again. A trial takes about 30 microseconds each. */
-static const double TRIAL_INTERVAL = 1;
-/* The longest wait for the system to stop counting a trial's threads. */
+/* Requests until threads that could not start are tried again. A trial takes 30 microseconds for each. */
+enum { REQUESTS_BETWEEN_TRIALS = 1000 };
+/* The longest wait for the system to stop counting a trial's threads, in seconds. */
 static const double EXIT_PATIENCE = 0.05;
 
-/* The OpenMP workers of one calling thread. A library that shares them may end some at any time. */
-typedef struct {
-    atomic_int members; /* The caller and each living worker that has served it. The last one frees this. */
-    /* The last trial: when it was, what it was for, and what came of it. */
-    double tried;
-    int wanted, granted, members_then;
-} crew;
-
-static pthread_key_t crew_led, crew_joined;
+/* Those of the threads that OpenMP starts. */
 static pthread_attr_t worker_attributes;
-
-static void leave_crew(void *crew_) {
-    crew *c = crew_;
-    if (c && !--c->members)
-        free(c);
-}
-
-static inline void join_crew(crew *c) {
-    crew *before = pthread_getspecific(crew_joined);
-    if (before == c || pthread_setspecific(crew_joined, c))
-        return;
-    c->members++;
-    leave_crew(before);
-}
-
-/* The calling thread's; NULL if there is no memory for it. */
-static inline crew *own_crew(void) {
-    crew *c = pthread_getspecific(crew_led);
-    if (c || !(c = malloc(sizeof *c)))
-        return c;
-    *c = (crew){.members = 1};
-    if (!pthread_setspecific(crew_led, c))
-        return c;
-    free(c);
-    return NULL;
-}
-
-/* For a change of OpenMP runtime, after which the old workers are of no use. */
-static inline void forget_crew(void) {
-    leave_crew(pthread_getspecific(crew_led));
-    pthread_setspecific(crew_led, NULL);
-}
 
 /* OpenMP's notation: kilobytes, unless B, M or G follows. */
 static inline size_t stack_bytes(const char *text) {
@@ -69,9 +28,7 @@ static inline size_t stack_bytes(const char *text) {
     return number << (letter == 'B' ? 0 : letter == 'M' ? 20 : letter == 'G' ? 30 : 10);
 }
 
-static inline void start_counting_workers(void) {
-    pthread_key_create(&crew_led, leave_crew);
-    pthread_key_create(&crew_joined, leave_crew);
+static inline void read_worker_attributes(void) {
     pthread_attr_init(&worker_attributes);
     const char *size = getenv("OMP_STACKSIZE") ? getenv("OMP_STACKSIZE") : getenv("GOMP_STACKSIZE");
     if (size)
@@ -124,17 +81,22 @@ static inline int startable(int count) {
     return started;
 }
 
-/* The size of a region that can be entered, up to `wanted`. Where threads are short it leaves half of those
- * that could start, and so their memory, to the rest of the program. */
-static inline int affordable_threads(crew *c, int wanted) {
-    const int members = c->members;
-    if (wanted <= members)
-        return wanted;
-    if (wanted == c->wanted && members >= c->members_then && now() - c->tried < TRIAL_INTERVAL)
-        return c->granted;
+/* The last trial of a pool that may want more threads than it has. */
+typedef struct {
+    int wanted, granted, requests_since;
+} trial_record;
+
+/* Whether a trial would only repeat the last one's refusal. */
+static inline bool was_refused(trial_record *last, int wanted) {
+    return wanted <= last->wanted && last->requests_since++ < REQUESTS_BETWEEN_TRIALS;
+}
+
+/* How many threads a pool can have that has `present`, up to `wanted`. Where threads are short it leaves half
+ * of them, and so their memory, to the rest of the program. */
+static inline int affordable_threads(trial_record *last, int present, int wanted) {
     /* The spare one stands for what OpenMP allocates beside the stacks. */
-    const int missing = wanted - members, started = startable(missing + 1);
-    c->granted = started > missing ? wanted : (int)larger(members, (members + started) / 2);
-    c->tried = now(), c->wanted = wanted, c->members_then = c->granted;
-    return c->granted;
+    const int missing = wanted - present, started = startable(missing + 1);
+    const int granted = started > missing ? wanted : (int)larger(present, (present + started) / 2);
+    *last = (trial_record){wanted, granted, 0};
+    return granted;
 }
