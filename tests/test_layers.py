@@ -15,8 +15,9 @@ from sparseops._ops.elementwise import ELEMENTWISE
 
 ROOT = Path(__file__).parents[1]
 FAMILIES = {
-    family.name: getattr(interface, re.search(r"\w+Kernels", str(family.type))[0])
-    for family in fields(interface.Backend)
+    family.name: getattr(interface, protocol[0])
+    for family in fields(interface.HostBackend)
+    if (protocol := re.search(r"\w+Kernels|FastPath", str(family.type)))
 }
 
 

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-TELLTALE = "stop_gradient"  # An attribute of all its tensors, and of no other library's arrays.
+MARKER_ATTRIBUTE = "stop_gradient"  # An attribute of all its tensors, and of no other library's arrays.
 _POINTER = "The products of sparseops.paddle take Paddle's sparse tensors, and pass on gradients"
 # NumPy refuses lists that are nested more deeply.
 _MOST_AXES = 64
@@ -11,7 +11,7 @@ _MOST_AXES = 64
 
 def _is_tensor(value: object) -> bool:
     # The attribute comes first: once torch.compile has seen a module missing, it compiles again after any import.
-    paddle = sys.modules.get("paddle") if hasattr(value, TELLTALE) else None
+    paddle = sys.modules.get("paddle") if hasattr(value, MARKER_ATTRIBUTE) else None
     return paddle is not None and isinstance(value, paddle.Tensor)
 
 

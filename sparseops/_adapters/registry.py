@@ -86,7 +86,7 @@ class Parts(NamedTuple):
 class SparseLibrary(ABC):
     """A kind of sparse matrix."""
 
-    telltale: str  # An attribute that all of its matrices have, and few dense arrays. Looking for it is quick.
+    marker_attribute: str  # An attribute that all of its matrices have, and few dense arrays. Looking for it is quick.
     carries_gradients = False
     needs_sorted_rows = False
 

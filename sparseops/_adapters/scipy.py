@@ -14,9 +14,9 @@ from sparseops._core.dtypes import FLOAT32, HALVES, DType, name_of, native
 
 
 class _SciPy(SparseLibrary):
-    # The telltale keeps dense arrays from `recognises`: once torch.compile has seen a module missing from
+    # The marker keeps dense arrays from `recognises`: once torch.compile has seen a module missing from
     # sys.modules, it compiles again after any import.
-    _module, telltale = "scipy.sparse", "tocoo"
+    _module, marker_attribute = "scipy.sparse", "tocoo"
 
     def _require_holdable(self, dtype: DType, name: str) -> None:
         if name_of(dtype) in HALVES:

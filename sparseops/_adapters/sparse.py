@@ -44,9 +44,9 @@ def sparse_library_of(a: object) -> SparseLibrary | None:
     """None unless it is a sparse matrix of a library that the caller has imported. Paddle's are refused."""
     if type(a) is not np.ndarray:
         for library in SPARSE_LIBRARIES:
-            if hasattr(a, library.telltale) and library.recognises(a):
+            if hasattr(a, library.marker_attribute) and library.recognises(a):
                 return library
-        if hasattr(a, paddle.TELLTALE):
+        if hasattr(a, paddle.MARKER_ATTRIBUTE):
             paddle.refuse_sparse(a)
     return None
 

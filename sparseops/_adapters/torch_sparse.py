@@ -11,7 +11,7 @@ from sparseops._adapters.torch_tracing import is_recording
 
 class _SparseTensors(SparseLibrary):
     carries_gradients = needs_sorted_rows = True
-    telltale = "layout"
+    marker_attribute = "layout"
 
     def recognises(self, a: object) -> bool:
         torch = sys.modules.get("torch")

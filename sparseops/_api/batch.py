@@ -11,20 +11,21 @@ from sparseops._adapters.dense import shape_of
 from sparseops._adapters.sparse import as_foreign
 from sparseops._api.matrix import COO, Matrix, prepared_matrix
 from sparseops._api.pickling import batch_from_state, batch_state_of
-from sparseops._api.sparse_array import SparseArray
+from sparseops._api.products import Factor, matmul
 from sparseops._backends.layout import to_host
 from sparseops._core.arrays import ArrayLike, HostArray
 from sparseops._core.tracking import opaque
-from sparseops._sparse.batch import Batched
+from sparseops._sparse.array import SparseArray, value_items
 from sparseops._sparse.blocks import block_shape, overlaid
 from sparseops._sparse.items import item_of, stacked
 from sparseops._sparse.matrix import SparseLike, is_sparse
-from sparseops._sparse.values import host_values, values_from
+from sparseops._sparse.pattern import AnyPattern
+from sparseops._sparse.values import Values, host_values, values_from
 
 __all__ = ["Batch", "stack"]
 
 
-class Batch(Batched, SparseArray):
+class Batch(SparseArray):
     """Sparse matrices of one shape, which `matmul`, `addmm` and `masked_matmul` take in one call.
 
     `stack` makes one from matrices with any patterns, and `asparse` from a 3-D sparse array. ``matrix.with_data`` makes
@@ -43,9 +44,15 @@ class Batch(Batched, SparseArray):
     """
 
     __module__ = "sparseops"  # Pickles name the class by its public path.
+    _format = "batch"
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("a Batch is made by stack(matrices), matrix.with_data(values) or asparse(array)")
+
+    def _with_parts(self, pattern: AnyPattern, values: Values | None) -> Self:
+        batch = object.__new__(type(self))._join(pattern, values)
+        batch._count, batch._shares_pattern = self._count, self._shares_pattern
+        return batch
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -75,8 +82,10 @@ class Batch(Batched, SparseArray):
         count = self._count
         if self._shares_pattern and data is not None and len(shape := shape_of(data, "data")) == 2:
             count = shape[0]
-        batch = object.__new__(type(self))._join(self._pattern, None, count, self._shares_pattern)
-        return batch._with_values(values_from(data, self._pattern, copy=False, items=batch._items()))
+        items = value_items(count, self._shares_pattern)
+        batch = self._with_values(values_from(data, self._pattern, copy=False, items=items))
+        batch._count = count
+        return batch
 
     @opaque
     def toarray(self) -> HostArray:
@@ -90,6 +99,12 @@ class Batch(Batched, SparseArray):
             row, col = (to_host(overlaid(pattern, count, columns=True).ids(axis)) for axis in (0, 1))
         tall = COO(row, col, None if values is None else values.ravel(), shape=(count * rows, columns), copy=False)
         return tall.toarray().reshape(self.shape)
+
+    def __matmul__(self, other: Factor) -> Any:
+        return matmul(self, other)
+
+    def __rmatmul__(self, other: Factor) -> Any:
+        return matmul(other, self)
 
     def __len__(self) -> int:
         return self._count

@@ -1,26 +1,14 @@
 """Moving arrays between devices, which happens only when the caller asks."""
 
-import re
 from typing import Any, cast
 
 from sparseops._adapters.dense import as_dense, export, library_of
 from sparseops._adapters.numpy import NUMPY
-from sparseops._adapters.torch import is_device
-from sparseops._backends.dispatch import backend_of
+from sparseops._backends.dispatch import parse_device
 from sparseops._backends.layout import move
 from sparseops._core.arrays import ArrayLike
 
 __all__ = ["to_device"]
-
-
-def parse_device(device: object) -> str:
-    """Return "cpu", or "cuda:N" for a device that exists."""
-    if not isinstance(device, str) and not is_device(device):
-        raise TypeError(f'device must be "cpu", "cuda" or "cuda:N", but it is a {type(device).__name__}')
-    match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,9}))?", str(device))
-    if not match:
-        raise ValueError(f'device must be "cpu", "cuda" or "cuda:N", but it is {device!r}')
-    return backend_of(match[0]).memory.resolve_device(int(match[1]) if match[1] else None)
 
 
 def to_device(array: ArrayLike, device: str) -> Any:

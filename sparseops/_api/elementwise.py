@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparseops._adapters.dense import PLAIN
-from sparseops._backends.cpu import fast
+from sparseops._backends.dispatch import HOST
 from sparseops._core.arrays import ArrayLike
 from sparseops._ops.call import call
 from sparseops._ops.elementwise import ELEMENTWISE
@@ -24,6 +24,8 @@ __all__ = [
     "pow",
     "remainder",
 ]
+
+_replay = HOST.fast_path.replay
 
 
 def maximum(x: ArrayLike, y: ArrayLike, *, axis: int = -1, out: ArrayLike | None = None) -> Any:
@@ -340,7 +342,7 @@ def bitwise_right_shift(
 
 def _apply(name: str, x: object, y: object, axis: int, out: object) -> Any:
     is_plain = type(x) in PLAIN and type(y) in PLAIN and type(out) in PLAIN
-    if is_plain and (result := fast.elementwise(name, x, y, axis, out)) is not None:
+    if is_plain and (result := _replay(ELEMENTWISE[name], (), (x, y), (axis,), out, None)) is not None:
         return result
     try:
         axis = index(axis)

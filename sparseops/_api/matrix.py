@@ -12,16 +12,16 @@ from sparseops._adapters.registry import Parts
 from sparseops._adapters.scipy import to_scipy
 from sparseops._adapters.sparse import Foreign, as_foreign, sparse_library_of
 from sparseops._api.pickling import from_state, state_of
-from sparseops._api.products import matmul
-from sparseops._api.sparse_array import SparseArray
+from sparseops._api.products import Factor, matmul
 from sparseops._api.sums import diagonal_of, sum_over, trace_of
 from sparseops._backends.layout import to_host
 from sparseops._core.arrays import ArrayLike, HostArray
 from sparseops._core.dtypes import FLOAT64, INT64, DType, with_scalar
 from sparseops._core.tracking import opaque
 from sparseops._sparse.arithmetic import conjugated, is_scalar, mapped
-from sparseops._sparse.batch import Batched, batch_on, is_batch, prepared_batch
-from sparseops._sparse.matrix import Sparse, SparseLike, is_sparse, matrix_on, pattern_from
+from sparseops._sparse.array import SparseArray
+from sparseops._sparse.batch import batch_on, is_batch, prepared_batch
+from sparseops._sparse.matrix import SparseLike, is_sparse, matrix_on, pattern_from
 from sparseops._sparse.nonzeros import nonzeros_of
 from sparseops._sparse.pattern import Pattern
 from sparseops._sparse.tied import Tied
@@ -33,7 +33,7 @@ __all__ = ["COO", "CSC", "CSR", "asparse"]
 _LARGE_DENSE = 1 << 25
 
 
-class Matrix(Sparse, SparseArray):
+class Matrix(SparseArray):
     """What the three formats have in common."""
 
     def _load(self, parts: Parts, *, copy: bool) -> None:
@@ -72,7 +72,10 @@ class Matrix(Sparse, SparseArray):
 
     @opaque
     def tocsr(self) -> "CSR":
-        """Return the entries grouped by row. Within a row they keep their order, and duplicates stay apart."""
+        """Return the entries grouped by row. Within a row they keep their order, and duplicates stay apart.
+
+        Shared values stay shared. If they must be reordered, each call does that again.
+        """
         if isinstance(self, CSR):
             return self
         pattern, order = self._pattern.resolve().by_rows()
@@ -142,6 +145,12 @@ class Matrix(Sparse, SparseArray):
     def dot(self, x: Any) -> Any:
         """Return ``A @ x``, or ``A * x`` for a scalar."""
         return self * x if is_scalar(x) else matmul(self, x)
+
+    def __matmul__(self, other: Factor) -> Any:
+        return matmul(self, other)
+
+    def __rmatmul__(self, other: Factor) -> Any:
+        return matmul(other, self)
 
     def __mul__(self, scalar: Any) -> Self:
         return self._mapped("multiply", lambda dtype: dtype, scalar) if is_scalar(scalar) else NotImplemented
@@ -306,7 +315,7 @@ class COO(Matrix):
 
 
 @opaque
-def asparse(a: SparseLike | Batched | ArrayLike, *, copy: bool = True) -> Any:
+def asparse(a: SparseLike | ArrayLike, *, copy: bool = True) -> Any:
     """Prepare a matrix for repeated use: check it once, and keep what kernels learn about it.
 
     Parameters

@@ -22,26 +22,28 @@ from sparseops._adapters.dense import as_dense, library_of
 from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.sparse import as_foreign
-from sparseops._api.devices import parse_device
+from sparseops._backends.dispatch import parse_device
 from sparseops._backends.layout import move, to_host
 from sparseops._core.broadcast import Shape
 from sparseops._ops.operation import choice
-from sparseops._sparse.batch import Batched, batch_on, value_items
+from sparseops._sparse.array import SparseArray, value_items
+from sparseops._sparse.batch import batch_on
 from sparseops._sparse.blocks import parts_of
 from sparseops._sparse.checks import INDEX_NAMES, checked_blocks, checked_order, checked_pattern, checked_shape
 from sparseops._sparse.items import stacked
 from sparseops._sparse.joined import Joined
-from sparseops._sparse.matrix import Sparse, as_matrix
+from sparseops._sparse.matrix import as_matrix
 from sparseops._sparse.pattern import FORMATS, Pattern
+from sparseops._sparse.selection import Selection
 from sparseops._sparse.tied import Tied
-from sparseops._sparse.values import Picked, Reordered, Shared, Values, moved, read, values_from
+from sparseops._sparse.values import Shared, Values, moved, read, values_from
 
 _TIE_KEYS = ("tied_indices", "order")
 _KEYS = {1: ("data", "shape", "device"), 2: ("data", "shape", "device", *_TIE_KEYS)}
 _BATCH_KEYS = {1: ("data", "shape", "device", "format", "first", "second", "shares_pattern", "shares_data", *_TIE_KEYS)}
 
 
-def state_of(matrix: Sparse) -> dict[str, Any]:
+def state_of(matrix: SparseArray) -> dict[str, Any]:
     pattern, ties = matrix._pattern.resolve(), _ties_of(matrix._values)
     indices = dict(zip(INDEX_NAMES[matrix._format], map(to_host, pattern.arrays), strict=True))
     state = {"version": 1, "shape": pattern.shape, "device": pattern.device, **indices}
@@ -72,16 +74,13 @@ def batch_state_of(batch: Any) -> dict[str, Any]:
 
 def _ties_of(values: Values | None) -> dict[str, Any] | None:
     """None unless the values are shared, with something that pickle can store."""
-    order = None
-    if isinstance(values, Reordered):
-        order, values = to_host(as_dense(values.order, "order")), values.source
-    if isinstance(values, Picked):
-        order, values = to_host(as_dense(values.order, "order")), Shared(values.array)
+    if not isinstance(values, Shared):
+        return None
+    order = None if values.selection is None else values.selection.places()
     if isinstance(values, Tied):
         return {"data": values.source.matrix, "tied_indices": tuple(map(to_host, values.indices)), "order": order}
-    if isinstance(values, Shared) and library_of(values.for_caller()).pickles:
-        return {"data": values.array, "tied_indices": None, "order": order}
-    return None
+    array = values.fetch()
+    return {"data": array, "tied_indices": None, "order": order} if library_of(array).pickles else None
 
 
 def _snapshot(values: Values | None, pattern: Pattern, items: Shape) -> Any:
@@ -100,7 +99,7 @@ def from_state(format: str, state: Any) -> tuple[Pattern, Values | None]:
     return _owned(pattern, state, ())
 
 
-def batch_from_state(state: Any) -> Batched:
+def batch_from_state(state: Any) -> SparseArray:
     """Everything is checked again."""
     keys = _keys_of_version(state, "batch", _BATCH_KEYS)
     if "matrices" in state:
@@ -131,14 +130,15 @@ def _shared(pattern: Pattern, state: Any, items: Shape) -> tuple[Pattern, Values
         data = source.parts("data", differentiable=False, rank=3 if len(data.shape) == 3 else 2).data
     dense, library = as_dense(data, "data"), library_of(data)
     pattern = _on(pattern, dense.device)
+    selection = None
     if order is not None:
-        order = library.wrap(move(checked_order(order, pattern.nnz, dense.size), pattern.device))
+        places = move(checked_order(order, pattern.nnz, dense.size), pattern.device)
+        selection = Selection.at(places, dense.shape, library)
     if tied_indices is not None:
-        tied = Tied.to_copies(source, tied_indices, pattern.device)
-        return pattern, tied if order is None else Reordered(tied, order, dense.size)
-    if order is None:
+        return pattern, Tied.to_copies(source, tied_indices, pattern.device).selecting(selection)
+    if selection is None:
         return pattern, values_from(data, pattern, copy=False, items=items)
-    return pattern, Picked(dense if library is NUMPY else data, dense.shape, order)
+    return pattern, Shared(dense if library is NUMPY else data, selection)
 
 
 def _keys_of_version(state: Any, kind: str, known: dict[int, Any]) -> Sequence[str]:

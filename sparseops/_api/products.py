@@ -5,25 +5,28 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sparseops._adapters.dense import library_of, shape_of
-from sparseops._adapters.scipy import compressed_axis, convertible, structured_format
 from sparseops._adapters.sparse import as_foreign
 from sparseops._api.spgemm import Factors, sparse_product
-from sparseops._backends.cpu import fast
+from sparseops._backends.dispatch import HOST
 from sparseops._core.arrays import ArrayLike, HostArray
-from sparseops._core.dtypes import HALVES, PYTHON_SCALARS, name_of
+from sparseops._core.dtypes import PYTHON_SCALARS
 from sparseops._core.tracking import opaque
 from sparseops._ops.batches import BATCH_ADDMM, BATCH_MASKED_MATMUL, BATCH_RADDMM
 from sparseops._ops.call import call
 from sparseops._ops.operation import Operation
 from sparseops._ops.products import ADDMM, MASKED_MATMUL, MATMUL, MV, RADDMM, RMATMUL
-from sparseops._sparse.batch import Batched, as_batch, as_batch_pattern, batch_on, is_batch, sparse_rank
-from sparseops._sparse.matrix import Sparse, SparseLike, as_kept_pattern, as_matrix, borrow, is_sparse
+from sparseops._sparse.array import MATRIX_CLASSES, SparseArray
+from sparseops._sparse.batch import as_batch, as_batch_pattern, batch_on, is_batch, sparse_rank
+from sparseops._sparse.matrix import SparseLike, as_kept_pattern, as_matrix, borrow, is_own_matrix, is_sparse
 from sparseops._sparse.tied import Tied
 from sparseops._sparse.values import Shared
 
 __all__ = ["addmm", "masked_matmul", "matmul", "mv"]
 
-Factor: TypeAlias = SparseLike | Batched | ArrayLike
+Factor: TypeAlias = SparseLike | ArrayLike
+
+# No tracker follows NumPy's arrays, so a call with those goes straight to the fast path. One more frame would show.
+_replay = HOST.fast_path.replay
 
 
 def mv(x: SparseLike, vec: ArrayLike, *, out: ArrayLike | None = None) -> Any:
@@ -47,8 +50,11 @@ def mv(x: SparseLike, vec: ArrayLike, *, out: ArrayLike | None = None) -> Any:
     >>> so.mv(a, [1.0, 2.0, 3.0])
     array([15., 20.])
     """
-    if type(vec) is np.ndarray and vec.ndim == 1 and (result := _fast_product(x, vec, out)) is not None:
-        return result
+    if type(vec) is np.ndarray:
+        a: Any = x
+        result = _replay(MV, (a._pattern,), (a._values, vec), (), out, None) if type(a) in MATRIX_CLASSES else None
+        if result is not None or (vec.ndim == 1 and (result := _unprepared_product(a, vec, out)) is not None):
+            return result
     return _product(MV, x, vec, out)
 
 
@@ -80,9 +86,12 @@ def matmul(x: Factor, y: Factor, *, out: ArrayLike | None = None) -> Any:
     >>> so.matmul(a, a.T)
     <CSR 2x2, 2 entries, float64, cpu>
     """
-    if type(y) is np.ndarray and (result := _fast_product(x, y, out)) is not None:
-        return result
-    if type(x) is np.ndarray and (result := _fast_structured_rproduct(x, y, out)) is not None:
+    if type(y) is np.ndarray:
+        a: Any = x
+        result = _replay(MATMUL, (a._pattern,), (a._values, y), (), out, None) if type(a) in MATRIX_CLASSES else None
+        if result is not None or (result := _unprepared_product(a, y, out)) is not None:
+            return result
+    if type(x) is np.ndarray and (result := HOST.unprepared.rmatmul(x, y, out)) is not None:
         return result
     left, right = sparse_rank(x), sparse_rank(y)
     if left == 3 or right == 3:
@@ -101,42 +110,21 @@ def _product(operation: Operation, sparse: object, dense: object, out: object) -
 
 def _batch_product(x: object, y: object, input: object, beta: complex, alpha: complex, out: object) -> Any:
     operation, sparse, dense = (BATCH_ADDMM, x, y) if is_batch(x) else (BATCH_RADDMM, y, x)
-    if isinstance(dense, Batched) or is_sparse(dense):
+    if isinstance(dense, SparseArray) or is_sparse(dense):
         raise TypeError(f"a batch can be multiplied only with a dense array, but x and y are {_kinds(x, y)}")
     batch = as_batch(sparse, operation.patterns[0])
     options = (batch._count, batch._shares_pattern, beta, alpha)
     return call(operation, (batch._pattern,), (batch._operand(), dense, input), options, out)
 
 
-def _fast_product(a: Any, x: HostArray, out: object) -> HostArray | None:
-    if isinstance(a, Sparse):
-        if a._plans:
-            return fast.matmul(a._plans, a._pattern.transposed, x, out)
-        rows = a._values.rows_for(a._pattern) if out is None and isinstance(a._values, Tied) else None
-        return (
-            None
-            if rows is None
-            else fast.unchecked_matmul(rows.indptr, rows.indices, rows.data, a._pattern.shape, 0, x)
-        )
-    kind: type = type(a)
-    if out is None and (axis := compressed_axis(kind)) is not None:
-        return fast.unchecked_matmul(a.indptr, a.indices, a.data, a.shape, axis, x)
-    if (format := structured_format(kind)) == "dia":
-        return fast.diagonals_matmul(a.offsets, a.data, a.shape, False, x, out)
-    return fast.blocks_matmul(a.indptr, a.indices, a.data, a.shape, x, out) if format == "bsr" else None
-
-
-def _fast_structured_rproduct(x: HostArray, a: Any, out: Any) -> HostArray | None:
-    """x @ a is the transpose of a.T @ x.T."""
-    kind: type = type(a)
-    if (format := structured_format(kind)) is None or not (out is None or type(out) is np.ndarray):
+def _unprepared_product(a: Any, x: HostArray, out: object) -> HostArray | None:
+    """a @ x for a SciPy matrix, or one of ours that shares its values. None if the general path must do it."""
+    if type(a) not in MATRIX_CLASSES:
+        return HOST.unprepared.matmul(a, x, out)
+    rows = a._values.rows_for(a._pattern) if out is None and isinstance(a._values, Tied) else None
+    if rows is None:
         return None
-    result, target = None, None if out is None else out.T
-    if format == "dia":
-        result = fast.diagonals_matmul(a.offsets, a.data, a.shape, True, x.T, target)
-    elif name_of(a.dtype) not in HALVES:  # SciPy transposes blocks far more quickly than it converts them.
-        result = _fast_product(convertible(a, "y").T, x.T, target)
-    return None if result is None else result.T if out is None else out
+    return HOST.unprepared.matmul_unprepared(rows.indptr, rows.indices, rows.data, a._pattern.shape, 0, x)
 
 
 def addmm(
@@ -207,7 +195,7 @@ def _number(value: Any, name: str) -> complex:
     return value + 0  # Not a bool.
 
 
-def masked_matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, mask: SparseLike | Batched) -> Any:
+def masked_matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, mask: SparseLike) -> Any:
     """Compute ``x @ y`` at the entries of a sparse matrix only, without forming the product.
 
     Parameters
@@ -230,14 +218,14 @@ def masked_matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, mask: Sp
     >>> so.masked_matmul([[1.0, 2.0], [3.0, 4.0]], [[1.0, 10.0], [1.0, 10.0]], mask).data
     array([30.,  7.])
     """
-    if isinstance(mask, Sparse) and type(x) is type(y) is np.ndarray and (plans := mask._pattern.plans):
-        values = fast.masked_matmul(plans, mask._pattern.transposed, x, y)
+    if type(x) is type(y) is np.ndarray and is_own_matrix(mask):
+        values = _replay(MASKED_MATMUL, (mask._pattern,), (x, y), (), None, None)
         if values is not None:
             return mask._with_values(Shared(values))
     are_sparse = _are_both_sparse(x, y)
     if not are_sparse and 3 in (len(shape_of(x, "x")), len(shape_of(y, "y"))):
         return _masked_batch(x, y, mask)
-    if not isinstance(mask, Sparse):
+    if not is_own_matrix(mask):
         return _masked_batch(x, y, mask) if is_batch(mask) else _masked_by_foreign(x, y, mask)
     pattern = mask._pattern
     values = Factors(x, y, ("x", "y")).at(pattern) if are_sparse else call(MASKED_MATMUL, (pattern,), (x, y))

@@ -3,8 +3,7 @@
 from numbers import Integral
 from typing import Any
 
-from sparseops._backends.cpu import runtime
-from sparseops._backends.cpu.limits import follow_limits
+from sparseops._backends.dispatch import HOST
 from sparseops._version import __version__
 
 __all__ = ["cuda_available", "get_num_threads", "info", "set_num_threads"]
@@ -26,10 +25,10 @@ def set_num_threads(n: int) -> None:
     if isinstance(n, bool) or not isinstance(n, Integral):
         raise TypeError(f"n must be an integer, but it is a {type(n).__name__}")
     count = int(n)
-    if not 1 <= count <= runtime.MAX_THREADS:
-        raise ValueError(f"n must be from 1 to {runtime.MAX_THREADS}, but it is {count}")
-    follow_limits()
-    runtime.set_threads(count)
+    if not 1 <= count <= HOST.runtime.MAX_THREADS:
+        raise ValueError(f"n must be from 1 to {HOST.runtime.MAX_THREADS}, but it is {count}")
+    HOST.follow_limits()
+    HOST.runtime.set_threads(count)
 
 
 def get_num_threads() -> int:
@@ -38,7 +37,7 @@ def get_num_threads() -> int:
     The default follows ``OMP_NUM_THREADS``, or else the CPU affinity and the container's CPU quota. In a forked
     child it is 1, because OpenMP's threads do not survive a fork.
     """
-    return runtime.get_threads()
+    return HOST.runtime.get_threads()
 
 
 def cuda_available() -> bool:
@@ -62,7 +61,7 @@ def info() -> dict[str, Any]:
 
     return {
         "version": __version__,
-        "isa": runtime.ISA,
+        "isa": HOST.runtime.ISA,
         "threads": get_num_threads(),
         "cuda": describe(),
         "accelerate": dict(ACCELERATED),

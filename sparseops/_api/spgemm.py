@@ -14,7 +14,7 @@ from sparseops._core.tracking import opaque
 from sparseops._ops.call import call
 from sparseops._ops.operation import Operation
 from sparseops._ops.spgemm import DENSE_SPGEMM, MASKED_SPGEMM, MATMUL_TOPK, SPGEMM
-from sparseops._sparse.matrix import Sparse, SparseLike, as_matrix, matrix_on, pattern_from
+from sparseops._sparse.matrix import SparseLike, as_matrix, is_own_matrix, matrix_on, pattern_from
 from sparseops._sparse.pattern import AnyPattern, Entries, Pattern
 from sparseops._sparse.values import Owned, Shared, array_of, library_behind
 
@@ -105,7 +105,7 @@ def sparse_product(x: object, y: object, out: object) -> Any:
 def _sparse_result(operation: Operation, x: object, y: object, selection: tuple[Any, ...]) -> Any:
     """`selection` is empty, or holds the k and the threshold of `matmul_topk`."""
     factors, names = Factors(x, y, operation.patterns), operation.patterns
-    if isinstance(x, Sparse) or isinstance(y, Sparse):
+    if is_own_matrix(x) or is_own_matrix(y):
         pattern, values = _compute(operation, factors, selection and (*selection, False))
         if factors.are_followed():
             return matrix_on(pattern, Shared(values))

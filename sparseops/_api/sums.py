@@ -15,11 +15,11 @@ from sparseops._core.arrays import Dense
 from sparseops._ops.call import call
 from sparseops._ops.products import MV
 from sparseops._sparse.arithmetic import values_or_ones
-from sparseops._sparse.matrix import Sparse
+from sparseops._sparse.array import SparseArray
 from sparseops._sparse.pattern import Entries, Pattern
 
 
-def sum_over(a: Sparse, axis: Any) -> Any:
+def sum_over(a: SparseArray, axis: Any) -> Any:
     pattern = a._pattern.resolve()
     try:
         axes = normalize_axis_tuple((0, 1) if axis is None else axis, 2, "axis")
@@ -34,13 +34,13 @@ def sum_over(a: Sparse, axis: Any) -> Any:
     return _picked_sums(a, groups.indptr, order, pattern.shape[1 - axes[0]], compressed=True)
 
 
-def diagonal_of(a: Sparse) -> Any:
+def diagonal_of(a: SparseArray) -> Any:
     pattern = a._pattern.resolve()
     entries = _on_diagonal(pattern)
     return _picked_sums(a, take(pattern.ids(0), entries), entries, min(pattern.shape), compressed=False)
 
 
-def trace_of(a: Sparse) -> Any:
+def trace_of(a: SparseArray) -> Any:
     return _total(a, _on_diagonal(a._pattern.resolve()))
 
 
@@ -54,12 +54,12 @@ def _on_diagonal(pattern: Pattern) -> Dense:
     return contiguous(places, pattern.entries.index_dtype)
 
 
-def _total(a: Sparse, entries: Dense) -> Any:
+def _total(a: SparseArray, entries: Dense) -> Any:
     indptr = move(np.array([0, entries.size], entries.dtype), entries.device)
     return _picked_sums(a, indptr, entries, 1, compressed=True)[0]
 
 
-def _picked_sums(a: Sparse, groups: Dense, entries: Dense, count: int, *, compressed: bool) -> Any:
+def _picked_sums(a: SparseArray, groups: Dense, entries: Dense, count: int, *, compressed: bool) -> Any:
     """`count` sums of those entries. `groups` is an indptr over them if `compressed`, or else each one's sum."""
     picker = Pattern(Entries((groups, entries), (count, a._pattern.nnz), compressed=compressed, kept=False))
     return call(MV, (picker,), (None, values_or_ones(a)))

@@ -7,14 +7,17 @@ Callers have checked everything. Unless a function says otherwise:
 - `out` is C-contiguous, not empty, and overlaps no operand; the kernel writes all of it;
 - all index arrays of a call have one dtype: int32, or int64 once a size reaches 2**31.
 
+A function that returns `object` may give a record of its call, for the back end's fast path.
+
 A function whose result has a size that only counting can tell takes no `out`: it allocates and returns the result.
 """
 
 import operator
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from sparseops._adapters.registry import Library
 from sparseops._core.arrays import Dense, HostArray
 from sparseops._core.broadcast import LoopNest, Shape
 from sparseops._core.dtypes import DType
@@ -50,8 +53,16 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "divide": operator.truediv,
 }
 
-# Where a back end keeps what it has prepared. Threads may race to fill an item, with finished and equal values.
-Plans: TypeAlias = dict[Hashable, Any]
+
+@dataclass(eq=False)
+class Plans:
+    """What a back end has prepared for a pattern, or for some values on it. Each family of kernels adds its fields.
+
+    Threads may race to fill a field, with finished and equal values.
+    """
+
+    # For a batch's values on its pattern with all items overlaid, by the number of items and the orientation.
+    overlaid: "dict[tuple[int, bool], Plans]" = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)
@@ -89,8 +100,8 @@ class CheckedPattern(Protocol[A]):
         """Tells apart the two orientations, which share their `plans`."""
 
     @property
-    def plans(self) -> Plans | None:
-        """None if the pattern serves a single call, so that preparing it may not pay."""
+    def plans(self) -> Any:
+        """The back end's `pattern_plans`. None if the pattern serves a single call, so that preparing may not pay."""
 
     def ids(self, axis: int) -> A:
         """Each entry's index along an axis, in entry order."""
@@ -112,8 +123,8 @@ class SparseOperand(Protocol[A]):
         """As they are stored: in entry order, with any dtype and stride. None stands for ones."""
 
     @property
-    def plans(self) -> Plans | None:
-        """Not None if later calls will have this pattern and this very array of values."""
+    def plans(self) -> Any:
+        """The back end's `value_plans`, if later calls will have this pattern and this very array. Otherwise None."""
 
     @property
     def is_constant(self) -> bool:
@@ -250,13 +261,13 @@ class EntryKernels(Protocol[A]):
 
 
 class ProductKernels(Protocol[A]):
-    def matmul(self, a: SparseOperand[A], x: A, out: A, epilogue: Epilogue[A] | None = None, /) -> None:
+    def matmul(self, a: SparseOperand[A], x: A, out: A, epilogue: Epilogue[A] | None = None, /) -> object:
         """out = a @ x, for x (n,), (n, k) or (batch, n, k). Only an axis of length k need be contiguous.
 
         A batch has no epilogue.
         """
 
-    def masked_matmul(self, mask: CheckedPattern[A], x: A, y: A, out: A, /) -> None:
+    def masked_matmul(self, mask: CheckedPattern[A], x: A, y: A, out: A, /) -> object:
         """out[e] = x[the row of e] . y[the column of e], for x (m, k) and y (n, k); k may be 0."""
 
     def matmul_takes_transposes(self, a: SparseOperand[A], out: A, /) -> bool:
@@ -296,10 +307,7 @@ class SpgemmKernels(Protocol[A]):
 
 
 class GraphKernels(Protocol[A]):
-    """A graph's axis 0 is its sources, and its axis 1 its destinations.
-
-    `gsddmm` and `gspmm` may return a record of the call, for the back end's fast path.
-    """
+    """A graph's axis 0 is its sources, and its axis 1 its destinations."""
 
     def gsddmm(self, op: str, lhs: A, lhs_ids: A | None, rhs: A, rhs_ids: A | None, how: Features, out: A, /) -> object:
         """out[e] = lhs[lhs_ids[e]] op rhs[rhs_ids[e]], all 2-D; ids of None stand for e itself.
@@ -432,7 +440,50 @@ class ElementwiseKernels(Protocol):
         """
 
 
-@dataclass(frozen=True, slots=True)
+class CheckedCall(Protocol):
+    """A call that has passed an operation's checks. The first six fields are the arguments of `FastPath.replay`."""
+
+    operation: Any
+    patterns: Sequence[Any]
+    operands: Sequence[Any]
+    options: Sequence[Any]
+    out: object
+    library: Library | None
+    views: Sequence[Any]  # The operands, with the dense ones viewed.
+    arguments: Sequence[Any]  # As the operation's `run` gets them.
+    target: Dense | None  # A view of `out`.
+    shape: Shape  # Of the first result.
+    dtype: DType
+    # After `run`: what a kernel returned, if that one call was all of the work and wrote the result itself.
+    kernel_call: object
+
+    def run(self) -> Sequence[Any]:
+        """Do the work, and give views of the results."""
+
+
+class FastPath(Protocol):
+    """A back end's way to repeat a call without its checks and choices. Errors come from the general path alone."""
+
+    def replay(
+        self,
+        operation: Any,
+        patterns: Sequence[Any],
+        operands: Sequence[Any],
+        options: Sequence[Any],
+        out: object,
+        library: Library | None,
+        /,
+    ) -> Any:
+        """Give what `_ops.call.execute` would, bit for bit; or None, having changed nothing.
+
+        The arguments are unchecked, and may be on any device.
+        """
+
+    def record(self, job: CheckedCall, /) -> Sequence[Any]:
+        """Give `job.run()`, and keep what `replay` needs for later calls with the same options and layouts."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Backend(Generic[A]):
     """Each family is a module of the back end's folder, named as in src_c and src_cuda."""
 
@@ -447,4 +498,44 @@ class Backend(Generic[A]):
     spgemm: SpgemmKernels[A]
     gnn: GnnKernels[A]
     argmax: ArgmaxKernels[A]
+    fast_path: FastPath
+    pattern_plans: Callable[[], Plans]  # They serve as the plans of its values too, where a pattern stands for ones.
+    value_plans: Callable[[], Plans]
     fused_argmax: FusedArgmaxKernels[A] | None = None  # Without it, each element's factors are looked up first.
+
+
+class UnpreparedKernels(Protocol):
+    """Products of a SciPy matrix with a NumPy array, which check the matrix as they go and keep nothing of it.
+
+    The arguments are unchecked. Unless all is plainly in order the result is None, and nothing has been changed.
+    """
+
+    def matmul(self, a: object, x: HostArray, out: object, /) -> HostArray | None:
+        """a @ x, for a vector or a matrix."""
+
+    def rmatmul(self, x: HostArray, a: object, out: object, /) -> HostArray | None:
+        """x @ a, for the formats that the general path would have to convert."""
+
+    def matmul_unprepared(
+        self, indptr: object, indices: object, data: object, shape: object, axis: int, x: HostArray, /
+    ) -> HostArray | None:
+        """`matmul`, for the arrays of a matrix that is compressed along that axis."""
+
+
+class HostRuntime(Protocol):
+    """The threads and the instruction set that the host's kernels use."""
+
+    ISA: str
+    MAX_THREADS: int
+
+    def set_threads(self, count: int, /) -> None: ...
+    def get_threads(self) -> int: ...
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HostBackend(Backend[HostArray]):
+    """The back end that every process has."""
+
+    unprepared: UnpreparedKernels
+    runtime: HostRuntime
+    follow_limits: Callable[[], None]  # Makes threadpoolctl's limits hold, whatever number of threads is set.

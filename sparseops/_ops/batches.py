@@ -17,7 +17,7 @@ from sparseops._ops.gradients import batches as gradients
 from sparseops._ops.job import Job
 from sparseops._ops.operation import DescribedMatrix, Operation, Result
 from sparseops._ops.products import epilogue_of, result_dtype, with_input
-from sparseops._sparse.batch import value_items
+from sparseops._sparse.array import value_items
 from sparseops._sparse.blocks import block_shape, overlaid, repeated
 from sparseops._sparse.operand import Operand, sparse_operand
 from sparseops._sparse.pattern import AnyPattern, Pattern
@@ -109,7 +109,7 @@ def _run_operands(
     else:
         pattern, plans = overlaid(a.pattern, count, columns=overlays), a.plans
         if plans is not None and pattern is not a.pattern:
-            plans = plans.setdefault(("overlaid values", count, pattern.transposed), {})
+            plans = plans.overlaid.setdefault((count, pattern.transposed), job.backend.value_plans())
         return [(range(count), Operand(pattern, a.values, plans, a.is_constant))]
     runs = []
     for items, blocks in _runs(a.pattern, count, shares_pattern):

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from sparseops._adapters.dense import as_dense, library_of, result_library
+from sparseops._adapters.dense import as_dense, result_library
 from sparseops._adapters.registry import Library
-from sparseops._backends.dispatch import backend_of
+from sparseops._backends.dispatch import FAST_PATHS, backend_of
 from sparseops._core.arrays import require_device
 from sparseops._core.dtypes import PYTHON_SCALARS
 from sparseops._core.tracking import TRACKERS, opaque
 from sparseops._ops.job import Job
 from sparseops._ops.operation import Operation
 from sparseops._ops.output import as_output
-from sparseops._ops.repeats import Repeat, as_repeat, record
 from sparseops._sparse.operand import sparse_operand
 from sparseops._sparse.pattern import AnyPattern
 
@@ -45,28 +44,16 @@ def execute(
     out: object,
     library: Library | None,
 ) -> Any:
-    """`call`, unseen by trackers."""
-    repeat = None
-    may_be_on_gpu = patterns[0].device != "cpu" if patterns else type(operands[0]) is not np.ndarray
-    if may_be_on_gpu and (repeat := as_repeat(operation, patterns, operands, options, out, library)):
-        plans, key, addresses = repeat
-        if (plan := plans.get(key)) and (result := plan[0](addresses, out)) is not None:
-            if out is not None:
-                plan[1](out)
+    """`call`, unseen by trackers. A call like one that a back end has recorded takes its fast path."""
+    for fast_path in FAST_PATHS:
+        if (result := fast_path.replay(operation, patterns, operands, options, out, library)) is not None:
             return result
-    views = _views(operation, operands)
-    if operation.repeat and out is None and (result := operation.repeat(patterns[0], views, options)) is not None:
-        return (library or result_library(operands[operation.matrices :])).wrap(result)
-    job = _checked(operation, patterns, operands, views, options, out)
-    if repeat and 0 not in job.shape:
-        return _run_recorded(repeat, operation, job, out, library or result_library(operands[operation.matrices :]))
+    job = _checked(operation, patterns, operands, options, out, library)
+    results = job.backend.fast_path.record(job)
     if out is not None:
-        job.backend.memory.uninterrupted(_run_into, operation, job, out)
         return out
     wrap = (library or result_library(operands[operation.matrices :])).wrap
-    if operation.results > 1:
-        return tuple(map(wrap, operation.run(job, *job.arguments)))
-    return wrap(job.empty() if 0 in job.shape else operation.run(job, *job.arguments))
+    return wrap(results[0]) if operation.results == 1 else tuple(map(wrap, results))
 
 
 _execute = opaque(execute)
@@ -88,10 +75,11 @@ def _checked(
     operation: Operation,
     patterns: Sequence[AnyPattern],
     operands: Sequence[Any],
-    views: Sequence[Any],
     options: Sequence[Any],
     out: object,
+    library: Library | None,
 ) -> Job:
+    views = _views(operation, operands)
     arguments: list[Any] = []
     matrices, device, home, like = operation.matrices, "cpu", "", None
     items = operation.value_items(*options) if operation.value_items else ()
@@ -117,23 +105,20 @@ def _checked(
     arguments += options
     results = operation.results_for(arguments)
     target = None if out is None else as_output(out, results[0], device)
-    return Job(backend_of(device), like, results, target, arguments)
-
-
-def _run_recorded(repeat: Repeat, operation: Operation, job: Job, out: object, library: Library) -> Any:
-    def run() -> Sequence[Any]:
-        if out is not None:
-            _run_into(operation, job, out)
-            return ()
-        results = operation.run(job, *job.arguments)
-        return (results,) if operation.results == 1 else results
-
-    results = tuple(map(library.wrap, record(repeat, operation, job, out, library, run)))
-    return out if out is not None else results[0] if operation.results == 1 else results
-
-
-def _run_into(operation: Operation, job: Job, out: object) -> None:
-    assert job.target is not None
-    if 0 not in job.shape and (result := operation.run(job, *job.arguments)) is not job.target:
-        job.backend.memory.copy(result, job.target)
-    library_of(out).note_write(out)
+    backend, (shape, dtype) = backend_of(device), results[0]
+    return Job(
+        operation,
+        patterns,
+        operands,
+        options,
+        out,
+        library,
+        views,
+        arguments,
+        target,
+        backend,
+        like,
+        results,
+        shape,
+        dtype,
+    )

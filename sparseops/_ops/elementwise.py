@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparseops._backends.cpu.fast import remember
 from sparseops._backends.interface import Elementwise, MemoryKernels
 from sparseops._core.arrays import Dense
 from sparseops._core.broadcast import (
@@ -84,8 +83,7 @@ def _run(operation: str, job: Job, x: Any, y: Any, axis: int) -> Dense:
         result = result.transpose(plan.axes)
     if job.backend.elementwise.elementwise(plan.call, left, right, result, target is not None):
         raise ZeroDivisionError(f"y must not hold a zero in an integer {operation}, but it does")
-    if target is job.target:
-        remember(x, y, axis, target, *plan)
+    job.kernel_call = plan.call
     return result
 
 

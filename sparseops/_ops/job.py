@@ -1,32 +1,57 @@
-"""What an operation's `run` knows beside its arguments: where it runs, and where its results go."""
+"""One checked call of an operation: where it runs, and where its results go."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from sparseops._adapters.dense import library_of
+from sparseops._adapters.registry import Library
 from sparseops._backends.interface import Backend
 from sparseops._core.arrays import Dense
-from sparseops._ops.operation import Result
+from sparseops._core.broadcast import Shape
+from sparseops._core.dtypes import DType
+from sparseops._ops.operation import Operation, Result
 from sparseops._sparse.operand import Operand
 from sparseops._sparse.pattern import Pattern
 
 
+@dataclass(slots=True, eq=False)
 class Job:
-    """New arrays are made `like` an argument. `shape` and `dtype` are the first result's, and `target` views `out`."""
+    """What an operation's `run` knows beside its arguments. `CheckedCall` describes the fields that back ends read."""
 
-    __slots__ = ("arguments", "backend", "dtype", "like", "results", "shape", "target")
+    operation: Operation
+    patterns: Sequence[Any]
+    operands: Sequence[Any]
+    options: Sequence[Any]
+    out: object
+    library: Library | None
+    views: Sequence[Any]
+    arguments: Sequence[Any]
+    target: Dense | None
+    backend: Backend[Dense]
+    like: Dense  # New arrays are made like this argument.
+    results: Sequence[Result]
+    shape: Shape
+    dtype: DType
+    kernel_call: object = None
 
-    def __init__(
-        self,
-        backend: Backend[Dense],
-        like: Dense,
-        results: Sequence[Result],
-        target: Dense | None,
-        arguments: Sequence[Any],
-    ) -> None:
-        self.backend, self.like, self.results, self.target, self.arguments = backend, like, results, target, arguments
-        self.shape, self.dtype = results[0]
+    def run(self) -> Sequence[Any]:
+        """Do the work, and give views of the results."""
+        operation = self.operation
+        if self.target is not None:
+            self.backend.memory.uninterrupted(self._run_into, self.target)
+            return (self.target,)
+        if operation.results > 1:
+            return operation.run(self, *self.arguments)
+        return (self.empty() if 0 in self.shape else operation.run(self, *self.arguments),)
+
+    def _run_into(self, target: Dense) -> None:
+        if 0 not in self.shape and (result := self.operation.run(self, *self.arguments)) is not target:
+            self.backend.memory.copy(result, target)
+            self.kernel_call = None
+        library_of(self.out).note_write(self.out)
 
     def empty(self, result: int = 0) -> Dense:
         """New contiguous memory for a result."""

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import TypeVar
 
-from sparseops._backends.cpu import fast
 from sparseops._backends.interface import EXTREMES, REDUCTIONS, Features
 from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import Dense, Described
@@ -52,15 +51,13 @@ def _gsddmm(job: Job, g: Pattern, lhs: Dense, rhs: Dense, op: str, lhs_target: s
     out, (left, right, how) = job.empty(), _prepared(op, lhs, rhs, job.dtype)
     lhs_ids, rhs_ids = (None if each == "e" else g.ids(each == "v") for each in _sides(op, lhs_target, rhs_target))
     kernel_op = "copy_lhs" if op == "copy_rhs" else op
-    made = job.backend.graph.gsddmm(kernel_op, left, lhs_ids, right, rhs_ids, how, as_rows(out))
-    fast.remember_messages(g, (lhs, rhs), (op, lhs_target, rhs_target), made, out)
+    job.kernel_call = job.backend.graph.gsddmm(kernel_op, left, lhs_ids, right, rhs_ids, how, as_rows(out))
     return out
 
 
 def _gspmm(job: Job, g: Pattern, lhs: Dense, rhs: Dense, op: str, reduce_op: str) -> Dense:
     out = job.empty()
-    made = job.backend.graph.gspmm(g, op, reduce_op, *_prepared(op, lhs, rhs, job.dtype), None, as_rows(out))
-    fast.remember_messages(g, (lhs, rhs), (op, reduce_op), made, out)
+    job.kernel_call = job.backend.graph.gspmm(g, op, reduce_op, *_prepared(op, lhs, rhs, job.dtype), None, as_rows(out))
     return out
 
 
@@ -87,7 +84,6 @@ GSDDMM = _messages(
     _gsddmm,
     options={"op": (*OPS, "dot"), "lhs_target": TARGETS, "rhs_target": TARGETS},
     gradient=gradients.GSDDMM,
-    repeat=fast.messages,
 )
 GSPMM = _messages(
     "gspmm",
@@ -95,7 +91,6 @@ GSPMM = _messages(
     _gspmm,
     options={"op": OPS, "reduce_op": REDUCTIONS},
     gradient=gradients.GSPMM,
-    repeat=fast.messages,
 )
 # `gspmm`, and for each element the first edge that attains it, or -1.
 GSPMM_ARGMAX = _messages(

@@ -56,8 +56,6 @@ class Operation:
     results: int = 1
     dtypes: tuple[str, ...] = NUMBERS  # Of the first result.
     gradient: Gradient | None = None
-    # The fast path. From the first pattern, the viewed operands and the options to the result, or None.
-    repeat: Callable[[Any, Sequence[Any], Sequence[Any]], Any] | None = None
     autocast: bool = False  # Whether mixed-precision training narrows the operands, as it does a dense product's.
     takes_scalars: bool = False  # Whether Python scalars stay as they are, and NumPy's go with any device.
 

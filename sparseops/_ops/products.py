@@ -1,16 +1,14 @@
 """Products of a sparse matrix with dense arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from math import prod
-from typing import Any
 
 import numpy as np
 
-from sparseops._backends.cpu import fast
 from sparseops._backends.interface import Epilogue
 from sparseops._backends.layout import contiguous, with_unit_stride
-from sparseops._core.arrays import Dense, Described, HostArray
+from sparseops._core.arrays import Dense, Described
 from sparseops._core.broadcast import Shape, align, broadcast_shape
 from sparseops._core.dtypes import INT64, DType, native, product_dtype, with_scalar
 from sparseops._ops.gradients import products as gradients
@@ -89,7 +87,7 @@ def _matmul(job: Job, a: Operand, x: Dense) -> Dense:
     if x.ndim == 2 and (transposed := _times_rows(job, a, x.T, None)) is not None:
         job.backend.memory.copy(transposed.T, out)
     elif x.ndim <= 3:
-        job.backend.products.matmul(a, contiguous(x, job.dtype, max(x.ndim - 1, 1)), out)
+        job.kernel_call = job.backend.products.matmul(a, contiguous(x, job.dtype, max(x.ndim - 1, 1)), out)
     else:
         stack = contiguous(x, job.dtype).reshape(_stacked(x.shape))
         job.backend.products.matmul(a, stack, out.reshape(_stacked(out.shape)))
@@ -160,19 +158,13 @@ def _masked_matmul(job: Job, mask: Pattern, x: Dense, y: Dense) -> Dense:
     if products.masked_matmul_takes_transposes(mask, x.shape[1], dtype):
         products.masked_matmul(mask, with_unit_stride(x, dtype), with_unit_stride(y.T, dtype), out)
     else:
-        products.masked_matmul(mask, contiguous(x, dtype, 1), contiguous(y.T, dtype, 1), out)
+        job.kernel_call = products.masked_matmul(mask, contiguous(x, dtype, 1), contiguous(y.T, dtype, 1), out)
     return out
-
-
-def _repeat(pattern: AnyPattern, views: Sequence[Any], options: Sequence[Any]) -> HostArray | None:
-    values, x = views
-    plans = pattern.plans if values is None else getattr(values, "plans", None)
-    return fast.matmul(plans, pattern.transposed, x, None) if plans and type(x) is np.ndarray else None
 
 
 _product = partial(Operation, matrices=1, autocast=True)
 MV = _product("mv", _infer_mv, _matmul, ("x",), ("vec",), gradient=gradients.MATMUL)
-MATMUL = _product("matmul", _infer_matmul, _matmul, ("x",), ("y",), gradient=gradients.MATMUL, repeat=_repeat)
+MATMUL = _product("matmul", _infer_matmul, _matmul, ("x",), ("y",), gradient=gradients.MATMUL)
 RMATMUL = _product("rmatmul", _infer_rmatmul, _rmatmul, ("y",), ("x",), gradient=gradients.RMATMUL)
 # An input of None stands for ones.
 _sum = partial(_product, options={"beta": complex, "alpha": complex}, optional=("input",))

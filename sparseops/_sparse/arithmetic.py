@@ -12,7 +12,7 @@ from sparseops._backends.interface import ARITHMETIC
 from sparseops._backends.layout import contiguous, copy_of, to_host
 from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import FLOAT32, HALVES, PYTHON_SCALARS, DType, name_of, native, promote, with_scalar
-from sparseops._sparse.matrix import Sparse
+from sparseops._sparse.array import SparseArray
 from sparseops._sparse.values import Values, values_from
 
 
@@ -21,7 +21,7 @@ def is_scalar(value: object) -> bool:
     return isinstance(value, PYTHON_SCALARS) or getattr(value, "shape", None) == ()
 
 
-def values_or_ones(a: Sparse) -> Any:
+def values_or_ones(a: SparseArray) -> Any:
     """An array of the values' own library. A pattern counts as float64 ones."""
     if a._values is not None:
         return a._values.for_caller()
@@ -29,7 +29,7 @@ def values_or_ones(a: Sparse) -> Any:
     return export(backend_of(pattern.device).entries.ones(pattern.nnz, pattern.arrays[1]))
 
 
-def mapped(a: Sparse, operation: str, rule: Callable[[DType], DType], *scalars: Any) -> Values | None:
+def mapped(a: SparseArray, operation: str, rule: Callable[[DType], DType], *scalars: Any) -> Values | None:
     """One of ARITHMETIC, in the dtype that `rule` makes of the one that the values and the scalars promote to."""
     values = values_or_ones(a)
     dtype, library = library_of(values).dtype_of(values, "data"), result_library((values, *scalars))

@@ -1,52 +1,29 @@
-"""Matrices of one shape: the state of the public `Batch`, and how another library's 3-D sparse array becomes one."""
+"""How another library's sparse array with three axes becomes a batch of ours."""
 
-from typing import Any, ClassVar, Self
+from typing import Any
 
 from sparseops._adapters.dense import library_of
 from sparseops._adapters.sparse import as_foreign, sparse_library_of
-from sparseops._core.broadcast import Shape
 from sparseops._core.tracking import opaque
+from sparseops._sparse.array import CLASSES, SparseArray
 from sparseops._sparse.checks import checked_blocks
-from sparseops._sparse.matrix import Stored
 from sparseops._sparse.pattern import AnyPattern
+from sparseops._sparse.selection import Selection
 from sparseops._sparse.tied import Tied
-from sparseops._sparse.values import Reordered, Values, require_values, values_from
-
-
-class Batched(Stored):
-    """If it `_shares_pattern`, the values have a row for each item. Otherwise the pattern is block-diagonal."""
-
-    _public: ClassVar[type["Batched"]]
-
-    def __init_subclass__(cls) -> None:
-        """The first one is the class that results have."""
-        if not hasattr(cls, "_public"):
-            Batched._public = cls
-
-    def _join(self, pattern: AnyPattern, values: Values | None, count: int, shares_pattern: bool) -> Self:
-        self._pattern, self._values, self._count, self._shares_pattern = pattern, values, count, shares_pattern
-        return self
-
-    def _with_parts(self, pattern: AnyPattern, values: Values | None) -> Self:
-        return object.__new__(type(self))._join(pattern, values, self._count, self._shares_pattern)
-
-    def _items(self) -> Shape:
-        return value_items(self._count, self._shares_pattern)
-
-
-def value_items(count: int, shares_pattern: bool, *other_options: object) -> Shape:
-    """`Stored._items`, from the options of a batch's operation."""
-    return (count,) if shares_pattern else ()
+from sparseops._sparse.values import Values, require_values, values_from
 
 
 def batch_on(pattern: AnyPattern, values: Values | None, count: int, *, shares_pattern: bool) -> Any:
-    return object.__new__(Batched._public)._join(pattern, values, count, shares_pattern)
+    """A `Batch` of `count` items."""
+    batch = object.__new__(CLASSES["batch"])._join(pattern, values)
+    batch._count, batch._shares_pattern = count, shares_pattern
+    return batch
 
 
 def sparse_rank(a: Any) -> int:
     """3 for our batch or another library's sparse array with three axes, 2 for any other sparse one, or else 0."""
-    if isinstance(a, Stored):
-        return 3 if isinstance(a, Batched) else 2
+    if isinstance(a, SparseArray):
+        return 3 if a._format == "batch" else 2
     return 0 if sparse_library_of(a) is None else 3 if len(a.shape) == 3 else 2
 
 
@@ -54,26 +31,26 @@ def is_batch(a: Any) -> bool:
     return sparse_rank(a) == 3
 
 
-def as_batch(a: object, name: str) -> Batched:
+def as_batch(a: object, name: str) -> SparseArray:
     """What `is_batch` has accepted. Another library's is checked, and serves one call."""
-    return a if isinstance(a, Batched) else _borrow(a, name)
+    return a if isinstance(a, SparseArray) else _borrow(a, name)
 
 
 @opaque
-def _borrow(a: object, name: str) -> Batched:
+def _borrow(a: object, name: str) -> SparseArray:
     parts = as_foreign(a, name).parts(name, rank=3)
     pattern, _ = checked_blocks(parts, f"{name}.", kept=False)
     values = values_from(parts.data, pattern, copy=False, name=f"{name}.data")
     return batch_on(pattern, values, parts.shape[0], shares_pattern=False)
 
 
-def as_batch_pattern(a: object, name: str) -> Batched:
+def as_batch_pattern(a: object, name: str) -> SparseArray:
     """What `is_batch` has accepted, if its values are ignored and its pattern is kept."""
-    return a if isinstance(a, Batched) else _copy_pattern(a, name)
+    return a if isinstance(a, SparseArray) else _copy_pattern(a, name)
 
 
 @opaque
-def _copy_pattern(a: object, name: str) -> Batched:
+def _copy_pattern(a: object, name: str) -> SparseArray:
     parts = as_foreign(a, name).parts(name, differentiable=False, rank=3)
     return batch_on(checked_blocks(parts, f"{name}.")[0], None, parts.shape[0], shares_pattern=False)
 
@@ -91,5 +68,5 @@ def prepared_batch(a: object, *, copy: bool) -> Any:
         values = values_from(data if places is None else data[places], pattern, copy=True, name="a.data")
     else:
         tied = Tied.to_copies(foreign, (parts.first, parts.second), pattern.device)
-        values = tied if places is None else Reordered(tied, places, pattern.nnz)
+        values = tied if places is None else tied.selecting(Selection((pattern.nnz,), None, (places,)))
     return batch_on(pattern, values, parts.shape[0], shares_pattern=False)

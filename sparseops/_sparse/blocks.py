@@ -3,8 +3,8 @@
 In a `Batch`, each item's entries follow the last's. A pattern of no items has one empty block, to keep its shape.
 """
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from sparseops._backends.layout import move, to_host
 from sparseops._core.arrays import HostArray
 from sparseops._core.dtypes import INT64, index_dtype
 from sparseops._sparse.pattern import FORMATS, AnyPattern, Entries, Pattern
+
+_Key = TypeVar("_Key")
+_Form = TypeVar("_Form")
 
 
 def block_shape(pattern: AnyPattern, count: int) -> tuple[int, int]:
@@ -71,13 +74,13 @@ def joined(patterns: Sequence[Pattern]) -> Pattern:
     return block_diagonal(Parts(FORMATS[axis], first, second, None, shape), patterns[0].device)
 
 
-def _kept(pattern: Pattern, key: Hashable, make: Callable[[Entries], Any]) -> Any:
-    """What is made of the entries as they are stored serves the transpose too."""
-    if (plans := pattern.plans) is None:
+def _kept(pattern: Pattern, forms: dict[_Key, _Form], key: _Key, make: Callable[[Entries], _Form]) -> _Form:
+    """Make a form once, from the entries as they are stored, so that it serves the transpose too."""
+    if pattern.plans is None:
         return make(pattern.entries)
-    if key not in plans:
-        plans[key] = backend_of(pattern.device).memory.once(pattern.arrays[1], make, pattern.entries)
-    return plans[key]
+    if key not in forms:
+        forms[key] = backend_of(pattern.device).memory.once(pattern.arrays[1], make, pattern.entries)
+    return forms[key]
 
 
 def repeated(pattern: Pattern, count: int) -> Pattern:
@@ -92,7 +95,9 @@ def repeated(pattern: Pattern, count: int) -> Pattern:
         parts = Parts(format, first, np.tile(second, count), None, (count, *entries.shape))
         return block_diagonal(parts, entries.device, kept=entries.plans is not None).entries
 
-    return pattern if count == 1 else Pattern(_kept(pattern, ("repeated", count), make), pattern.transposed)
+    if count == 1:
+        return pattern
+    return Pattern(_kept(pattern, pattern.entries.block_forms.repeated, count, make), pattern.transposed)
 
 
 def overlaid(pattern: Pattern, count: int, *, rows: bool = False, columns: bool = False) -> Pattern:
@@ -110,7 +115,7 @@ def overlaid(pattern: Pattern, count: int, *, rows: bool = False, columns: bool 
                 arrays[axis] = arrays[axis] % sizes[axis]
         return _entries(arrays, (sizes[0], sizes[1]), entries.device, compressed, entries.plans is not None)
 
-    return Pattern(_kept(pattern, ("overlaid", count, overlays), make), pattern.transposed)
+    return Pattern(_kept(pattern, pattern.entries.block_forms.overlaid, (count, overlays), make), pattern.transposed)
 
 
 def block_at(pattern: Pattern, count: int, position: int) -> tuple[Pattern, slice]:
@@ -121,10 +126,8 @@ def block_at(pattern: Pattern, count: int, position: int) -> tuple[Pattern, slic
         first, edges = to_host(entries.arrays[0]), np.arange(count + 1, dtype=INT64)
         return first[edges * rows] if entries.compressed else np.searchsorted(first // rows, edges)
 
-    span, top = (
-        slice(*_kept(pattern, ("starts", count), find_starts)[position : position + 2].tolist()),
-        position * rows,
-    )
+    starts = _kept(pattern, entries.block_forms.starts, count, find_starts)
+    span, top = slice(*starts[position : position + 2].tolist()), position * rows
     if entries.compressed:
         first = to_host(entries.arrays[0][top : top + rows + 1]) - span.start
     else:

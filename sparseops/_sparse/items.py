@@ -3,19 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from sparseops._adapters.dense import library_of
-from sparseops._backends.layout import move
 from sparseops._core.arrays import require_device
-from sparseops._sparse.batch import Batched, batch_on
+from sparseops._sparse.array import SparseArray
+from sparseops._sparse.batch import batch_on
 from sparseops._sparse.blocks import block_at, joined
 from sparseops._sparse.joined import Joined, joined_values
-from sparseops._sparse.matrix import Sparse, matrix_on
-from sparseops._sparse.values import Owned, Picked, Reordered, Shared, Values, array_of, read, reordered
+from sparseops._sparse.matrix import matrix_on
+from sparseops._sparse.selection import Selection
+from sparseops._sparse.values import Owned, reordered
 
 
-def stacked(matrices: Sequence[Sparse]) -> Any:
+def stacked(matrices: Sequence[SparseArray]) -> Any:
     """The batch of those items."""
     if not matrices:
         raise ValueError("matrices must hold at least one matrix, which gives the batch its shape")
@@ -29,33 +27,17 @@ def stacked(matrices: Sequence[Sparse]) -> Any:
     return batch_on(pattern, values, len(patterns), shares_pattern=False)
 
 
-def item_of(batch: Batched, position: int) -> Any:
-    """The matrix at a position that the batch has."""
+def item_of(batch: SparseArray, position: int) -> Any:
+    """The matrix at a position that the batch has. It costs no more than its own entries."""
     pattern, values = batch._pattern, batch._values
-    if batch._shares_pattern:
-        span = slice(position * pattern.nnz, (position + 1) * pattern.nnz)
-    else:
-        pattern, span = block_at(pattern.resolve(), batch._count, position)
+    window: int | slice = position
+    if not batch._shares_pattern:
+        pattern, window = block_at(pattern.resolve(), batch._count, position)
     if values is None:
         return matrix_on(pattern, None)
     if isinstance(values, Joined):
         return matrix_on(pattern, reordered(values.sources[position], pattern, None))
     if isinstance(values, Owned):
-        part = values.array.reshape((values.array.size,))[span]
-        return matrix_on(pattern, Owned(part, values.library, pattern.plans))
-    return matrix_on(pattern, _shared_part(batch, values, position, span))
-
-
-def _shared_part(batch: Batched, values: Values, position: int, span: slice) -> Values:
-    """A view would not follow a tensor that gets new memory, and a copy of it would not follow the array's copy."""
-    if isinstance(values, Reordered):
-        return Reordered(values.source, values.order[span], values.length)
-    array, nnz = array_of(values.operand()), batch._pattern.nnz
-    library = library_of(array)
-    if not library.pickles:
-        dense = read(array, batch._pattern, batch._items())
-        return Shared(library.wrap(dense[position] if batch._shares_pattern else dense[span]))
-    places = library.wrap(move(np.arange(span.start, span.stop), batch._pattern.device))
-    return (
-        Picked(array, (*batch._items(), nnz), places) if isinstance(values, Shared) else Reordered(values, places, nnz)
-    )
+        return matrix_on(pattern, Owned(values.array[window], values.library, pattern.plans))
+    whole = Selection((*batch._items(), batch._pattern.nnz)) if values.selection is None else values.selection
+    return matrix_on(pattern, values.selecting(whole.narrowed(window)))

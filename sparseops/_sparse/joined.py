@@ -14,11 +14,20 @@ from sparseops._core.arrays import Dense, require_device
 from sparseops._core.dtypes import DType, promote
 from sparseops._core.tracking import opaque
 from sparseops._sparse.pattern import Pattern
-from sparseops._sparse.values import Owned, Values, array_of, dtype_of, library_behind, require_values, unwritable
+from sparseops._sparse.values import (
+    Owned,
+    Shared,
+    Values,
+    array_of,
+    dtype_of,
+    library_behind,
+    require_values,
+    unwritable,
+)
 
 
 def joined_values(sources: Sequence[Values | None], lengths: Sequence[int], pattern: Pattern) -> Values | None:
-    """Those of items with that many entries each. Beside items that have values, a pattern counts as ones."""
+    """The values of items with that many entries each. Beside items that have values, a pattern counts as ones."""
     if all(each is None for each in sources):
         return None
     joined = Joined(sources, lengths, pattern.arrays[1])
@@ -27,17 +36,17 @@ def joined_values(sources: Sequence[Values | None], lengths: Sequence[int], patt
     return Owned(joined.gathered(sources), _common_library(sources), pattern.plans)
 
 
-class Joined:
-    """Some of the items share their values, so each call joins them again. `like` is any array on their device."""
+class Joined(Shared):
+    """The values of items of which some share theirs, joined on each call. `like` is any array on their device."""
 
     __slots__ = ("lengths", "like", "sources")
-    plans = None
 
     def __init__(self, sources: Sequence[Values | None], lengths: Sequence[int], like: Dense) -> None:
+        super().__init__(None)
         self.sources, self.lengths, self.like = sources, lengths, like
 
     @opaque
-    def operand(self) -> Any:
+    def fetch(self) -> Any:
         operands: list[Any] = [None if each is None else each.operand() for each in self.sources]
         library = _common_library(operands)
         if not library.records_history:
@@ -52,7 +61,7 @@ class Joined:
         return library.concatenate(pieces)
 
     def gathered(self, operands: Sequence[Any]) -> Dense:
-        """A copy of what `Values.operand` gave for each item."""
+        """A copy of what each item's `operand()` gave."""
         memory, start = backend_of(self.like.device).memory, 0
         views = [self._view(operand, position) for position, operand in enumerate(operands)]
         like = next(view for view, operand in zip(views, operands, strict=True) if operand is not None)
@@ -71,7 +80,7 @@ class Joined:
         return dense
 
     def for_caller(self) -> Any:
-        return unwritable(self.operand())
+        return unwritable(self.fetch())
 
     def is_trainable(self) -> bool:
         return any(each is not None and each.is_trainable() for each in self.sources)
@@ -85,7 +94,7 @@ def _name(position: int) -> str:
 
 
 def _common_library(operands: Sequence[Any]) -> Library:
-    """One that records gradients comes first, and NumPy last."""
+    """The library of the joined values: one that records gradients comes first, and NumPy last."""
     return max(map(library_behind, operands), key=lambda library: (library.records_history, library is not NUMPY))
 
 

@@ -7,11 +7,12 @@ from sparseops._adapters.numpy import NUMPY
 from sparseops._backends.dispatch import backend_of
 from sparseops._sparse.matrix import matrix_on
 from sparseops._sparse.pattern import Entries, Pattern
-from sparseops._sparse.values import Picked, values_from
+from sparseops._sparse.selection import Selection
+from sparseops._sparse.values import Shared, values_from
 
 
 def nonzeros_of(array: object, *, copy: bool) -> Any:
-    """In CSR, with sorted rows. NaN is not zero."""
+    """A CSR matrix with sorted rows. NaN is not zero."""
     require_untraced(array, "a")
     library, dense = library_of(array), as_dense(array, "a")
     if dense.ndim != 2:
@@ -22,4 +23,4 @@ def nonzeros_of(array: object, *, copy: bool) -> Any:
         return matrix_on(pattern, values_from(library.wrap(values), pattern, copy=True))
     if not library.pickles:
         raise ValueError(f"copy must be True for a dense {type(array).__name__}, whose non-zeros cannot be shared")
-    return matrix_on(pattern, Picked(dense if library is NUMPY else array, dense.shape, library.wrap(places)))
+    return matrix_on(pattern, Shared(dense if library is NUMPY else array, Selection.at(places, dense.shape, library)))

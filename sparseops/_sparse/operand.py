@@ -31,7 +31,7 @@ class Operand:
 
 
 def sparse_operand(pattern: Pattern, values: Any, items: Shape = ()) -> Operand:
-    """`values` is None, an array, or what `Values.operand` gave. Its axes are `items`, and then the entries."""
+    """`values` is None, an array, or what `operand()` gave. Its axes are `items`, and then the entries."""
     if values is None:
         return Operand(pattern, None, pattern.plans, pattern.plans is not None)
     plans = values.plans if pattern.plans is not None and isinstance(values, (Owned, Shared)) else None

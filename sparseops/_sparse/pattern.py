@@ -1,12 +1,13 @@
 """A checked sparsity pattern, and the forms of it that kernels read, each built on first use."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol, Self, TypeVar
 
 from sparseops._backends.dispatch import backend_of
 from sparseops._backends.interface import Plans, RowGroups
 from sparseops._backends.layout import contiguous, copy_of, move
-from sparseops._core.arrays import Dense
+from sparseops._core.arrays import Dense, HostArray
 from sparseops._core.dtypes import INT64, index_dtype, promote
 from sparseops._core.tracking import Mirrored
 
@@ -36,6 +37,15 @@ class AnyPattern(Protocol):
         """The checked pattern, or an error if the indices cannot be read now."""
 
 
+@dataclass(slots=True, eq=False)
+class BlockForms:
+    """The forms of some entries that batches use, by the number of items."""
+
+    repeated: "dict[int, Entries]"
+    overlaid: "dict[tuple[int, tuple[bool, bool]], Entries]"  # Also by whether the rows, and the columns, are overlaid.
+    starts: dict[int, HostArray]  # Where each item's entries begin.
+
+
 class Entries(Mirrored):
     """Entries in a fixed order: (indptr, indices) if `compressed` along axis 0, or else their two coordinates.
 
@@ -49,7 +59,8 @@ class Entries(Mirrored):
         self.arrays, self.shape, self.compressed = arrays, shape, compressed
         self.nnz, self.device = arrays[1].shape[0], arrays[1].device
         self.index_dtype = index_dtype(*shape, self.nnz)
-        self.plans: Plans | None = {} if kept else None
+        self.plans = backend_of(self.device).pattern_plans() if kept else None
+        self.block_forms = BlockForms({}, {}, {})
         self._ids: list[Dense | None] = [None, None]
         self._groups: list[RowGroups[Dense] | None] = [None, None]
         self._longest = backend_of(self.device).entries.longest_rows(arrays, shape, compressed) if kept else None

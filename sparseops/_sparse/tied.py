@@ -12,30 +12,31 @@ from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import native
 from sparseops._core.tracking import opaque
 from sparseops._sparse.pattern import AnyPattern
-from sparseops._sparse.values import read_only
+from sparseops._sparse.selection import Selection
+from sparseops._sparse.values import Shared, read_only
 
 
-class Tied:
-    """That library sorts, compacts and replaces a matrix's arrays without notice, even in calls such as `sum`.
+class Tied(Shared):
+    """The values of another library's sparse matrix, which sorts, compacts and replaces its arrays even in `sum`.
 
     So each call fetches the values again, and compares the indices with those that they had when they were tied.
     """
 
     __slots__ = ("indices", "source")
-    plans = None
 
-    def __init__(self, source: Foreign, indices: tuple[Dense, Dense]) -> None:
+    def __init__(self, source: Foreign, indices: tuple[Dense, Dense], selection: Selection | None = None) -> None:
+        super().__init__(None, selection)
         self.source, self.indices = source, indices
 
     @classmethod
     def to_copies(cls, source: Foreign, indices: Iterable[object], device: str) -> "Tied":
-        """With index arrays that are not a pattern's own."""
+        """Tie the values to copies of index arrays that are not a pattern's own."""
         views = [as_dense(each, "tied_indices") for each in indices]
         first, second = (move(copy_of(each, native(each.dtype)), device) for each in views)
         return cls(source, (first, second))
 
     @opaque
-    def operand(self) -> Any:
+    def fetch(self) -> Any:
         (library, matrix), rank = self.source, self.indices[0].ndim + 1
         if self._has_indices(parts := self.source.parts("a", rank=rank)):
             return parts.data
@@ -53,13 +54,13 @@ class Tied:
     def rows_for(self, pattern: AnyPattern) -> Any:
         """The source, if it is SciPy's and holds that pattern row by row. Its product needs no comparison."""
         matrix: Any = self.source.matrix
-        if pattern.compressed_axis != 0 or compressed_axis(matrix.__class__) is None:
+        if self.selection is not None or pattern.compressed_axis != 0 or compressed_axis(matrix.__class__) is None:
             return None
         return matrix if pattern.resolve().entries.arrays[0] is self.indices[0] else None
 
     def for_caller(self) -> Any:
-        """A write to the values of a conversion would be lost."""
-        data = self.operand()
+        """Values that come from a conversion are read-only, as a write to them would be lost."""
+        data = super().for_caller()
         return data if self.source.library.keeps_parts(self.source.matrix) else read_only(as_dense(data, "data"))
 
     def is_trainable(self) -> bool:
@@ -67,4 +68,4 @@ class Tied:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Tied":
         library, matrix = self.source
-        return Tied(Foreign(library, library.deepcopy(matrix, memo)), self.indices)
+        return Tied(Foreign(library, library.deepcopy(matrix, memo)), self.indices, self.selection)

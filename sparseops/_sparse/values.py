@@ -1,40 +1,22 @@
 """A matrix's values: a private copy that kernels may repack, or the caller's, read afresh on each call."""
 
-from copy import deepcopy
-from typing import Any, Protocol, Self
+from copy import copy
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from sparseops._adapters.dense import as_dense, export, library_of, require_untraced
 from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.registry import Library
+from sparseops._backends.dispatch import HOST, backend_of
 from sparseops._backends.interface import Plans
-from sparseops._backends.layout import contiguous, copy_of, move, take, to_host
+from sparseops._backends.layout import copy_of, move, take, to_host
 from sparseops._core.arrays import Dense, Described, HostArray, require_device
 from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import DType, name_of, native
 from sparseops._core.tracking import TRACKERS, Mirrored, opaque
 from sparseops._sparse.pattern import AnyPattern
-
-
-class Values(Protocol):
-    """One value for each entry of a pattern. A matrix and its transpose share them."""
-
-    @property
-    def plans(self) -> Plans | None:
-        """Not None if every call finds the values in the same memory."""
-
-    def operand(self) -> Any:
-        """What an operation is given: this object if it has plans, and otherwise the caller's array as it is now."""
-
-    def for_caller(self) -> Any:
-        """What `matrix.data` shows."""
-
-    def is_trainable(self) -> bool:
-        """Whether a copy would lose a derivative."""
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Shared arrays go through `memo`, so that a copied model's matrix follows the copied parameter."""
+from sparseops._sparse.selection import Selection
 
 
 class Owned(Mirrored):
@@ -43,13 +25,15 @@ class Owned(Mirrored):
     def __init__(self, array: Dense, library: Library, pattern_plans: Plans | None) -> None:
         self.array, self.library, self.pattern_plans = array, library, pattern_plans
         self.dtype_name = name_of(array.dtype)
-        self.plans: Plans = {}
+        self.plans = backend_of(array.device).value_plans()
         self._casts: dict[DType, Owned] = {}
 
     def operand(self) -> Self:
+        """What an operation is given."""
         return self
 
     def for_caller(self) -> Any:
+        """What `matrix.data` shows."""
         for tracker in TRACKERS:
             if (traced := tracker.trace_values(self)) is not None:
                 return traced
@@ -69,76 +53,49 @@ class Owned(Mirrored):
 
 
 class Shared:
-    """The caller's array. Only NumPy's stay in one place: another library may give an array new memory."""
+    """The caller's array, or a `selection` of its elements, read afresh on each call.
 
-    __slots__ = ("array", "plans")
+    Values that stay in something other than one array override `fetch`, `is_trainable` and `__deepcopy__`.
+    """
 
-    def __init__(self, array: Any) -> None:
-        self.array = array
-        self.plans: Plans | None = {} if type(array) is np.ndarray else None
+    __slots__ = ("array", "plans", "selection")
 
-    def operand(self) -> Any:
-        return self.array if self.plans is None else self
+    def __init__(self, array: Any, selection: Selection | None = None) -> None:
+        self.array, self.selection = array, selection
+        # Plans need the values to stay in one place, and any library but NumPy may give an array new memory.
+        self.plans = HOST.value_plans() if type(array) is np.ndarray and selection is None else None
 
-    def for_caller(self) -> Any:
+    def fetch(self) -> Any:
+        """The whole array as it is now, before any selection."""
         return self.array
 
+    def operand(self) -> Any:
+        """What an operation is given: this object if it has plans, and otherwise the values as they are now."""
+        if self.plans is not None:
+            return self
+        return self.fetch() if self.selection is None else self.selection.of(self.fetch())
+
+    def for_caller(self) -> Any:
+        """What `matrix.data` shows. A write to selected values could be lost, so NumPy's are then read-only."""
+        return self.fetch() if self.selection is None else unwritable(self.operand())
+
     def is_trainable(self) -> bool:
+        """Whether a copy would lose a derivative."""
         return library_of(self.array).is_trainable(self.array)
+
+    def selecting(self, selection: Selection | None) -> Self:
+        """Values from the same source for another pattern, so with plans of their own."""
+        twin = copy(self)
+        Shared.__init__(twin, self.array, selection)
+        return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Shared":
-        return Shared(library_of(self.array).deepcopy(self.for_caller(), memo))
+        """The array goes through `memo`, so that a copied model's matrix follows the copied parameter."""
+        return Shared(library_of(self.array).deepcopy(self.fetch(), memo), self.selection)
 
 
-class Reordered:
-    """Some of `length` shared values, in any order, taken by their library's own indexing, which keeps the gradient."""
-
-    __slots__ = ("length", "order", "source")
-    plans = None
-
-    def __init__(self, source: Values, order: Any, length: int) -> None:
-        self.source, self.order, self.length = source, order, length
-
-    def operand(self) -> Any:
-        array = self.source.operand()
-        require_values(array, self.length, "data")
-        return array[self.order]
-
-    def for_caller(self) -> Any:
-        return unwritable(self.operand())
-
-    def is_trainable(self) -> bool:
-        return self.source.is_trainable()
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Reordered":
-        return Reordered(deepcopy(self.source, memo), self.order, self.length)
-
-
-class Picked:
-    """Some items of the caller's array, by their places in C order. Its library takes them, as for `Reordered`."""
-
-    __slots__ = ("array", "order", "shape")
-    plans = None
-
-    def __init__(self, array: Any, shape: Shape, order: Any) -> None:
-        self.array, self.shape, self.order = array, shape, order
-
-    def operand(self) -> Any:
-        if self.array.shape != self.shape:
-            raise ValueError(
-                f"the array whose items this matrix shares had shape {self.shape}, but now has "
-                f"{tuple(self.array.shape)}. Call asparse() again, or take the item from its batch again."
-            )
-        return self.array.reshape(-1)[self.order]
-
-    def for_caller(self) -> Any:
-        return unwritable(self.operand())
-
-    def is_trainable(self) -> bool:
-        return library_of(self.array).is_trainable(self.array)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Picked":
-        return Picked(deepcopy(self.array, memo), self.shape, self.order)
+# One value for each entry of a pattern. A matrix and its transpose have the same object.
+Values: TypeAlias = Owned | Shared
 
 
 def require_values(data: Described, nnz: int, name: str, items: Shape = ()) -> None:
@@ -174,30 +131,30 @@ def _view(data: object, pattern: AnyPattern, name: str, items: Shape) -> Dense:
 
 
 def array_of(operand: Any) -> Any:
-    """The caller's array behind what `Values.operand` gave; None for values that the matrix owns."""
+    """The caller's array behind what `operand()` gave; None for values that the matrix owns."""
     return None if isinstance(operand, Owned) else operand.array if isinstance(operand, Shared) else operand
 
 
 def library_behind(operand: Any) -> Library:
-    """That of what `Values.operand` gave. A pattern's is NumPy."""
+    """That of what `operand()` gave. A pattern's is NumPy."""
     return (
         NUMPY if operand is None else operand.library if isinstance(operand, Owned) else library_of(array_of(operand))
     )
 
 
 def dtype_of(operand: Any) -> DType:
-    """That of what `Values.operand` gave, in native byte order."""
+    """That of what `operand()` gave, in native byte order."""
     shared = array_of(operand)
     return native(operand.array.dtype if shared is None else library_of(shared).dtype_of(shared, "data"))
 
 
 def read(operand: Any, pattern: AnyPattern, items: Shape = ()) -> Dense:
-    """View what `Values.operand` gave. A shared array is checked again, since its owner may have resized it."""
+    """View what `operand()` gave. A shared array is checked again, since its owner may have resized it."""
     return operand.array if isinstance(operand, Owned) else _view(array_of(operand), pattern, "data", items)
 
 
 def host_values(operand: Any, pattern: AnyPattern, items: Shape = ()) -> HostArray | None:
-    """What `Values.operand` gave, for a NumPy or SciPy result, which cannot pass on a gradient."""
+    """What `operand()` gave, for a NumPy or SciPy result, which cannot pass on a gradient."""
     if (shared := array_of(operand)) is not None and library_of(shared).needs_gradient(shared):
         raise ValueError(
             "the matrix's values require a gradient, which a SciPy or NumPy copy would lose. "
@@ -208,27 +165,20 @@ def host_values(operand: Any, pattern: AnyPattern, items: Shape = ()) -> HostArr
 
 
 def reordered(values: Values | None, pattern: AnyPattern, order: Dense | None) -> Values | None:
-    """The values of a new pattern, which has the old one's entries in that order."""
+    """The values of a new pattern, which has the old one's entries in that order. Shared ones stay shared."""
     if values is None:
         return None
-    if order is None and not isinstance(values, Owned):
-        return Shared(values.array) if isinstance(values, Shared) else values
-    if isinstance(values, Picked):
-        return Picked(values.array, values.shape, values.order[library_of(values.array).wrap(order)])
-    operand = values.operand()
-    library = library_behind(operand)
-    if order is not None and library.records_history and not isinstance(values, Owned):
-        if isinstance(values, Reordered):
-            return Reordered(values.source, values.order[library.wrap(order)], values.length)
-        return Reordered(values, library.wrap(order), pattern.nnz)
-    dense = read(operand, pattern)
-    return Owned(
-        dense if order is None else take(contiguous(dense, native(dense.dtype)), order), library, pattern.plans
-    )
+    if isinstance(values, Owned):
+        dense = values.array if order is None else take(values.array, order)
+        return Owned(dense, values.library, pattern.plans)
+    if order is None:
+        return values.selecting(values.selection)
+    selection = Selection((pattern.nnz,)) if values.selection is None else values.selection
+    return values.selecting(selection.reordered(order, library_of(values.fetch())))
 
 
 def moved(operand: Any, old: AnyPattern, new: AnyPattern, items: Shape = ()) -> Values | None:
-    """What `Values.operand` gave, copied for the same pattern on another device. The copy keeps a gradient."""
+    """What `operand()` gave, copied for the same pattern on another device. The copy keeps a gradient."""
     if operand is None:
         return None
     shared = array_of(operand)
@@ -238,8 +188,8 @@ def moved(operand: Any, old: AnyPattern, new: AnyPattern, items: Shape = ()) -> 
 
 
 def unwritable(gathered: Any) -> Any:
-    """Values that were gathered from shared ones. A write to them would be lost, so NumPy's are read-only."""
-    return read_only(gathered) if isinstance(gathered, np.ndarray) else gathered
+    """Values that were gathered from shared ones, made read-only if they are NumPy's."""
+    return read_only(np.ascontiguousarray(gathered)) if isinstance(gathered, np.ndarray) else gathered
 
 
 @opaque

@@ -12,8 +12,8 @@ from cuda import imitations
 
 import sparseops as so
 from sparseops._adapters.dense import as_dense
-from sparseops._backends.cuda import memory
-from sparseops._ops import argmax, attention, call, gnn, groups, masked_attention, repeats
+from sparseops._backends.cuda import fast_path, memory
+from sparseops._ops import argmax, attention, call, gnn, groups, masked_attention
 
 pytestmark = pytest.mark.cuda
 
@@ -93,7 +93,7 @@ def is_planned(function, *arguments):
 
 @pytest.fixture
 def a(monkeypatch):
-    monkeypatch.setattr(repeats, "_without_pattern", {})
+    monkeypatch.setattr(fast_path, "_without_pattern", {})
     return so.COO(ROW, COL, VALUES, shape=(N, N)).to("cuda")
 
 
@@ -104,7 +104,7 @@ def test_second_call_is_cheap_and_has_the_general_paths_bits(rng, monkeypatch, a
     function(a, *first)
     result, names = python_calls(function, a, *second)
     assert len(names) <= 30, " ".join(names)
-    monkeypatch.setattr(call, "as_repeat", lambda *_: None)
+    monkeypatch.setattr(call, "FAST_PATHS", [])
     expected = function(a, *third)
     assert host(result).tobytes() == host(expected).tobytes()
     if name != "masked_matmul":
@@ -157,7 +157,7 @@ def test_what_training_calls_has_a_plan_that_reads_new_data(rng, monkeypatch, po
     run(first), run(first)
     results, names = python_calls(run, second)
     assert "_checked" not in names
-    monkeypatch.setattr(call, "as_repeat", lambda *_: None)
+    monkeypatch.setattr(call, "FAST_PATHS", [])
     assert [host(each).tobytes() for each in results] == [host(each).tobytes() for each in run(second)]
 
 
@@ -269,7 +269,7 @@ def test_plan_hides_nothing_from_pytorch(a, put):
     so.mv(a, x, out=out)
     assert out._version > version
     assert so.mv(a, x.requires_grad_()).requires_grad
-    assert repeats.as_repeat(None, (), (x._conj(),), (), None, None) is None
+    assert fast_path._locate(None, (), (x._conj(),), (), None, None) is None
 
 
 def test_plan_keeps_nothing_alive(put):

@@ -61,17 +61,13 @@ class Detour:
 def detour(monkeypatch, pooled, host_waits):
     monkeypatch.setattr(gpu_at(0).pool, "_release_idle", lambda: None)  # It would wait, to free other tests' blocks.
     monkeypatch.setattr("sparseops._ops.gradients.extremes.backend_of", lambda device: CUDA)
-    made, originals = Detour(host_waits), {each: (each.run, each.repeat) for each in OPERATIONS.values()}
-
-    def replace(operation, run, repeat):
-        object.__setattr__(operation, "run", run)
-        object.__setattr__(operation, "repeat", repeat)
-
-    for operation in originals:
-        replace(operation, partial(made.run, operation.name, operation.run), None)
+    made, originals = Detour(host_waits), {each: each.run for each in OPERATIONS.values()}
+    monkeypatch.setattr("sparseops._ops.call.FAST_PATHS", [])
+    for operation, run in originals.items():
+        object.__setattr__(operation, "run", partial(made.run, operation.name, run))
     yield made
-    for operation, functions in originals.items():
-        replace(operation, *functions)
+    for operation, run in originals.items():
+        object.__setattr__(operation, "run", run)
     assert made.waits, "no operation ran on the device"
 
 

@@ -116,7 +116,8 @@ def test_a_shared_pattern_goes_in_runs_of_bounded_size(device, rng, monkeypatch,
     assert_equal(device.addmm(x, batch, y), x + dense @ y, float)
     assert_equal(device.matmul(x[0].T, batch), x[0].T @ dense, float)
     assert_equal(device.masked_matmul(x, y.mT, matrix).data, (x @ y.mT)[:, edges.row, edges.col], float)
-    kept = [each.nnz for each in matrix._pattern.plans.values() if hasattr(each, "nnz")]
+    forms = matrix._pattern.entries.block_forms
+    kept = [each.nnz for each in (*forms.repeated.values(), *forms.overlaid.values())]
     assert max(kept, default=0) <= run_size
 
 

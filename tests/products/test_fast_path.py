@@ -1,16 +1,13 @@
 """The short cut for plain NumPy operands gives the bits of the general path."""
 
-import copy
-
 import numpy as np
 import pytest
 import samples
 
 import sparseops as so
-from sparseops._api import elementwise, graph, products
-from sparseops._backends.cpu import fast
-from sparseops._ops import products as product_records
-from sparseops._ops.messages import GSDDMM, GSPMM
+from sparseops._api import elementwise, products
+from sparseops._backends.cpu import fast_path, unprepared
+from sparseops._ops import call as general_path
 
 DTYPES = ["float32", "float64", "complex64", "int64"]
 
@@ -20,30 +17,24 @@ class Switch:
 
     def __init__(self):
         self.is_on, self.answered = True, 0
+        self.replay = self.around(fast_path.replay)
 
-    def __getattr__(self, name):
+    def around(self, function):
         def attempt(*arguments):
-            result = getattr(fast, name)(*arguments) if self.is_on else None
+            result = function(*arguments) if self.is_on else None
             self.answered += result is not None
             return result
 
         return attempt
 
 
-def copy_with_repeat(record, repeat):
-    twin = copy.copy(record)
-    object.__setattr__(twin, "repeat", repeat)
-    return twin
-
-
 @pytest.fixture
 def compare(monkeypatch):
     switch = Switch()
-    monkeypatch.setattr(products, "fast", switch)
-    monkeypatch.setattr(elementwise, "fast", switch)
-    monkeypatch.setattr(product_records, "fast", switch)
-    for record in (GSDDMM, GSPMM):
-        monkeypatch.setattr(graph, record.name.upper(), copy_with_repeat(record, switch.messages))
+    monkeypatch.setattr(unprepared, "matmul_unprepared", switch.around(unprepared.matmul_unprepared))
+    monkeypatch.setattr(products, "_replay", switch.replay)
+    monkeypatch.setattr(elementwise, "_replay", switch.replay)
+    monkeypatch.setattr(general_path, "FAST_PATHS", [switch])
 
     def check(call):
         switch.is_on, switch.answered = False, 0
@@ -112,3 +103,40 @@ def test_remembered_messages_read_the_operands_that_they_are_given(rng):
     for x in (np.empty(9), np.empty(9), misaligned, np.empty(9, ">f8"), np.empty(18)[::2], np.empty(9, "f4")):
         x[:] = samples.whole(rng, 9, "f8")
         assert np.array_equal(so.gspmm(g, "copy_lhs", "sum", x, None), np.bincount(edges.col, x[edges.row], 9))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", ">f8", "float64"])
+def test_products_with_any_layout_and_from_either_side(rng, compare, dtype):
+    edges = samples.with_hubs(rng, 50, 50, 900)
+    a, x = edges.matrix("coo", numbers(rng, edges.nnz, "float32")), numbers(rng, (100, 6), dtype)
+    for dense in (x[::2, 0], x[::-2], x[:50, :1], x[:50, ::2], x.reshape(2, 50, 6)):
+        compare(lambda dense=dense: a @ dense)
+    compare(lambda: x[:50, 1] @ a)
+
+
+def test_a_new_result_lies_in_memory_as_the_general_paths_does(rng):
+    x = rng.random((3, 4, 5)).transpose(2, 0, 1)
+    assert [so.maximum(x, 0.5).strides for _ in range(2)] == [x.strides] * 2
+
+
+def test_a_batch_is_not_taken_for_the_matrix_whose_pattern_it_shares():
+    a, x = so.COO([0, 1], [1, 0], shape=(2, 2)), np.array([1.0, 2.0])
+    batch = a.with_data(np.ones((3, 2))).with_data(None)
+    for _ in range(2):
+        assert [(each @ x).tolist() for each in (a, batch)] == [[2, 1], [[2, 1]] * 3]
+
+
+def test_what_a_replayed_product_may_not_do_is_checked_on_each_call():
+    values, both = np.array([2.0, 3.0]), np.arange(4.0)
+    a, out = so.CSR([0, 1, 2], [1, 0], values, shape=(2, 2), copy=False), np.empty(2)
+    for _ in range(2):
+        assert so.mv(a, both[:2], out=out).tolist() == [2, 0]
+    assert so.mv(a, both[:2], out=both[1:3]).tolist() == [2, 0]
+    assert so.mv(a, np.ones(2), out=values).tolist() == [2, 3]
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="out must be writable"):
+        so.mv(a, both[:2], out=out)
+    a @ out, a @ out
+    values.resize(1, refcheck=False)
+    with pytest.raises(ValueError, match="a value for each entry"):
+        a @ out

@@ -7,7 +7,7 @@ import pytest
 from samples import FLOATS, Edges, assert_close, assert_equal, disguises, whole, widened
 
 import sparseops as so
-from sparseops._backends.cpu import plans
+from sparseops._backends.cpu import product_plans
 
 
 def pruned(rng, m, n, zeros=0.7):
@@ -49,7 +49,7 @@ def matrix_of(mask, data=None, format="csr", **options):
 
 
 def has_tiles(a):
-    return plans.masked_matmul_takes_transposes(a._pattern, 64, np.dtype(np.float32))
+    return product_plans.masked_matmul_takes_transposes(a._pattern, 64, np.dtype(np.float32))
 
 
 # Each kind in single precision, and in one of the other dtypes.

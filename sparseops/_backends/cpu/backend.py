@@ -1,31 +1,50 @@
 """The CPU back end, put together from a module for each family of kernels."""
 
+from dataclasses import dataclass
+
 from sparseops._backends.cpu import (
     attention_plans,
     elementwise,
     entries,
+    fast_path,
     gnn,
     graph,
     group_plans,
     memory,
     pattern,
-    plans,
+    product_plans,
+    runtime,
     spgemm_plans,
+    unprepared,
 )
-from sparseops._backends.interface import Backend
-from sparseops._core.arrays import HostArray
+from sparseops._backends.cpu.limits import follow_limits
+from sparseops._backends.cpu.masks import MaskPlans
+from sparseops._backends.cpu.product_plans import ProductPlans, ValuePlans
+from sparseops._backends.interface import HostBackend
 
-CPU: Backend[HostArray] = Backend(
-    memory,
-    pattern,
-    plans,
-    graph,
-    attention_plans,
-    elementwise,
-    group_plans,
-    entries,
+
+@dataclass(eq=False)
+class PatternPlans(ProductPlans, MaskPlans):
+    """All that the CPU keeps with a pattern."""
+
+
+CPU = HostBackend(
+    memory=memory,
+    pattern=pattern,
+    products=product_plans,
+    graph=graph,
+    attention=attention_plans,
+    elementwise=elementwise,
+    groups=group_plans,
+    entries=entries,
     spgemm=spgemm_plans,
     gnn=gnn,
     argmax=group_plans,
     fused_argmax=gnn,
+    fast_path=fast_path,
+    pattern_plans=PatternPlans,
+    value_plans=ValuePlans,
+    unprepared=unprepared,
+    runtime=runtime,
+    follow_limits=follow_limits,
 )

@@ -1,6 +1,7 @@
 """Attention's masks, prepared as dense tiles where neighbouring queries share their keys, and scattered entries."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from sparseops._backends.cpu import attention as kernels
 from sparseops._backends.cpu.attention import BLOCK, TILED_BLOCK_COST, TILED_KEY_COST
 from sparseops._backends.cpu.pattern import expand, group
-from sparseops._backends.interface import CheckedPattern, Mask, RowGroups
+from sparseops._backends.interface import CheckedPattern, Mask, Plans, RowGroups
 from sparseops._core.arrays import HostArray
 from sparseops._core.dtypes import INT64, DType, index_dtype
 
@@ -50,24 +51,30 @@ class TiledMask:
         return self._by_key
 
 
+@dataclass(eq=False)
+class MaskPlans(Plans):
+    """What attention keeps with a pattern, by whether that is transposed."""
+
+    tiled_masks: dict[bool, TiledMask] = field(default_factory=dict)
+    tiled_graphs: dict[bool, TiledMask | None] = field(default_factory=dict)
+
+
 def tiled_mask(mask: Mask[HostArray]) -> TiledMask:
     """A dense mask is read afresh on each call, as nothing could prove that it has not changed."""
     if isinstance(mask, np.ndarray) or mask.plans is None:
         return TiledMask(_whole_tiles(mask), mask.shape)
-    plans, key = mask.plans, ("tiled mask", mask.transposed)
-    if key not in plans:
-        plans[key] = TiledMask(_whole_tiles(mask), mask.shape)
-    tiled: TiledMask = plans[key]
-    return tiled
+    plans: MaskPlans = mask.plans
+    if mask.transposed not in plans.tiled_masks:
+        plans.tiled_masks[mask.transposed] = TiledMask(_whole_tiles(mask), mask.shape)
+    return plans.tiled_masks[mask.transposed]
 
 
 def tiled_graph(graph: CheckedPattern[HostArray]) -> TiledMask | None:
     """The mask whose queries are a graph's destinations, if tiles pay."""
-    plans, key = {} if graph.plans is None else graph.plans, ("tiled graph", graph.transposed)
-    if key not in plans:
-        plans[key] = _tile_graph(graph)
-    tiled: TiledMask | None = plans[key]
-    return tiled
+    plans: MaskPlans = graph.plans or MaskPlans()
+    if graph.transposed not in plans.tiled_graphs:
+        plans.tiled_graphs[graph.transposed] = _tile_graph(graph)
+    return plans.tiled_graphs[graph.transposed]
 
 
 def _tile_graph(graph: CheckedPattern[HostArray]) -> TiledMask | None:

@@ -1,9 +1,12 @@
 """The CUDA back end, put together from a module for each family of kernels."""
 
+from dataclasses import dataclass
+
 from sparseops._backends.cuda import (
     attention,
     elementwise,
     entries,
+    fast_path,
     gnn,
     graph,
     groups,
@@ -12,9 +15,31 @@ from sparseops._backends.cuda import (
     products,
     spgemm,
 )
+from sparseops._backends.cuda.masks import MaskPlans
+from sparseops._backends.cuda.pattern import SortingPlans
+from sparseops._backends.cuda.products import ValuePlans
 from sparseops._backends.interface import Backend
 from sparseops._cuda.array import DeviceArray
 
+
+@dataclass(eq=False)
+class PatternPlans(ValuePlans, SortingPlans, MaskPlans):
+    """All that a GPU keeps with a pattern."""
+
+
 CUDA: Backend[DeviceArray] = Backend(
-    memory, pattern, products, graph, attention, elementwise, groups, entries, spgemm=spgemm, gnn=gnn, argmax=groups
+    memory=memory,
+    pattern=pattern,
+    products=products,
+    graph=graph,
+    attention=attention,
+    elementwise=elementwise,
+    groups=groups,
+    entries=entries,
+    spgemm=spgemm,
+    gnn=gnn,
+    argmax=groups,
+    fast_path=fast_path,
+    pattern_plans=PatternPlans,
+    value_plans=ValuePlans,
 )

@@ -1,17 +1,18 @@
 """Attention's masks, as their distinct entries."""
 
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from sparseops._backends.cuda.memory import copy_of
 from sparseops._backends.cuda.pattern import group, indptr_of, sorted_entries, taken, unravel
 from sparseops._backends.cuda.scan import places_where, run_starts
-from sparseops._backends.interface import CheckedPattern, Mask, RowGroups
+from sparseops._backends.interface import CheckedPattern, Mask, Plans, RowGroups
 from sparseops._core.dtypes import INT64, index_dtype
 from sparseops._cuda.array import DeviceArray, empty
 
 
 class PreparedMask:
-    """Its entries are sorted by query."""
+    """A mask's distinct entries, sorted by query."""
 
     def __init__(self, queries: DeviceArray, keys: DeviceArray, shape: tuple[int, ...]) -> None:
         self.queries, self._shape = queries, shape
@@ -24,15 +25,21 @@ class PreparedMask:
         return RowGroups(groups.indptr, groups.indices, None)
 
 
+@dataclass(eq=False)
+class MaskPlans(Plans):
+    """What attention keeps with a pattern, by whether that is transposed."""
+
+    prepared_masks: dict[bool, PreparedMask] = field(default_factory=dict)
+
+
 def prepared_mask(mask: Mask[DeviceArray]) -> PreparedMask:
     """Counting the entries waits for the device: once for a pattern, and on each call for a dense mask."""
     if isinstance(mask, DeviceArray):
         return _from_dense(mask)
-    plans, key = {} if mask.plans is None else mask.plans, ("prepared mask", mask.transposed)
-    if key not in plans:
-        plans[key] = _from_pattern(mask)
-    prepared: PreparedMask = plans[key]
-    return prepared
+    plans: MaskPlans = mask.plans or MaskPlans()
+    if mask.transposed not in plans.prepared_masks:
+        plans.prepared_masks[mask.transposed] = _from_pattern(mask)
+    return plans.prepared_masks[mask.transposed]
 
 
 def distinct_entries(mask: Mask[DeviceArray]) -> tuple[DeviceArray, DeviceArray]:

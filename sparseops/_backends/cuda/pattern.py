@@ -1,11 +1,12 @@
 """Checking index arrays, sorting them, and building a pattern's row groups."""
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sparseops._backends.cuda.launch import WARP, divisor, indices, launch, launch_steps
 from sparseops._backends.cuda.memory import new_verdict, read_verdict, take, to_host
 from sparseops._backends.cuda.scan import spans_of
-from sparseops._backends.interface import CheckedPattern, RowGroups
+from sparseops._backends.interface import CheckedPattern, Plans, RowGroups
 from sparseops._core.dtypes import INT64, DType
 from sparseops._cuda.array import DeviceArray, empty
 
@@ -117,18 +118,24 @@ def group(keys: DeviceArray, others: DeviceArray, rows: int, is_kept: bool) -> R
     return RowGroups(indptr_of(ordered, rows, keys.dtype), taken(others, order), order)
 
 
+@dataclass(eq=False)
+class SortingPlans(Plans):
+    """A pattern's sorted entries, by the major axis of the entries as they are stored."""
+
+    sorted_entries: dict[int, SortedEntries] = field(default_factory=dict)
+
+
 def sorted_entries(pattern: CheckedPattern[DeviceArray], axis: int) -> SortedEntries:
-    """It needs no array as long as an axis. The first call for a pattern waits for the device."""
-    plans, key = {} if pattern.plans is None else pattern.plans, ("sorted entries", axis ^ pattern.transposed)
-    if key not in plans:
+    """Sort by `axis` and then the other, with no array as long as either. A pattern's first call waits."""
+    plans: SortingPlans = pattern.plans or SortingPlans()
+    if (key := axis ^ pattern.transposed) not in plans.sorted_entries:
         major, minor, order = pattern.ids(axis), pattern.ids(1 - axis), None
         if int(to_host(_find_decrease(major, minor))) >= 0:
             order = sort(minor, pattern.shape[1 - axis], minor.dtype)[1]
             major, order = sort(taken(major, order), pattern.shape[axis], minor.dtype, order)
             minor = taken(minor, order)
-        plans[key] = SortedEntries(major, minor, order)
-    found: SortedEntries = plans[key]
-    return found
+        plans.sorted_entries[key] = SortedEntries(major, minor, order)
+    return plans.sorted_entries[key]
 
 
 def sort(

@@ -1,5 +1,7 @@
 """Launches of the kernels in src_cuda/products."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from sparseops._adapters.cuda.gpuarray import GPU_ARRAYS
@@ -18,10 +20,11 @@ from sparseops._backends.cuda.launch import (
     prepack,
     variant,
 )
+from sparseops._backends.cuda.launch_plans import LaunchPlans
 from sparseops._backends.cuda.memory import copy, empty, once
 from sparseops._backends.cuda.pattern import rows_ended
 from sparseops._backends.cuda.rows import log2_columns_for, planned, reduce_packs
-from sparseops._backends.interface import CheckedPattern, Epilogue, Features, RowGroups, SparseOperand
+from sparseops._backends.interface import CheckedPattern, Epilogue, Features, Plans, RowGroups, SparseOperand
 from sparseops._core.broadcast import LoopNest, stretched_strides
 from sparseops._core.dtypes import DType, accumulator
 from sparseops._cuda.array import DeviceArray
@@ -35,6 +38,15 @@ DOT_BYTES = 128
 DOT_LOADS = 4
 
 _ONE_POSITION = LoopNest((1,), ((0,), (0,)))
+
+
+@dataclass(eq=False)
+class ValuePlans(Plans):
+    """What a GPU keeps with a matrix's values."""
+
+    launch_plans: LaunchPlans = field(default_factory=dict)  # The fast path's.
+    # Constant values in the order of the rows, by whether the matrix is transposed and the product's dtype.
+    by_row: dict[tuple[bool, DType], DeviceArray | None] = field(default_factory=dict)
 
 
 def _mv(groups: RowGroups[DeviceArray], values: DeviceArray | None, x: DeviceArray, out: DeviceArray) -> None:
@@ -58,9 +70,10 @@ def _values_by_row(a: SparseOperand[DeviceArray], dtype: DType) -> DeviceArray |
     order, key = a.pattern.groups(0).order, (a.pattern.transposed, dtype)
     if a.values is None or a.plans is None or not a.is_constant:
         return a.values_as(dtype, order)
-    if key not in a.plans:
-        a.plans[key] = once(a.values, a.values_as, dtype, order)
-    return a.plans[key]
+    plans: ValuePlans = a.plans
+    if key not in plans.by_row:
+        plans.by_row[key] = once(a.values, a.values_as, dtype, order)
+    return plans.by_row[key]
 
 
 def matmul(

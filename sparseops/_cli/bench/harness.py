@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import sparseops as so
-from sparseops._api.devices import parse_device
+from sparseops._backends.dispatch import parse_device
 from sparseops._cli.bench.checking import Expected
 from sparseops._cli.bench.files import read_matrix
 from sparseops._cli.bench.generated import USUAL_ENTRIES, Csr, generate

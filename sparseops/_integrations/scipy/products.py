@@ -12,8 +12,8 @@ from numpy import ndarray
 from scipy.sparse import issparse
 
 from sparseops._api.products import matmul
-from sparseops._backends.cpu import fast
 from sparseops._backends.cpu.spgemm_plans import multiply_nonzeros
+from sparseops._backends.cpu.unprepared import matmul_unprepared
 from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import HostArray
 from sparseops._core.dtypes import DType
@@ -113,7 +113,7 @@ def _multiply_directly(a: Any, shape: tuple[int, int], reflected: bool, x: HostA
     if x.ndim == 2 and minor.itemsize == 8:  # It would decline, and the conversions would be wasted.
         return False
     dense: Any = contiguous(x, out.dtype)
-    return fast.unchecked_matmul(major, minor, np.asarray(a.data, out.dtype), shape, axis, dense, out) is not None
+    return matmul_unprepared(major, minor, np.asarray(a.data, out.dtype), shape, axis, dense, out) is not None
 
 
 def _check_sparse(a: Any, b: Any) -> str | None:

@@ -106,8 +106,6 @@ def run_on_tensors(
         else each
         for each in operands
     ]
-    if operation.repeat and (result := operation.repeat(patterns[0], arrays, options)) is not None:
-        return TORCH.wrap(result)
     results = execute(operation, patterns, arrays, options, None, TORCH)
     return results.contiguous() if operation.results == 1 else tuple([each.contiguous() for each in results])
 

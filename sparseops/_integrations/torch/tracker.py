@@ -11,9 +11,9 @@ from sparseops._adapters.torch import TORCH, is_tensor
 from sparseops._adapters.torch_private import are_unwatched, teach_compiler_matmul
 from sparseops._adapters.torch_tracing import exposes_constants, is_compiling
 from sparseops._api.products import matmul
-from sparseops._api.sparse_array import SparseArray
 from sparseops._core.tracking import TRACKERS
 from sparseops._ops.operation import Operation
+from sparseops._sparse.array import SparseArray
 from sparseops._sparse.pattern import AnyPattern, Entries
 from sparseops._sparse.values import Owned
 

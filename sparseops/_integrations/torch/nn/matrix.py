@@ -38,12 +38,10 @@ class _Lent(Shared):
         super().__init__(array)
         self.lease = lease
 
-    def operand(self) -> Any:
+    def fetch(self) -> Any:
         if self.lease.has_ended:
             raise ValueError("the module whose values this matrix shares has loaded another pattern. Call it again.")
         return self.array
-
-    for_caller = operand
 
 
 class SparseMatrix(nn.Module):  # type: ignore[misc]

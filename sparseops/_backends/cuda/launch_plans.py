@@ -2,9 +2,9 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 from sparseops._backends.cuda.launch import VECTOR_BYTES
 from sparseops._backends.cuda.memory import FailedCheck
@@ -13,19 +13,21 @@ from sparseops._cuda.pool import Loan
 from sparseops._cuda.queue import submit
 from sparseops._cuda.recording import Recording
 
-__all__ = ["LaunchPlan", "Recording", "plan_of"]
-
 # A plan takes all its scratch at once. With more than this, the kernels outlast the general path's Python anyway.
 MOST_SCRATCH_BYTES = 1 << 28
 
+# Tells the library of `out`, if the call has one, that a kernel has written it.
+_NoteWrite: TypeAlias = Callable[[Any], None] | None
+
 
 class LaunchPlan:
-    """It never changes, and holds no memory but the matrix's own, so threads can share it."""
+    """A recorded call. It never changes, and holds no memory but the matrix's own, so threads can share it."""
 
-    __slots__ = ("_allocators", "_clashes", "_commands", "_memories", "_results")
+    __slots__ = ("_allocators", "_clashes", "_commands", "_memories", "_note_write", "_results")
 
-    def __init__(self, recording: Recording, results: dict[int, DeviceArray]) -> None:
+    def __init__(self, recording: Recording, results: dict[int, DeviceArray], note_write: _NoteWrite) -> None:
         """`results` are by their slots, in the order in which they are returned."""
+        self._note_write = note_write
         slots, first, gpu = recording.slots, len(recording.arguments), recording.arguments[0].memory.gpu
         self._clashes = _clashes(recording)
         self._allocators = [
@@ -71,7 +73,14 @@ class LaunchPlan:
             for made in arrays:
                 if type(made) is Loan:
                     made.idle.append(made)
+        if self._note_write is not None:
+            self._note_write(out)
         return out if self._results is None else self._results(arrays)
+
+
+# All that the general path may look at in a call, apart from the contents of its arrays.
+LaunchPlanKey: TypeAlias = tuple[Hashable, ...]
+LaunchPlans: TypeAlias = dict[LaunchPlanKey, LaunchPlan]
 
 
 def _clashes(recording: Recording) -> list[tuple[int, int, int]]:
@@ -87,7 +96,7 @@ def _clashes(recording: Recording) -> list[tuple[int, int, int]]:
     return found
 
 
-def plan_of(recording: Recording, results: Sequence[DeviceArray]) -> LaunchPlan | None:
+def plan_of(recording: Recording, results: Sequence[DeviceArray], note_write: _NoteWrite) -> LaunchPlan | None:
     """None unless repeating the recorded work is sure to be all that the call does. There are no results with `out`."""
     slots, arguments = recording.slots, recording.arguments
     if not (recording.is_repeatable and recording.commands):
@@ -108,4 +117,4 @@ def plan_of(recording: Recording, results: Sequence[DeviceArray]) -> LaunchPlan 
         return None
     if any(slot.pointer % VECTOR_BYTES for slot in slots[len(arguments) :]):
         return None
-    return LaunchPlan(recording, by_slot)
+    return LaunchPlan(recording, by_slot, note_write)

@@ -1,16 +1,18 @@
 """The products: which kernel runs one, and what is kept for the next."""
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from sparseops._backends.cpu.fast_path import DotsReplay, ProductReplay, Replay, Replays
 from sparseops._backends.cpu.pattern import expand, first_decrease, take
 from sparseops._backends.cpu.products import Gather, dots, scatter
 from sparseops._backends.cpu.runtime import empty
 from sparseops._backends.cpu.tiles import Tiles, Tiling
-from sparseops._backends.interface import CheckedPattern, Epilogue, SparseOperand
+from sparseops._backends.interface import CheckedPattern, Epilogue, Plans, SparseOperand
 from sparseops._core.arrays import HostArray
-from sparseops._core.dtypes import FLOAT32, INT32, INT64, DType, native
+from sparseops._core.dtypes import INT32, INT64, DType, native
 
 # Fewer entries than this touch so few dense rows that their order hardly matters.
 _WORTH_SORTING = 1 << 15
@@ -24,9 +26,36 @@ _WORTH_GROUPING = 32
 _FOLDED_VECTOR_BYTES = 48 << 10
 
 
+class _Samples(NamedTuple):
+    """A mask's entries, in the order in which their dot products are taken."""
+
+    rows: HostArray
+    columns: HostArray
+    places: HostArray | None  # Where each entry is in this order; None if it is the entry order.
+
+
+@dataclass(eq=False)
+class ValuePlans(Plans):
+    """What the CPU keeps with a matrix's values."""
+
+    replays: dict[object, Replays] = field(default_factory=dict)  # The fast path's, by operation.
+    # Constant values in the order of the rows, by whether the matrix is transposed and the product's dtype.
+    gathers: dict[tuple[bool, DType], Gather] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class ProductPlans(ValuePlans):
+    """What the products keep with a pattern."""
+
+    tilings: dict[int, Tiling | None] = field(default_factory=dict)  # By the axis of the entries as they are stored.
+    # These two are by whether the pattern is transposed.
+    samples: dict[bool, _Samples] = field(default_factory=dict)
+    ordered_axes: dict[bool, int | None] = field(default_factory=dict)
+
+
 def matmul(
     a: SparseOperand[HostArray], x: HostArray, out: HostArray, epilogue: Epilogue[HostArray] | None = None
-) -> None:
+) -> Replay | None:
     pattern, value_dtype = a.pattern, out.dtype
     if value_dtype == INT64 and a.values is not None and not a.is_constant and x.strides == (x.itemsize,):
         value_dtype = native(a.values.dtype)  # These kernels widen integers as they go.
@@ -37,36 +66,36 @@ def matmul(
             by_column = pattern.compressed_axis == 1
             sources = pattern.groups(1).indptr if by_column else pattern.ids(1)
             scatter(pattern.ids(0), sources, by_column, a.values_as(value_dtype), x, out, epilogue)
-            return
-    _gather_for(a, out.dtype, value_dtype).run(x, out, epilogue)
+            return None
+    gather, lasts = _gather_for(a, out.dtype, value_dtype)
+    gather.run(x, out, epilogue)
+    return ProductReplay(gather, x) if lasts and epilogue is None else None
 
 
-def _gather_for(a: SparseOperand[HostArray], dtype: DType, value_dtype: DType) -> Gather:
-    pattern, plans = a.pattern, a.plans
-    gather = plans.get((pattern.transposed, dtype)) if plans else None
-    if gather is None:
-        rows = pattern.groups(0)
-        values = a.values_as(value_dtype, rows.order)
-        gather = Gather(rows.indptr, rows.indices, pattern.shape[1], values, dtype, a.is_constant)
-        gather.tiling = None if values is None else _tiling(pattern, 0)
-        if plans is None or not (a.is_constant or values is a.values):
-            return gather
-        if a.is_constant:
-            plans[pattern.transposed, dtype] = gather
-    assert plans is not None
-    plans[pattern.transposed] = gather  # The fast path repeats the latest.
-    return gather
+def _gather_for(a: SparseOperand[HostArray], dtype: DType, value_dtype: DType) -> tuple[Gather, bool]:
+    """The matrix as the kernel reads it, and whether that serves later calls: not if it copied values that change."""
+    plans: ValuePlans | None = a.plans
+    pattern, key = a.pattern, (a.pattern.transposed, dtype)
+    if plans is not None and key in plans.gathers:
+        return plans.gathers[key], True
+    rows = pattern.groups(0)
+    values = a.values_as(value_dtype, rows.order)
+    gather = Gather(rows.indptr, rows.indices, pattern.shape[1], values, dtype, a.is_constant)
+    gather.tiling = None if values is None else _tiling(pattern, 0)
+    if plans is not None and a.is_constant:
+        plans.gathers[key] = gather
+    return gather, plans is not None and (a.is_constant or values is a.values)
 
 
 def _tiling(pattern: CheckedPattern[HostArray], axis: int) -> Tiling | None:
-    """For the entries grouped by that axis, if the pattern is worth preparing."""
-    plans, key = pattern.plans, ("tiling", axis ^ pattern.transposed)
+    """The tiles of the entries grouped by that axis, if the pattern is worth preparing."""
+    plans: ProductPlans | None = pattern.plans
     if plans is None or pattern.nnz < _WORTH_TILING:
         return None
-    if key not in plans:
+    if (key := axis ^ pattern.transposed) not in plans.tilings:
         groups = pattern.groups(axis)
-        plans[key] = Tiling(groups, pattern.shape[1 - axis]) if groups.indices.dtype == INT32 else None
-    return plans[key]
+        plans.tilings[key] = Tiling(groups, pattern.shape[1 - axis]) if groups.indices.dtype == INT32 else None
+    return plans.tilings[key]
 
 
 def matmul_takes_transposes(a: SparseOperand[HostArray], out: HostArray) -> bool:
@@ -78,30 +107,27 @@ def matmul_folds_vectors(a: SparseOperand[HostArray], dtype: DType) -> bool:
     return a.pattern.shape[1] * dtype.itemsize <= _FOLDED_VECTOR_BYTES
 
 
-class _Samples(NamedTuple):
-    """A mask's entries, in the order in which their dot products are taken."""
-
-    rows: HostArray
-    columns: HostArray
-    places: HostArray | None  # Where each entry is in this order; None if it is the entry order.
-    shape: tuple[int, int]
-
-
-def masked_matmul(mask: CheckedPattern[HostArray], x: HostArray, y: HostArray, out: HostArray) -> None:
+def masked_matmul(mask: CheckedPattern[HostArray], x: HostArray, y: HostArray, out: HostArray) -> Replay | None:
     if (tiles := _mask_tiles(mask, x.shape[1], out.dtype)) is not None:
         tiles.masked_matmul(*((y, x) if _tiled_axis(mask) else (x, y)), out)
-        return
-    plans, key = mask.plans, ("samples", mask.transposed)
-    samples = plans.get(key) if plans else None
-    if samples is None:
-        samples = _sorted(mask) if _is_shuffled(mask) else _Samples(mask.ids(0), mask.ids(1), None, mask.shape)
-        # The fast path would use kept samples for any dtype. So none are kept if some dtype is better done by tiles.
-        if plans is not None and _mask_tiles(mask, x.shape[1], FLOAT32) is None:
-            plans[key] = samples
-    values = out if samples.places is None else empty(out.shape, out.dtype)
-    dots(x, samples.rows, y, samples.columns, values)
-    if samples.places is not None:
-        take(values, samples.places, out)
+        return None
+    rows, columns, places = _samples_of(mask)
+    values = out if places is None else empty(out.shape, out.dtype)
+    dots(x, rows, y, columns, values)
+    if places is None:
+        return DotsReplay(x, rows, y, columns)
+    take(values, places, out)
+    return None
+
+
+def _samples_of(mask: CheckedPattern[HostArray]) -> _Samples:
+    plans: ProductPlans | None = mask.plans
+    if plans is not None and mask.transposed in plans.samples:
+        return plans.samples[mask.transposed]
+    samples = _sorted(mask) if _is_shuffled(mask) else _Samples(mask.ids(0), mask.ids(1), None)
+    if plans is not None:
+        plans.samples[mask.transposed] = samples
+    return samples
 
 
 def masked_matmul_takes_transposes(mask: CheckedPattern[HostArray], depth: int, dtype: DType) -> bool:
@@ -116,13 +142,13 @@ def _mask_tiles(mask: CheckedPattern[HostArray], depth: int, dtype: DType) -> Ti
 
 def _tiled_axis(mask: CheckedPattern[HostArray]) -> int | None:
     """An axis by which the entries are in order. Tiles write their results in that of their rows."""
-    plans, key = mask.plans, ("ordered axis", mask.transposed)
+    plans: ProductPlans | None = mask.plans
     if mask.compressed_axis is not None or plans is None:
         return mask.compressed_axis
-    if key not in plans:
+    if mask.transposed not in plans.ordered_axes:
         long = (axis for axis in (0, 1) if mask.nnz >= _WORTH_GROUPING * mask.shape[axis])
-        plans[key] = next((axis for axis in long if first_decrease(mask.ids(axis)) < 0), None)
-    return plans[key]
+        plans.ordered_axes[mask.transposed] = next((axis for axis in long if first_decrease(mask.ids(axis)) < 0), None)
+    return plans.ordered_axes[mask.transposed]
 
 
 def _is_shuffled(mask: CheckedPattern[HostArray]) -> bool:
@@ -139,4 +165,4 @@ def _sorted(mask: CheckedPattern[HostArray]) -> _Samples:
     rows, places = np.empty_like(groups.indices), np.empty_like(groups.indices)
     expand(groups.indptr, rows)
     places[groups.order] = np.arange(mask.nnz, dtype=places.dtype)
-    return _Samples(rows, groups.indices, places, mask.shape)
+    return _Samples(rows, groups.indices, places)
