@@ -35,7 +35,7 @@ def get_num_threads() -> int:
     """Return how many threads the CPU kernels use.
 
     The default follows ``OMP_NUM_THREADS``, or else the CPU affinity and the container's CPU quota. In a forked
-    child it is 1, because OpenMP's threads do not survive a fork.
+    child it is 1, until `set_num_threads` is called there.
     """
     return HOST.runtime.get_threads()
 
