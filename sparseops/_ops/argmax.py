@@ -5,7 +5,7 @@ from sparseops._core.arrays import Dense, Described, require_shape
 from sparseops._core.dtypes import FLOATS, index_dtype, native
 from sparseops._ops.features import as_rows, flat, require_on
 from sparseops._ops.gradients import extremes as gradients
-from sparseops._ops.groups import infer_spread, rechecked_index
+from sparseops._ops.groups import infer_gather, rechecked_index
 from sparseops._ops.job import Job
 from sparseops._ops.operation import Operation, Result
 from sparseops._sparse.pattern import AnyPattern, Pattern
@@ -18,7 +18,7 @@ def _require_argmax(values: Described, argmax: Described) -> None:
 
 def _infer_spread(values: Described, index: Described, argmax: Described) -> Result:
     _require_argmax(values, argmax)
-    return infer_spread(values, index)
+    return infer_gather(values, index)
 
 
 def _spread(job: Job, values: Dense, index: Dense, argmax: Dense) -> Dense:

@@ -121,7 +121,7 @@ def _softmax(check: Callable[..., tuple[Dense, int]], job: Job, src: Dense, inde
     return out
 
 
-def infer_spread(values: Described, index: Described) -> Result:
+def infer_gather(values: Described, index: Described) -> Result:
     require_indices(index, "index")
     if not values.shape:
         raise ValueError("values must have an axis of rows, but it is a scalar")
@@ -135,7 +135,7 @@ def _copy_rows(job: Job, values: Dense, index: Dense) -> Dense:
     return out
 
 
-def _spread(job: Job, values: Dense, index: Dense) -> Dense:
+def _gather(job: Job, values: Dense, index: Dense) -> Dense:
     return _copy_rows(job, values, rechecked_index(job, index, values.shape[0])[0])
 
 
@@ -145,11 +145,11 @@ def _sums(job: Job, src: Dense, index: Dense, size: int) -> Dense:
     return totals
 
 
-def _infer_collect(src: Described, index: Described, size: int) -> Result:
+def _infer_scatter_add(src: Described, index: Described, size: int) -> Result:
     return _infer_scatter(src, index, size, "sum", "none")[0]
 
 
-def _collect(job: Job, src: Dense, index: Dense, size: int) -> Dense:
+def _scatter_add(job: Job, src: Dense, index: Dense, size: int) -> Dense:
     return _sums(job, src, *rechecked_index(job, index, size))
 
 
@@ -178,11 +178,13 @@ SCATTER_SOFTMAX = _weights("scatter_softmax", run=partial(_softmax, checked_inde
 
 # Gradient rules call the rest, with an index that has been checked before.
 GROUP_WEIGHTS = _weights("group_weights", run=partial(_softmax, rechecked_index))
-# The sum of each group: the transpose of `spread`.
-COLLECT = _by_row("collect", _infer_collect, _collect, options={"size": int}, gradient=gradients.COLLECT)
+# The sum of each group: the transpose of GATHER. Both have the names by which exported programs call them.
+SCATTER_ADD = _by_row(
+    "collect", _infer_scatter_add, _scatter_add, options={"size": int}, gradient=gradients.SCATTER_ADD
+)
 # For each row, the sum of its group. Unlike that of `scatter`, its shape is known without reading the index.
 GROUP_TOTALS = _by_row("group_totals", _infer_like_src, _group_totals, gradient=gradients.GROUP_TOTALS)
 # values[index]
-SPREAD = Operation(
-    "spread", infer_spread, _spread, operands=("values", "index"), dtypes=FLOATS, gradient=gradients.SPREAD
+GATHER = Operation(
+    "spread", infer_gather, _gather, operands=("values", "index"), dtypes=FLOATS, gradient=gradients.GATHER
 )

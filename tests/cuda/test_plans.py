@@ -118,7 +118,7 @@ PLANES, GROUPED = (2, N, 4), [(200, 3), ((200,), N)]
 RECORDS = [
     (groups.SCATTER, False, (N, "max", "int64"), *GROUPED),
     (groups.SEGMENT, False, ("logsumexp", "none"), (200, 3), ((3,), 201)),
-    (groups.COLLECT, False, (N,), *GROUPED),
+    (groups.SCATTER_ADD, False, (N,), *GROUPED),
     (argmax.SPREAD_TO_ARGMAX, False, (), ROWS, ((9,), N), (ROWS, 9)),
     (argmax.SUM_FROM_ARGMAX, True, (), ROWS, (ROWS, ROW.size)),
     (gnn.ADDITIVE_WEIGHTS, True, (0.2,), HEADS, HEADS, None, HEADS[1:]),

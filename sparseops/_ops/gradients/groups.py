@@ -60,11 +60,11 @@ def _softmax(back: Backward, grad: Tensor) -> Gradients:
     return (grad - _group_totals(back, weights * grad)[0]) * weights, None
 
 
-def _spread(back: Backward, grad: Tensor) -> Gradients:
+def _gather(back: Backward, grad: Tensor) -> Gradients:
     return back.run("collect", (), (grad, back.operands[1]), (back.shapes[0][0],)), None
 
 
-def _collect(back: Backward, grad: Tensor) -> Gradients:
+def _scatter_add(back: Backward, grad: Tensor) -> Gradients:
     return back.run("spread", (), (grad, back.operands[1])), None
 
 
@@ -76,5 +76,5 @@ SCATTER = Gradient(_scatter, _saves_for_reduction)
 SEGMENT = Gradient(_segment, _saves_for_reduction)
 SCATTER_SOFTMAX = Gradient(_softmax, _saves_index, saves_results=True)
 GROUP_TOTALS = Gradient(_group_totals, _saves_index)
-SPREAD = Gradient(_spread, _saves_index)
-COLLECT = Gradient(_collect, _saves_index)
+GATHER = Gradient(_gather, _saves_index)
+SCATTER_ADD = Gradient(_scatter_add, _saves_index)
