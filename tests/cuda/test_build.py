@@ -75,7 +75,7 @@ def test_no_kernel_spills_registers():
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(
-    ("kernel", "most"), [("gspmm_extreme_copied_float32_vector", 72), ("attention_bfloat16_vector", 108)]
+    ("kernel", "most"), [("gspmm_extreme_copied_float32_vector", 72), ("attention_forward_bfloat16_vector", 96)]
 )
 def test_common_kernels_stay_within_their_registers(kernel, most):
     assert dict(sm_90_report(r".*\n.*Used (\d+) registers"))[kernel] <= most

@@ -141,7 +141,7 @@ def test_graphs_beyond_32_bit_ids_are_not_reduced_in_packs(monkeypatch):
     monkeypatch.setattr(_rows, "launch_steps", lambda *call: (kernels.append(call[1][0][0]), launch_steps(*call)))
     assert host(so.gspmm(graph, "copy_lhs", "sum", x, None))[:, 0].tolist() == [2, 1]
     assert host(so.attention(graph, x, x, x))[:, 0].tolist() == [1, 1]
-    assert kernels == ["gspmm_total_float64", "attention_float64"]
+    assert kernels == ["gspmm_total_float64", "attention_forward_float64"]
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])

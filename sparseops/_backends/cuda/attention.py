@@ -1,11 +1,10 @@
-"""Launches of the kernels in src_cuda/attention. A graph's forward pass is with the other graph kernels."""
+"""Launches of the kernels in src_cuda/attention."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from math import prod
 from typing import TypeAlias
 
-from sparseops._backends.cuda.graph import attention
 from sparseops._backends.cuda.launch import STEP, Field, divisor, indices, launch, variant
 from sparseops._backends.cuda.masks import distinct_entries, prepared_mask
 from sparseops._backends.cuda.memory import copy_of, fill
@@ -130,6 +129,28 @@ def masked_attention_gradients(call: MaskedAttention[DeviceArray], grad: DeviceA
     _masked_call(call).backward((mask.by_query, mask.by_key), (call.out, call.softmax), grad, gradients)
 
 
+def attention(
+    graph: CheckedPattern[DeviceArray],
+    query: DeviceArray,
+    key: DeviceArray,
+    value: DeviceArray,
+    scale: float,
+    bias: DeviceArray | None,
+    out: DeviceArray,
+) -> None:
+    _graph_forward(graph, (query, key, value), scale, bias, out)
+
+
+def _graph_forward(
+    graph: CheckedPattern[DeviceArray], operands: _Arrays, scale: float, bias: DeviceArray | None, out: DeviceArray
+) -> tuple[_Call, _Arrays]:
+    """Write `out`, and give the call with what its backward pass needs."""
+    saved = _heads_first(out, empty((*out.shape[:2], 2), accumulator(out.dtype), out))
+    call = _Call(_heads_first(*operands), scale, bias, _dropout(0, None))
+    call.forward(graph.groups(1), *saved)
+    return call, saved
+
+
 def attention_gradients(
     graph: CheckedPattern[DeviceArray],
     operands: _Arrays,
@@ -143,11 +164,9 @@ def attention_gradients(
     if not grad.size:
         _clear(gradients if to_scores is None else [*gradients, to_scores])
         return
-    saved = empty(grad.shape, grad.dtype, grad), empty((*grad.shape[:2], 2), accumulator(grad.dtype), grad)
-    call = _Call(_heads_first(*operands), scale, bias, _dropout(0, None))
-    call.forward(graph.groups(1), *_heads_first(*saved))
+    call, saved = _graph_forward(graph, operands, scale, bias, empty(grad.shape, grad.dtype, grad))
     groups, (to_out,) = (graph.groups(1), graph.groups(0)), _heads_first(grad)
-    call.backward(groups, _heads_first(*saved), to_out, _heads_first(*gradients), to_scores)
+    call.backward(groups, saved, to_out, _heads_first(*gradients), to_scores)
 
 
 def dropout_survivors(mask: CheckedPattern[DeviceArray], dropout: float, seed: DeviceArray, out: DeviceArray) -> None:

@@ -5,7 +5,7 @@ from math import prod
 
 from sparseops._backends.cuda.launch import STEP, Field, divisor, indices, launch, nest, pack_size, variant
 from sparseops._backends.cuda.products import dot, operand
-from sparseops._backends.cuda.rows import log2_columns_for, reduce_packs, reduce_rows
+from sparseops._backends.cuda.rows import reduce_packs
 from sparseops._backends.interface import MESSAGES, REDUCTIONS, CheckedPattern, Features, RowGroups
 from sparseops._core.broadcast import LoopNest, merge_loops
 from sparseops._core.dtypes import accumulator
@@ -106,24 +106,3 @@ def softmax(groups: Groups, ids: DeviceArray, logits: DeviceArray, out: DeviceAr
     )
     weights = indices(ids), logits, denominators, out, out.size, divisor(heads)
     launch("edge_softmax", variant("softmax_weights", out.dtype), -(-out.size // STEP), weights)
-
-
-def attention(
-    graph: Graph,
-    query: DeviceArray,
-    key: DeviceArray,
-    value: DeviceArray,
-    scale: float,
-    bias: DeviceArray | None,
-    out: DeviceArray,
-) -> None:
-    groups, (_, heads, value_width), key_width = graph.groups(1), out.shape, key.shape[2]
-    pack = pack_size(query, key, value, out) if _has_narrow_ids(groups, key) else 1
-    log2_columns = log2_columns_for(max(key_width, value_width) // pack)
-    slices_per_head = -(-value_width // pack >> log2_columns)
-    state_bytes = (2 + max(pack, 2)) * accumulator(out.dtype).itemsize
-    operands = operand(query, None), operand(key, groups.indices), operand(value, None)
-    biases = operand(bias, None if bias is None else groups.order, bias is not None and bias.shape[1] == 1)
-    fields = operands, biases, out, heads, key_width, value_width, divisor(slices_per_head), float(scale)
-    kernel = variant("attention", out.dtype, pack)
-    reduce_rows("attention", kernel, groups, log2_columns, heads * slices_per_head, state_bytes, fields)
