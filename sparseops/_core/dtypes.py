@@ -1,6 +1,7 @@
 """The dtypes that kernels know, and how they combine."""
 
 from functools import cache
+from importlib.util import find_spec
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +27,11 @@ def bfloat16() -> DType:
     except ImportError:
         raise TypeError("bfloat16 arrays need the ml_dtypes package: pip install ml-dtypes") from None
     return np.dtype(ml_dtypes.bfloat16)
+
+
+def has_bfloat16() -> bool:
+    """Whether bfloat16 arrays can be viewed. If not, a call that another library can do must be left to it."""
+    return find_spec("ml_dtypes") is not None
 
 
 @cache

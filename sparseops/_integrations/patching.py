@@ -1,6 +1,8 @@
-"""Replace another library's functions and methods, and put them back."""
+"""Replace another library's functions, methods and kernels, and put them back."""
 
-from collections.abc import Callable, Iterable
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial, update_wrapper
 from typing import Any, NamedTuple, TypeAlias
@@ -44,3 +46,18 @@ def _restore(owner: object, name: str, wrapper: Function, original: object) -> N
         delattr(owner, name)
     else:
         setattr(owner, name, original)
+
+
+def replace_kernels(wrappers: Mapping[tuple[str, str], Callable[[Function], Function]], undo: ExitStack) -> None:
+    """Give each of PyTorch's operators `wrap(its kernel)` for a dispatch key, until `undo` is closed.
+
+    Both kernels take the call's dispatch keys, and then the operator's arguments.
+    """
+    library = sys.modules["torch"].library
+    registrations = library.Library("aten", "IMPL")
+    undo.callback(registrations._destroy)  # The public way is to wait for the garbage collector.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for (operator, dispatch_key), wrap in wrappers.items():
+            kernel = wrap(library.get_kernel(f"aten::{operator}", dispatch_key).call_boxed)
+            registrations.impl(operator, kernel, dispatch_key, with_keyset=True, allow_override=True)

@@ -19,6 +19,7 @@ TABLES = {
     "sklearn.utils.extmath": "scipy.sklearn",
     "joblib.executor": "workers.joblib",
     "multiprocessing.popen_fork": "workers.multiprocessing",  # Every start method imports it.
+    "torch": "torch.sparse_tensors.table",
 }
 # Modules that a table supplies if they are not installed.
 SUPPLIED = ("torch_scatter",)

@@ -56,7 +56,8 @@ class _Cache:
         self._sweeps = self._served_bytes = 0
         self._is_over_limit = False
 
-    def get(self, first: Tensor, second: Tensor, format: str, shape: tuple[int, int], prefix: str) -> Prepared:
+    def get(self, first: Tensor, second: Tensor, format: str, shape: tuple[int, int], prefix: str) -> Prepared | None:
+        """None if the indices are on the CPU and do not make a valid pattern. Any other fault raises."""
         views = _host_views(first, second)
         key = format, shape, second.shape, (sample_hash(views[0]), sample_hash(views[1])) if views else second.device
         oldest, oldest_use = 0, float("inf")
@@ -67,8 +68,10 @@ class _Cache:
             if (use := 0 if found is None else found._last_use) < oldest_use:
                 oldest, oldest_use = number, use
         else:
-            pattern = _narrowed_pattern(views, format, shape) if views else None
-            pattern = pattern or checked_pattern(Parts(format, first, second, None, shape), prefix)
+            parts = Parts(format, first, second, None, shape)
+            pattern = _narrowed_pattern(views, format, shape) if views else checked_pattern(parts, prefix)
+            if pattern is None:
+                return None
             found = self.slots[key, oldest] = Prepared(pattern, (key, oldest))
         found._last_use, found._last_sweep = next(self._uses), self._sweeps
         found._storage = weakref.ref(second.untyped_storage(), self._note_freed_tensor)
@@ -112,12 +115,20 @@ _CACHE = _Cache()
 
 def prepared_in(first: Tensor, second: Tensor, format: str, shape: tuple[int, int], prefix: str = "") -> Prepared:
     """The cache's record for these index tensors, as a constructor takes them. Errors put `prefix` before a name."""
-    return _CACHE.get(first, second, format, shape, prefix)
+    while (prepared := _CACHE.get(first, second, format, shape, prefix)) is None:
+        checked_pattern(Parts(format, first, second, None, shape), prefix)  # Raises, unless a thread has mended them.
+    return prepared
 
 
 def pattern_in(first: Tensor, second: Tensor, format: str, shape: tuple[int, int], prefix: str = "") -> Pattern:
     """The checked pattern of `prepared_in`."""
-    return _CACHE.get(first, second, format, shape, prefix).pattern
+    return prepared_in(first, second, format, shape, prefix).pattern
+
+
+def valid_pattern_in(first: Tensor, second: Tensor, format: str, shape: tuple[int, int]) -> Pattern | None:
+    """`pattern_in` for int32 or int64 tensors on the CPU, with None in place of its error."""
+    prepared = _CACHE.get(first, second, format, shape, "")
+    return None if prepared is None else prepared.pattern
 
 
 def has_indices(pattern: Pattern, first: Tensor, second: Tensor) -> bool:
