@@ -12,10 +12,9 @@ import timeit
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.nn.utils import prune
-from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import sparseops.nn
 
@@ -29,26 +28,23 @@ def encode(model: nn.Module, tokens: dict[str, torch.Tensor], label: str) -> tor
     with torch.no_grad():
         seconds = min(timeit.repeat(lambda: model(**tokens), number=1, repeat=10))
         print(f"{label}: {seconds * 1e3:.1f} ms")
-        return model(**tokens).last_hidden_state
+        return model(**tokens).logits
 
 
 def prune_and_save(name: str, sparsity: float, folder: Path) -> None:
-    model = AutoModel.from_pretrained(name).eval()
-    for layer in model.modules():
+    model = AutoModelForMaskedLM.from_pretrained(name).eval()
+    for layer in model.base_model.modules():
         if isinstance(layer, nn.Linear):
             prune.remove(prune.l1_unstructured(layer, "weight", sparsity), "weight")
     tokens = dict(AutoTokenizer.from_pretrained(name)(TEXTS, padding=True, return_tensors="pt"))
     torch.save((tokens, encode(model, tokens, "pruned dense model")), folder / "expected.pt")
 
-    sparseops.nn.sparsify(model, min_sparsity=sparsity)
-    model.config.save_pretrained(folder)
-    save_file(model.state_dict(), folder / "sparse.safetensors")
+    sparseops.nn.sparsify(model, min_sparsity=sparsity).save_pretrained(folder)
 
 
-def load_and_compare(folder: Path) -> None:
-    # A new model's layers are dense, so all are swapped. The checkpoint then brings each one's pattern.
-    model = sparseops.nn.sparsify(AutoModel.from_config(AutoConfig.from_pretrained(folder)), min_sparsity=0).eval()
-    model.load_state_dict(load_file(folder / "sparse.safetensors"))
+def load_and_compare(folder: Path, sparsity: float) -> None:
+    # The folder holds ordinary dense weights, so this needs sparseops only to be fast.
+    model = sparseops.nn.sparsify(AutoModelForMaskedLM.from_pretrained(folder), min_sparsity=sparsity).eval()
 
     tokens, expected = torch.load(folder / "expected.pt")
     result = encode(model, tokens, "sparse model, in a new process")
@@ -64,11 +60,11 @@ def main() -> None:
     parser.add_argument("--load", type=Path, help="only load and check the model that is saved in this folder")
     arguments = parser.parse_args()
     if arguments.load:
-        load_and_compare(arguments.load)
+        load_and_compare(arguments.load, arguments.sparsity)
         return
     with tempfile.TemporaryDirectory() as folder:
         prune_and_save(arguments.model, arguments.sparsity, Path(folder))
-        subprocess.run([sys.executable, __file__, "--load", folder], check=True)
+        subprocess.run([sys.executable, __file__, "--load", folder, f"--sparsity={arguments.sparsity}"], check=True)
 
 
 if __name__ == "__main__":

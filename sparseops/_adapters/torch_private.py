@@ -65,6 +65,18 @@ def has_own_hooks(module: Any) -> bool:
     return bool(others) or not all(isinstance(hook, pruning) for hook in module._forward_pre_hooks.values())
 
 
+def copy_call_hooks(source: Any, target: Any) -> None:
+    """Give a new module the hooks on another's calls, other than those of `torch.nn.utils.prune`."""
+    for name, hooks in vars(source).items():
+        if name.startswith(("_forward_", "_backward_", "_is_full_backward_hook")):
+            setattr(target, name, hooks)
+    pruning = getattr(sys.modules.get("torch.nn.utils.prune"), "BasePruningMethod", ())
+    if any(isinstance(hook, pruning) for hook in source._forward_pre_hooks.values()):
+        target._forward_pre_hooks = hooks = source._forward_pre_hooks.copy()
+        for key in [key for key, hook in hooks.items() if isinstance(hook, pruning)]:
+            del hooks[key]
+
+
 def has_global_hooks() -> bool:
     """Whether any hook is registered on the calls of all modules."""
     hooks = sys.modules["torch"].nn.modules.module
@@ -162,3 +174,8 @@ def outside_tracers() -> Iterator[None]:
 def following_tangents() -> AbstractContextManager[None]:
     """PyTorch turns forward mode off in a `jvp` rule, so an outer `jvp` would silently get zeros from it."""
     return sys.modules["torch"].autograd.forward_ad._set_fwd_grad_enabled(True)
+
+
+def is_still_loading(tensor: Any) -> bool:
+    """Whether a tensor is from `torch.load` of the format before zip files, which fills it only after unpickling."""
+    return hasattr(tensor.untyped_storage(), "_torch_load_uninitialized")

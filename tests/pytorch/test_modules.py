@@ -1,8 +1,10 @@
 """SparseMatrix, SparseLinear and sparsify."""
 
 import copy
+import hashlib
 import io
 import pickle
+import struct
 import subprocess
 import sys
 
@@ -118,16 +120,17 @@ def test_values_on_the_same_pattern_are_loaded_in_place():
     assert_close(earlier["values"], torch.tensor(2 * a.data))
 
 
-def test_another_pattern_with_as_many_entries_is_noticed(x):
-    first, second = scipy_matrix(0), scipy_matrix(1)
-    module, expected = SparseMatrix(first), torch.tensor(second.toarray()) @ x
-    module(x)
-    for name, tensor in SparseMatrix(second).state_dict().items():
-        getattr(module, name).copy_(tensor)
-    assert_close(module(x), expected)
-    module.col_indices[0] = 9
-    with pytest.raises(ValueError, match="9 columns"):
+def test_a_pattern_changes_by_loading_and_an_edit_in_place_is_reported(x):
+    module, expected = SparseMatrix(a := scipy_matrix(0)), torch.tensor(a.toarray()) @ x
+    module.col_indices[0] = 8
+    with pytest.raises(ValueError, match=r"col_indices was edited in place.*load_state_dict"):
         module(x)
+    assert_close(module(x), expected)
+    state = module.state_dict()
+    state["col_indices"][0] = a.indices[0] = 8
+    assert_close(module(x), expected)
+    module.load_state_dict(state)
+    assert_close(module(x), torch.tensor(a.toarray()) @ x)
 
 
 def test_an_optimizer_made_before_loading_still_trains(x):
@@ -156,7 +159,11 @@ def test_the_stored_format_does_not_change(format, indices):
     layer = SparseLinear(sp.csr_array((2, 3), dtype="f4").asformat(format), torch.zeros(2))
     layer.load_state_dict({key: torch.tensor(value) for key, value in stored.items()})
     assert layer(torch.tensor([1.0, 10.0, 100.0])).tolist() == [501, 78]
-    assert {key: value.tolist() for key, value in layer.state_dict().items()} == stored
+    state = {key: value.tolist() for key, value in layer.state_dict().items()}
+    numbers = [2, 3, *(number for key, array in indices.items() if key != "values" for number in array)]
+    hashed = hashlib.sha256(struct.pack(f"<{len(numbers)}q", *numbers)).hexdigest()
+    assert state.pop("weight.pattern_digest") == [int(bit) for bit in f"{int(hashed[:32], 16):0128b}"]
+    assert state == stored
 
 
 CORRUPTIONS = {
@@ -271,13 +278,17 @@ class Network(nn.Module):
 
 LOAD_PROGRAM = """
 import sys, torch, sparseops.nn
-program, (x, expected) = torch.export.load(sys.argv[1]).module(), torch.load(sys.argv[2])
+exported, (x, expected) = torch.export.load(sys.argv[1]), torch.load(sys.argv[2])
+program, constants = exported.module(), exported.constants.values()
+digest = program.layer.weight.pattern_digest
 torch.testing.assert_close(program(x), expected)
-program.layer.weight.col_indices[0] = 99
-try:
-    program(x)
-except ValueError as error:
-    print(error)
+for tensor, number in [*((each, 99) for each in constants if each.dtype == torch.int32), (digest, 2)]:
+    before, tensor[-1] = tensor[-1].item(), number
+    try:
+        program(x)
+    except ValueError as error:
+        print(error)
+    tensor[-1] = before
 """
 
 
@@ -285,11 +296,15 @@ def test_an_exported_program_runs_in_a_new_process(x, tmp_path):
     model, paths = Network(), (tmp_path / "model.pt2", tmp_path / "io.pt")
     for strict in (True, False):
         program = torch.export.export(model, (x,), dynamic_shapes=[{0: torch.export.Dim("batch")}], strict=strict)
-        assert program.state_dict.keys() == model.state_dict().keys()
+        assert program.state_dict.keys() == {
+            key for key in model.state_dict() if not key.endswith(("indices", "sizes"))
+        }
         assert_close(program.module()(x[:4]), model(x[:4]))
     torch.export.save(program, paths[0])
     torch.save((x[:5], model(x[:5])), paths[1])
-    assert "is 99" in subprocess.check_output([sys.executable, "-c", LOAD_PROGRAM, *paths], text=True)
+    refusals = subprocess.check_output([sys.executable, "-c", LOAD_PROGRAM, *paths], text=True).splitlines()
+    assert ["99" in each for each in refusals] == [True] * 4 + [False]
+    assert "belong to another pattern" in refusals[-1]
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -424,11 +439,11 @@ def test_sparsify_swaps_exactly_the_plain_layers_with_enough_zeros():
     assert type(sparsify(kept[0], min_sparsity=0.4)) is SparseLinear
 
 
-@pytest.mark.filterwarnings("ignore:.*nested tensors")
 def test_sparsify_leaves_a_layer_whose_forward_was_replaced():
     layer = pruned_linear()
     layer.forward = torch.neg
-    assert sparsify(layer) is layer
+    with pytest.warns(UserWarning, match="swapped no layer. It left 1 with hooks or a replaced forward"):
+        assert sparsify(layer) is layer
 
 
 def test_values_that_are_pruned_further_are_masked_on_each_call(x):
@@ -440,6 +455,7 @@ def test_values_that_are_pruned_further_are_masked_on_each_call(x):
         assert_close(found, layer.weight(x.T).T + layer.bias)
 
 
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
 def test_pytorchs_transformer_runs_with_sparse_layers():
     """In evaluation it would hand its layers' weights to a fused kernel."""
     dense = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()
@@ -452,6 +468,18 @@ def test_pytorchs_transformer_runs_with_sparse_layers():
     with torch.no_grad():
         assert_close(sparse(x), dense(x))
         assert_close(*(model(x, src_key_padding_mask=padding)[~padding] for model in (sparse, dense)))
+
+
+def test_a_module_is_a_factor(x):
+    module, dense = SparseMatrix(a := scipy_matrix(0), trainable=True), torch.tensor(a.toarray())
+    for product in (module @ x, torch.matmul(module, x), torch.mm(module, x), torch.sparse.mm(module, x)):
+        assert_close(product, dense @ x)
+        assert product.requires_grad
+    assert_close(torch.mv(module, x[0]), dense @ x[0])
+    assert_close(x[:, :6] @ module, x[:, :6] @ dense)
+    with torch.no_grad():
+        np.testing.assert_allclose(x[:, :6].numpy() @ module, x[:, :6] @ dense, atol=1e-6)
+        np.testing.assert_allclose((module @ SparseMatrix(a.T)).toarray(), dense @ dense.T, atol=1e-6)
 
 
 def test_the_weight_serves_functional_linear(x):

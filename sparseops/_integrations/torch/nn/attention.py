@@ -1,30 +1,44 @@
 """PyTorch's attention, at the cost of the mask's entries alone."""
 
 from math import lcm
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from sparseops._adapters.torch import TORCH
+from sparseops._api.graph import attention, edge_softmax, gsddmm, gspmm
+from sparseops._api.matrix import COO
 from sparseops._core.broadcast import broadcast_shape
+from sparseops._integrations.torch.nn.masks import causal_part, causal_pattern, checked_mask, shared_part
 from sparseops._ops.call import call
+from sparseops._ops.gradients.attention import scale_for
 from sparseops._ops.masked_attention import MASKED_ATTENTION
 from sparseops._ops.operation import real_number
 from sparseops._sparse.matrix import SparseLike, as_pattern, is_sparse
+
+# Taken now, since a program may put ours in its place.
+_dense_attention: Any = functional.scaled_dot_product_attention
+# Scores that a mask adds to are taken one by one, which beats PyTorch's dense products up to this share of all pairs.
+_SPARSE_BIAS_SHARE = 1 / 16
 
 
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attn_mask: SparseLike | Tensor,
+    attn_mask: SparseLike | Tensor | None = None,
     dropout_p: float = 0.0,
     *,
+    is_causal: bool = False,
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
     """Compute ``torch.nn.functional.scaled_dot_product_attention`` only where a mask allows it.
 
-    **The mask's rows are queries**, as in PyTorch. Nothing is stored for each of its entries, in either pass.
+    **The mask's rows are queries**, as in PyTorch. A call with no mask, or with a dense one that differs among heads
+    or items, goes to PyTorch's own function.
 
     Parameters
     ----------
@@ -32,12 +46,14 @@ def scaled_dot_product_attention(
     key : floating tensor, (..., heads, keys, d)
     value : floating tensor, (..., heads, keys, width)
         The axes before the last two broadcast, and may be left out.
-    attn_mask : sparse matrix or bool tensor, (queries, keys)
-        Shared by all heads and items. A query attends where a sparse matrix has an entry, whatever its value; one
-        from `sparseops.asparse` is prepared only once. A bool tensor may have any shape that broadcasts to
-        ``(1, ..., 1, queries, keys)``.
+    attn_mask : sparse matrix (queries, keys), or tensor that broadcasts to (..., heads, queries, keys), optional
+        A query attends where a sparse matrix has an entry, whatever its value; one from `sparseops.asparse` is prepared
+        only once. It attends where a bool tensor is true. A floating tensor is added to the scores, and its ``-inf``
+        are absent.
     dropout_p : float
         The chance that a weight is dropped. The choice is seeded from PyTorch's generator.
+    is_causal : bool
+        Lets query ``i`` attend only to the keys up to ``i``, of those that the mask allows.
     scale : float, optional
         ``1 / sqrt(d)`` by default.
     enable_gqa : bool
@@ -62,16 +78,72 @@ def scaled_dot_product_attention(
             raise TypeError(f"{name} must be a tensor, but it is a {type(operand).__name__}")
         if operand.ndim < 2:
             raise ValueError(f"{name} must be (..., length, width), but it has shape {tuple(operand.shape)}")
-    options = None if scale is None else real_number(scale, "scale"), real_number(dropout_p, "dropout_p")
-    rank = max(query.ndim, key.ndim, value.ndim)
+    if not isinstance(is_causal, bool):
+        raise TypeError(f"is_causal must be a bool, but it is a {type(is_causal).__name__}")
+    scale, dropout_p = None if scale is None else real_number(scale, "scale"), real_number(dropout_p, "dropout_p")
+    if not 0 <= dropout_p <= 1:
+        raise ValueError(f"dropout_p must be from 0 to 1, but it is {dropout_p}")
+    options: dict[str, Any] = {"dropout_p": dropout_p, "scale": scale, "enable_gqa": enable_gqa}
+    if attn_mask is None:
+        return _dense_attention(query, key, value, is_causal=is_causal, **options)
     operands = _broadcast(query, key, value, enable_gqa)
-    seed = torch.randint(2**63 - 1, (), device=query.device) if dropout_p > 0 else None
     if is_sparse(attn_mask):
-        out, _ = call(MASKED_ATTENTION.sparse, (as_pattern(attn_mask, "attn_mask"),), (*operands, seed), options)
+        pattern = as_pattern(attn_mask, "attn_mask")
+        pattern = causal_pattern(pattern) if is_causal else pattern
+        out, _ = call(MASKED_ATTENTION.sparse, (pattern,), (*operands, _seed(query, dropout_p)), (scale, dropout_p))
     else:
-        mask = _dense_mask(attn_mask, query.shape[-2], key.shape[-2])
-        out, _ = call(MASKED_ATTENTION.dense, (), (mask, *operands, seed), options)
-    return out if rank > 2 else out[0]
+        mask = checked_mask(attn_mask, (*operands[0].shape[:-1], key.shape[-2]))
+        shared = shared_part(mask)
+        if is_causal:
+            mask = causal_part(mask if shared is None else shared)
+            shared = None if shared is None else mask
+        out = None if shared is None else _under_shared_mask(operands, shared, scale, dropout_p)
+        if out is None:
+            if mask.is_floating_point() and not (mask.dtype == torch.float32 and query.element_size() == 2):
+                mask = mask.to(query.dtype)
+            out = _dense_attention(*operands, attn_mask=mask, **options | {"enable_gqa": True})
+    return out if max(query.ndim, key.ndim, value.ndim) > 2 else out[0]
+
+
+def _seed(query: Tensor, dropout_p: float) -> Tensor | None:
+    return torch.randint(2**63 - 1, (), device=query.device) if dropout_p > 0 else None
+
+
+def _under_shared_mask(operands: list[Tensor], mask: Tensor, scale: float | None, dropout_p: float) -> Tensor | None:
+    """The result under a dense 2-D mask. None if PyTorch's function gives that sooner, or a tracer needs it."""
+    if mask.is_floating_point():
+        if any(map(TORCH.is_traced, (mask, *operands))):
+            return None
+        allowed = mask != -torch.inf
+        if TORCH.needs_gradient(mask) or mask.count_nonzero() + allowed.count_nonzero() > mask.numel():
+            # In dense products, NaN or infinity in an absent key would reach the result.
+            is_dense = allowed.count_nonzero() > _SPARSE_BIAS_SHARE * mask.numel()
+            if is_dense and all(each.detach().sum(dtype=torch.float32).isfinite() for each in operands):
+                return None
+            return _with_bias(operands, mask, allowed, scale, dropout_p)
+        mask = allowed
+    return call(MASKED_ATTENTION.dense, (), (mask, *operands, _seed(operands[0], dropout_p)), (scale, dropout_p))[0]
+
+
+def _with_bias(operands: list[Tensor], mask: Tensor, allowed: Tensor, scale: float | None, dropout_p: float) -> Tensor:
+    """Attention on the graph whose edges run from keys to the queries that attend to them, with all items' heads."""
+    (queries, keys), leading = allowed.nonzero(as_tuple=True), operands[0].shape[:-2]
+    graph, bias = COO(keys, queries, shape=(mask.shape[1], mask.shape[0])), mask[queries, keys]
+    query, key, value = (_on_nodes(each, leading[-1]) for each in operands)
+    if dropout_p == 0:
+        out = attention(graph, query, key, value, scale=scale, bias=bias)
+    else:
+        scores = gsddmm(graph, "dot", key, query) * scale_for(scale, query.shape[-1]) + bias[:, None, None]
+        out = gspmm(graph, "mul", "sum", value, functional.dropout(edge_softmax(graph, scores), dropout_p))
+    out = out if bias.dtype == query.dtype else out.to(query.dtype)
+    return out.transpose(0, 1).reshape(*leading, *out.shape[::2])
+
+
+def _on_nodes(operand: Tensor, heads: int) -> Tensor:
+    """From (..., own heads, length, width) to (length, items * heads, width)."""
+    if operand.shape[-3] != heads:
+        operand = operand.repeat_interleave(heads // operand.shape[-3], -3)
+    return operand.flatten(0, -3).transpose(0, 1)
 
 
 def _broadcast(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> list[Tensor]:
@@ -99,15 +171,3 @@ def _broadcast(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> l
 
 def _expanded(tensor: Tensor, leading: tuple[int, ...]) -> Tensor:
     return tensor if tensor.shape[:-2] == leading else tensor.expand(*leading, -1, -1)
-
-
-def _dense_mask(mask: object, queries: int, keys: int) -> Tensor:
-    if not isinstance(mask, Tensor):
-        raise TypeError(f"attn_mask must be a sparse matrix or a bool tensor, but it is a {type(mask).__name__}")
-    shape = (*(1,) * (mask.ndim - 2), queries, keys)
-    if broadcast_shape(tuple(mask.shape), shape) != shape:
-        raise ValueError(
-            f"attn_mask must have a row for each query and a column for each key, {(queries, keys)}, and be the same "
-            f"for all heads and items, but it has shape {tuple(mask.shape)}"
-        )
-    return mask.expand(shape).reshape(queries, keys)

@@ -1,0 +1,66 @@
+"""The forms of an attention's mask: checked, shared by all heads and items, or cut to its causal part."""
+
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from sparseops._adapters.registry import Parts
+from sparseops._adapters.torch import TORCH
+from sparseops._backends.layout import to_host
+from sparseops._core.broadcast import Shape, broadcast_shape
+from sparseops._core.tracking import opaque
+from sparseops._sparse.checks import checked_pattern
+from sparseops._sparse.pattern import AnyPattern, Entries, Pattern
+
+# For a prepared mask's entries, and by whether they are transposed, their causal part.
+_causal_parts: WeakKeyDictionary[Entries, dict[bool, Pattern]] = WeakKeyDictionary()
+
+
+def checked_mask(mask: object, scores: Shape) -> Tensor:
+    """A dense mask with a row for each query, a column for each key, and no more axes than `scores` has sizes."""
+    if not isinstance(mask, Tensor):
+        raise TypeError(f"attn_mask must be a sparse matrix, a tensor or None, but it is a {type(mask).__name__}")
+    if mask.dtype != torch.bool and not mask.is_floating_point():
+        raise TypeError(f"attn_mask must be a sparse matrix or hold bools or floats, but it has dtype {mask.dtype}")
+    shape = (*(1,) * (mask.ndim - len(scores)), *scores)
+    if broadcast_shape(tuple(mask.shape), shape) != shape:
+        raise ValueError(
+            f"attn_mask must have a row for each query and a column for each key, {scores[-2:]}, and broadcast to "
+            f"{scores}, but it has shape {tuple(mask.shape)}"
+        )
+    leading = mask.shape[:-2][max(mask.ndim - len(scores), 0) :]
+    return mask.expand(*mask.shape[:-2], *scores[-2:]).reshape(*leading, *scores[-2:])
+
+
+def shared_part(mask: Tensor) -> Tensor | None:
+    """The 2-D mask that all heads and items have; None if they differ, or may."""
+    leading = mask.shape[:-2]
+    if 0 in leading:
+        return None
+    first = mask[(0,) * len(leading)]
+    if all(size == 1 for size in leading):
+        return first
+    if TORCH.is_traced(mask) or TORCH.needs_gradient(mask):
+        return None
+    is_expanded = all(size == 1 or step == 0 for size, step in zip(leading, mask.stride(), strict=False))
+    return first if is_expanded or (mask.is_cpu and mask.equal(first.expand_as(mask))) else None
+
+
+def causal_part(mask: Tensor) -> Tensor:
+    """A dense mask without the keys that come after their query."""
+    later = torch.ones(mask.shape[-2:], dtype=torch.bool, device=mask.device).triu(1)
+    return mask.masked_fill(later, -torch.inf if mask.is_floating_point() else False)
+
+
+@opaque
+def causal_pattern(mask: AnyPattern) -> Pattern:
+    """`causal_part` of a sparse mask, which lasts as long as that does."""
+    pattern = mask.resolve()
+    parts = _causal_parts.setdefault(pattern.entries, {})
+    if pattern.transposed not in parts:
+        queries, keys = (to_host(pattern.ids(axis)) for axis in (0, 1))
+        is_kept = keys <= queries
+        part = checked_pattern(Parts("coo", queries[is_kept], keys[is_kept], None, pattern.shape))
+        parts[pattern.transposed] = part if part.device == pattern.device else part.moved(pattern.device)
+    return parts[pattern.transposed]
