@@ -1,6 +1,7 @@
 """Random calls of PyTorch Geometric's layers, and comparing them with and without sparseops."""
 
 import copy
+import tracemalloc
 from contextlib import contextmanager
 from unittest import mock
 
@@ -99,6 +100,8 @@ def random_call(name, random):
 
 
 def tensors_in(value):
+    if isinstance(value, dict):
+        return tensors_in(list(value.values()))
     if isinstance(value, (tuple, list)):
         return [tensor for each in value for tensor in tensors_in(each)]
     return [value] if isinstance(value, torch.Tensor) else []
@@ -118,8 +121,8 @@ def results_of(model, *arguments, **keywords):
 
 @contextmanager
 def without_messages():
-    """Makes PyG's own message passing and aggregation fail."""
-    with mock.patch.object(gnn.Aggregation, "reduce", side_effect=AssertionError("PyG's code ran")):
+    """Makes PyG's own `scatter` fail, and with it PyG's message passing and aggregation."""
+    with mock.patch("torch_geometric.utils._scatter.broadcast", side_effect=AssertionError("PyG's code ran")):
         yield
 
 
@@ -129,3 +132,13 @@ def assert_agree(plain, ours, *arguments, **keywords):
     with without_messages():
         found = results_of(ours, *arguments, **keywords)
     torch.testing.assert_close(found, expected, rtol=1e-9, atol=1e-10)
+
+
+def largest_allocation(step):
+    """The kernels' results are NumPy's memory, which the profiler does not see. Of that, the peak is taken."""
+    tracemalloc.start()
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        step()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    return max(peak, *(each.nbytes() for each in profile.kineto_results.events() if each.name() == "[memory]"))

@@ -137,6 +137,12 @@ def compile_callers_only(code: CodeType) -> None:
     torch._dynamo.eval_frame.skip_code(code)
 
 
+def is_compiled(function: object) -> bool:
+    """Whether a function or a module came from `torch.compile`, or is a module whose `compile` has been called."""
+    own = getattr(function, "__dict__", {})
+    return "_torchdynamo_orig_callable" in own or "dynamo_ctx" in own or own.get("_compiled_call_impl") is not None
+
+
 def teach_compiler_matmul() -> bool:
     """Whether `torch.compile` is the caller, and can now tell ``matrix @ tensor`` from ``tensor @ matrix``.
 

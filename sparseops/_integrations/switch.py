@@ -17,6 +17,7 @@ BlasThreads: TypeAlias = Literal["auto"] | int | None
 TABLES = {
     "scipy.sparse": "scipy.table",
     "sklearn.utils.extmath": "scipy.sklearn",
+    "torch_geometric": "pyg.switch",
     "joblib.executor": "workers.joblib",
     "multiprocessing.popen_fork": "workers.multiprocessing",  # Every start method imports it.
     "torch": "torch.sparse_tensors.table",

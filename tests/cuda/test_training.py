@@ -248,7 +248,9 @@ class TestPyg:
     def layers(self, on, monkeypatch):
         """tests/pyg_layers.py. Its graphs are prepared as on a GPU."""
         module = pytest.importorskip("pyg_layers")
-        monkeypatch.setattr("sparseops._integrations.pyg.indices._is_on_host", lambda tensor: False)
+        graph = pytest.importorskip("sparseops._integrations.pyg.graph")
+        monkeypatch.setattr(graph, "_HostGraph", graph.PreparedGraph)
+        monkeypatch.setenv("SPARSEOPS_ACCELERATE_THRESHOLD", "0")
         return module
 
     @classmethod
@@ -266,12 +268,9 @@ class TestPyg:
         for seed in range(3 if on == "cpu" else 40):
             layer, arguments = layers.random_call(name, Random(seed))
             arguments = {key: self.moved(value, on) for key, value in arguments.items()}
-            layers.assert_agree(*layers.with_twin(layer.to(on)), **arguments)
-
-    @pytest.mark.parametrize("name", ["SumAggregation", "MeanAggregation", "MaxAggregation"])
-    def test_aggregations_agree_where_there_are_ties(self, on, layers, name):
-        x, index = torch.randint(-2, 3, (12, 3), device=on).double(), torch.randint(5, (24,), device=on)[::2]
-        layers.assert_agree(*layers.with_twin(getattr(layers.gnn, name)()), x.requires_grad_(), index)
+            (plain, ours), before = layers.with_twin(layer.to(on)), so.info()["accelerate"]["taken"]
+            torch.testing.assert_close(layers.results_of(ours, **arguments), layers.results_of(plain, **arguments))
+            assert so.info()["accelerate"]["taken"] > before
 
     def test_edges_are_compared_and_checked_on_each_call(self, on, layers):
         plain, ours = layers.with_twin(layers.layer_of("GCNConv").to(on))
@@ -290,15 +289,3 @@ class TestPyg:
         with torch.device("meta"):
             found = ours(*arguments)
         torch.testing.assert_close(found, plain(*arguments))
-
-    @pytest.mark.cuda
-    def test_a_traced_module_keeps_to_the_gpu_unless_we_cannot_use_it(self, monkeypatch):
-        """Fake tensors need no CUDA build of PyTorch, and refuse to meet one on another device."""
-        layers, fake = pytest.importorskip("pyg_layers"), pytest.importorskip("torch._subclasses.fake_tensor")
-        pool = layers.accelerate(layers.gnn.MaxAggregation())
-        with fake.FakeTensorMode(), layers.without_messages():
-            x, index = torch.empty(9, 3, device="cuda:0"), torch.empty(9, dtype=torch.int64, device="cuda:0")
-            assert pool(x, index, dim_size=4).device == x.device
-            monkeypatch.setattr("sparseops._integrations.pyg.layer._usable_gpus", tuple)
-            with pytest.raises(AssertionError, match="PyG's code ran"):
-                pool(x, index, dim_size=4)

@@ -5,5 +5,6 @@ pytest.importorskip("torch_geometric")
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def _seeded_with_no_threshold(monkeypatch):
+    monkeypatch.setenv("SPARSEOPS_ACCELERATE_THRESHOLD", "0")
     torch.manual_seed(0)

@@ -1,11 +1,12 @@
-"""An accelerated model is still a PyG model, and its prepared graphs are fresh and short-lived."""
+"""An accelerated model is still a PyG model, and its prepared graphs are fresh."""
 
 import copy
 import pickle
 import subprocess
 import sys
 import tracemalloc
-import weakref
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -21,12 +22,15 @@ from pyg_layers import (
     with_twin,
     without_messages,
 )
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import prune
 from torch_geometric import EdgeIndex
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.utils import to_torch_csr_tensor
 
-from sparseops._integrations.pyg.indices import graph_of
+import sparseops as so
+from sparseops._integrations.torch import index_cache
 from sparseops.pyg import accelerate
 
 
@@ -74,14 +78,27 @@ def test_a_copy_is_accelerated_and_independent(graph, duplicate):
 
 
 @pytest.mark.parametrize("name", ["GCNConv", "GATConv"])
-def test_a_layers_class_makes_another_and_both_can_run_pygs_code(graph, name):
+def test_a_layer_keeps_its_class_and_other_instances_stay_plain(graph, name):
     plain, ours = with_twin(layer_of(name))
-    other = type(ours)(WIDTH, 4).double()
-    other.load_state_dict(plain.state_dict())
-    assert_agree(plain, other, *graph)
-    for layer in (ours, other):
-        layer.register_message_forward_hook(lambda *_: None)
-        assert layer(*graph).equal(plain(*graph))
+    assert type(ours) is type(plain)
+    before = dict(so.info()["accelerate"])
+    plain(*graph)
+    assert so.info()["accelerate"] == before
+
+
+def test_a_model_with_nothing_to_speed_up_warns():
+    with pytest.warns(UserWarning, match="Linear has no MessagePassing layer"):
+        accelerate(torch.nn.Linear(2, 2))
+
+
+def test_a_model_that_the_last_release_pickled_is_accelerated():
+    model, arguments, outputs = torch.load(Path(__file__).parents[1] / "stored/pyg/70d2180.pt", weights_only=False)
+    for loaded in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        for module, given, expected in zip(loaded, arguments, outputs, strict=True):
+            assert type(module) is getattr(gnn, type(module).__name__)
+            with without_messages():
+                torch.testing.assert_close(module(*given), expected)
+    torch.testing.assert_close(torch.jit.script(model[1])(*arguments[1]), outputs[1])
 
 
 def test_a_saved_model_runs_in_another_process(graph, tmp_path):
@@ -150,13 +167,15 @@ def test_the_same_edges_serve_any_number_of_nodes(graph):
         assert_agree(plain, ours, features(nodes, WIDTH), graph[1])
 
 
-def test_a_graph_is_prepared_once_and_freed_with_its_tensor():
+def test_a_graph_is_prepared_once_for_all_its_copies():
     model, edges = accelerate(Network()), awkward_edges()
-    prepared = weakref.ref(graph_of(edges, (9, 9), 0).with_loops(9).pattern.entries)
-    model(features(9, WIDTH), edges).sum().backward()
-    assert graph_of(edges, (9, 9), 0).with_loops(9).pattern.entries is prepared()
-    del edges
-    assert prepared() is None
+    index_cache.clear()
+    for _ in range(3):
+        model(features(9, WIDTH), edges).sum().backward()
+    size = index_cache.cached_bytes()
+    with mock.patch.object(index_cache, "Prepared", side_effect=AssertionError("a pattern was prepared")):
+        model(features(9, WIDTH), edges.clone()).sum().backward()
+    assert index_cache.cached_bytes() == size > 0
 
 
 @pytest.mark.parametrize(("row", "index"), [(0, 9), (1, 9), (1, -1)])
@@ -255,7 +274,7 @@ def test_a_subclass_and_a_replaced_step_keep_their_code(graph):
     assert patched(*graph).equal(plain(*graph))
 
 
-def test_calls_that_are_not_covered_run_pygs_code(graph):
+def test_unusual_calls_agree(graph):
     x, edges = graph
     weights = torch.rand(edges.shape[1], dtype=torch.float64)
     for layer, arguments in [
@@ -273,9 +292,9 @@ def test_calls_that_are_not_covered_run_pygs_code(graph):
         (layer_of("SAGEConv").float(), (x.float(), to_torch_csr_tensor(edges, size=9))),
     ]:
         plain, ours = with_twin(layer)
-        assert ours(*arguments).equal(plain(*arguments))
-    with torch.autocast("cpu"):
-        assert ours(x.float(), edges).equal(plain(x.float(), edges))
+        found, expected = ours(*arguments), plain(*arguments)
+        tolerance = 0.05 if found.dtype == torch.bfloat16 else 1e-5
+        torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance)
 
 
 @pytest.mark.parametrize("name", OPTIONS)
@@ -290,3 +309,24 @@ def test_nothing_as_large_as_the_messages_is_allocated(name):
     tracemalloc.stop()
     for size in (peak, max(event.cpu_memory_usage for event in profile.events())):
         assert 0 < size < edges.shape[1] * width * 8 / 2
+
+
+def test_on_a_gpu_that_we_can_use_only_a_layers_large_graph_is_taken(monkeypatch):
+    """Fake tensors need no CUDA build of PyTorch, and refuse to meet one on another device."""
+    monkeypatch.delenv("SPARSEOPS_ACCELERATE_THRESHOLD")
+    monkeypatch.setattr("sparseops._integrations.pyg.scope._usable_gpus", lambda: ["cuda:0"])
+    layer, pool = accelerate(gnn.SimpleConv()), accelerate(gnn.MaxAggregation())
+
+    def is_taken(function, edges):
+        with FakeTensorMode():
+            x, index = torch.empty(9, 64, device="cuda:0"), torch.empty(edges, dtype=torch.int64, device="cuda:0")
+            return "sparseops" in make_fx(function)(x, index).code
+
+    def propagate(x, index):
+        return layer.aggregate(layer._index_select(x, index), index, None, 9)
+
+    assert is_taken(propagate, 1_000_000)
+    assert not is_taken(propagate, 10_000)
+    assert not is_taken(lambda x, index: pool(x.index_select(0, index), index, dim_size=9), 1_000_000)
+    monkeypatch.setattr("sparseops._integrations.pyg.scope._usable_gpus", tuple)
+    assert not is_taken(propagate, 1_000_000)

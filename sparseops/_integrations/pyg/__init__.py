@@ -1,1 +1,1 @@
-"""PyTorch Geometric's layers, on our kernels."""
+"""PyTorch Geometric's message passing, on our kernels."""

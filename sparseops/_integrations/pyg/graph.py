@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparseops._adapters.registry import Parts
-from sparseops._adapters.torch import TORCH
-from sparseops._backends.layout import copy_of
-from sparseops._core.arrays import HostArray
-from sparseops._core.dtypes import index_dtype
-from sparseops._integrations.pyg.product import constant_product
+from sparseops._adapters.torch import TORCH, numpy_dtype
+from sparseops._adapters.torch_private import is_in_forward_mode, is_transforming
+from sparseops._backends.dispatch import backend_of
+from sparseops._backends.layout import contiguous
+from sparseops._integrations.torch.index_cache import Prepared, prepared_in
+from sparseops._integrations.torch.patterns import UNCAPTURED, tensor_pattern
 from sparseops._ops.call import call
 from sparseops._ops.gnn import TIED_EXTREME
 from sparseops._ops.messages import GSPMM
-from sparseops._sparse.matrix import pattern_from
+from sparseops._ops.products import ADDMM, MATMUL
 from sparseops._sparse.pattern import AnyPattern, Entries, Pattern
 from sparseops._sparse.values import Owned
 
@@ -25,17 +25,29 @@ from sparseops._sparse.values import Owned
 _WORTH_TRIMMING = 0.75
 
 
+class NodeIndexError(IndexError, ValueError):
+    """An index that names no node. PyG's callers expect the first kind of error, and ours the second."""
+
+
 class Graph(ABC):
-    """What layers ask of a graph, from operations that a tracer can follow."""
+    """What layers ask of a graph."""
 
     def __init__(self, pattern: AnyPattern) -> None:
         self.pattern = pattern  # Sources by destinations, in the order of the edges.
 
     @abstractmethod
-    def with_loops(self, count: int, ends: Sequence[Tensor] | None = None) -> "Graph":
+    def with_loops(self, count: int, ends: Sequence[Tensor] | None = None, *, is_exact: bool = True) -> "Graph":
         """The edges that are not loops, and then a loop at each of the first nodes.
 
         A caller that has those edges' `ends` must pass them: a tracer cannot tell that it has counted them twice.
+        Unless `is_exact`, the old loops may stay as edges into one more destination.
+        """
+
+    @abstractmethod
+    def product(self, x: Tensor, norm: str, bias: Tensor | None = None) -> Tensor:
+        """The rows of a float32 or float64 matrix, summed at each destination with weights that degrees give.
+
+        `norm` is "sum", "mean", "symmetric" (over the roots of both ends' degrees) or "looped" (the same, with loops).
         """
 
     def trimmed(self) -> "Graph":
@@ -45,94 +57,193 @@ class Graph(ABC):
     def reduce(self, x: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
         """The sum, mean, max or min of each destination's sources. The first two take weights, which broadcast."""
         if reduction in ("max", "min"):
-            return call(TIED_EXTREME, (self.pattern,), (x,), (reduction,)).clone()  # The gradient needs it unchanged.
+            wide = x if x.element_size() > 2 else x.float()
+            return call(TIED_EXTREME, (self.pattern,), (wide,), (reduction,)).to(x.dtype)
+        if weights is None and x.ndim == 2 and x.element_size() > 2 and not is_autocasting(x):
+            return self.product(x, reduction)
         return call(GSPMM, (self.pattern,), (x, weights), ("copy_lhs" if weights is None else "mul", reduction))
-
-    def convolve(self, x: Tensor) -> Tensor:
-        """The sum of each destination's sources, each divided by the roots of the numbers of edges into both ends."""
-        roots = self.reduce(x.new_ones(x.shape[0], 1), "sum").rsqrt().nan_to_num(posinf=0)
-        return self.reduce(x * roots, "sum") * roots
-
-
-class TracedGraph(Graph):
-    """Its indices cannot be read now. The traced program checks and prepares them on each run."""
-
-    def __init__(self, sources: Tensor, destinations: Tensor, shape: tuple[int, int]) -> None:
-        super().__init__(pattern_from(Parts("coo", sources, destinations, None, shape), "edge_index."))
-        self._ends = sources, destinations
-
-    def with_loops(self, count: int, ends: Sequence[Tensor] | None = None) -> Graph:
-        sources, destinations = _looped(self._ends, count) if ends is None else ends
-        return TracedGraph(sources, destinations, self.pattern.shape)
-
-
-class DeviceGraph(Graph):
-    """On a copy of indices that have been checked, and that stay on their device."""
-
-    def __init__(self, sources: Tensor, destinations: Tensor, shape: tuple[int, int]) -> None:
-        dtype = index_dtype(*shape, len(sources))
-        first, second = (copy_of(TORCH.view(each, "edge_index"), dtype) for each in (sources, destinations))
-        super().__init__(Pattern(Entries((first, second), shape, compressed=False, kept=True)))
-        self._ends = TORCH.wrap(first), TORCH.wrap(second)
-        self._with_loops: dict[int, Graph] = {}
-
-    def with_loops(self, count: int, ends: Sequence[Tensor] | None = None) -> Graph:
-        if count not in self._with_loops:
-            sources, destinations = _looped(self._ends, count)
-            self._with_loops[count] = DeviceGraph(sources, destinations, self.pattern.shape)
-        return self._with_loops[count]
-
-
-def _looped(ends: Sequence[Tensor], count: int) -> Sequence[Tensor]:
-    edges = torch.stack(tuple(ends))
-    loops = torch.arange(count, device=edges.device).expand(2, count)
-    return torch.cat([edges[:, edges[0] != edges[1]], loops], 1).unbind()
 
 
 class PreparedGraph(Graph):
-    """On indices in the host's memory that have been checked, and that nobody else writes.
+    """A graph on indices that have been checked, and that nobody else writes.
 
-    Each form is built on first use, with NumPy, whose calls cost a small graph far less than PyTorch's. Threads may
-    race to store one, with finished and equal values.
+    Each form is built on first use. Threads may race to store one, with finished and equal values.
     """
 
     pattern: Pattern
 
-    def __init__(self, sources: HostArray, destinations: HostArray, shape: tuple[int, int]) -> None:
-        super().__init__(Pattern(Entries((sources, destinations), shape, compressed=False, kept=True)))
-        self._ends = sources, destinations
+    def __init__(self, pattern: Pattern) -> None:
+        super().__init__(pattern)
         self._forms: dict[Any, Any] = {}
 
-    def with_loops(self, count: int, ends: Sequence[Tensor] | None = None) -> Graph:
+    def with_loops(self, count: int, ends: Sequence[Tensor] | None = None, *, is_exact: bool = True) -> "PreparedGraph":
         if ("loops", count) not in self._forms:
-            is_kept, loops = self._ends[0] != self._ends[1], np.arange(count)
-            others = self._ends if is_kept.all() else [each[is_kept] for each in self._ends]
-            sources, destinations = (np.concatenate([each, loops]) for each in others)
-            self._forms["loops", count] = PreparedGraph(sources, destinations, self.pattern.shape)
+            self._forms["loops", count] = self._on(self._looped_ends(count), self.pattern.shape)
         return self._forms["loops", count]
+
+    def product(self, x: Tensor, norm: str, bias: Tensor | None = None) -> Tensor:
+        pattern, weights = self.matrix(norm, x.dtype)
+        if bias is None:
+            return call(MATMUL, (pattern.T,), (weights, x))
+        return call(ADDMM, (pattern.T,), (weights, x, bias), (1.0, 1.0))
+
+    def matrix(self, norm: str, dtype: torch.dtype) -> tuple[Pattern, Owned | None]:
+        """The transpose of the matrix by which `product` multiplies."""
+        if norm == "looped":
+            return self.with_loops(self.pattern.shape[0]).matrix("symmetric", dtype)
+        if norm != "sum" and (norm, dtype) not in self._forms:
+            self._forms[norm, dtype] = Owned(self._weights(norm == "symmetric", dtype), TORCH, self.pattern.plans)
+        return self.pattern, self._forms.get((norm, dtype))
+
+    def _on(self, ends: Sequence[Any], shape: tuple[int, int]) -> "PreparedGraph":
+        return type(self)(Pattern(Entries((ends[0], ends[1]), shape, compressed=False, kept=True)))
+
+    def _looped_ends(self, count: int) -> Sequence[Any]:
+        ends = _looped([TORCH.wrap(each) for each in self.pattern.arrays], count)
+        return [TORCH.view(each.contiguous(), "edge_index") for each in ends]
+
+    def _weights(self, is_symmetric: bool, dtype: torch.dtype) -> Any:
+        sources, destinations = (TORCH.wrap(each) for each in self.pattern.arrays)
+        ones = destinations.new_ones(len(destinations))
+        degrees = ones.new_zeros(self.pattern.shape[1]).index_add_(0, destinations, ones).to(dtype)
+        inverses = (degrees.rsqrt() if is_symmetric else degrees.reciprocal()).nan_to_num(posinf=0)
+        weights = inverses[sources] * inverses[destinations] if is_symmetric else inverses[destinations]
+        return TORCH.view(weights, "the weights")
+
+
+class _HostGraph(PreparedGraph):
+    """A prepared graph on the CPU. It builds its forms with NumPy, whose calls cost far less than PyTorch's."""
 
     def trimmed(self) -> Graph:
         if "trimmed" not in self._forms:
-            (sources, destinations), reached = self.pattern.shape, int(self._ends[1].max()) + 1
+            ends: Any = self.pattern.arrays
+            (sources, destinations), reached = self.pattern.shape, int(ends[1].max()) + 1
             pays = reached <= _WORTH_TRIMMING * destinations
-            self._forms["trimmed"] = PreparedGraph(*self._ends, (sources, reached)) if pays else None
+            self._forms["trimmed"] = self._on(ends, (sources, reached)) if pays else None
         return self._forms["trimmed"] or self
 
-    def reduce(self, x: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
-        if weights is not None or x.ndim != 2 or reduction not in ("sum", "mean"):
-            return super().reduce(x, reduction, weights)
-        return constant_product(self.pattern.T, None if reduction == "sum" else self._shares(x.dtype, False), x)
+    def _looped_ends(self, count: int) -> Sequence[Any]:
+        ends: Any = self.pattern.arrays
+        is_kept, loops = ends[0] != ends[1], np.arange(count, dtype=ends[0].dtype)
+        return [np.concatenate([each, loops]) for each in (ends if is_kept.all() else [end[is_kept] for end in ends])]
 
-    def convolve(self, x: Tensor) -> Tensor:
-        return constant_product(self.pattern.T, self._shares(x.dtype, True), x)
+    def _weights(self, is_symmetric: bool, dtype: torch.dtype) -> Any:
+        ends: Any = self.pattern.arrays
+        degrees = np.bincount(ends[1], minlength=self.pattern.shape[1])
+        inverses: Any = np.zeros(len(degrees), numpy_dtype(dtype, "x"))
+        np.divide(1, np.sqrt(degrees) if is_symmetric else degrees, out=inverses, where=degrees > 0)
+        return inverses.take(ends[0]) * inverses.take(ends[1]) if is_symmetric else inverses.take(ends[1])
 
-    def _shares(self, dtype: torch.dtype, is_symmetric: bool) -> Owned:
-        """Each edge's weight in `convolve`, or else in a mean."""
-        if (dtype, is_symmetric) not in self._forms:
-            sources, destinations = self._ends
-            degrees = np.bincount(destinations, minlength=self.pattern.shape[1])
-            inverses: Any = np.zeros(len(degrees), np.float32 if dtype == torch.float32 else np.float64)
-            np.divide(1, np.sqrt(degrees) if is_symmetric else degrees, out=inverses, where=degrees > 0)
-            shares = inverses[sources] * inverses[destinations] if is_symmetric else inverses[destinations]
-            self._forms[dtype, is_symmetric] = Owned(shares, TORCH, self.pattern.plans)
-        return self._forms[dtype, is_symmetric]
+
+class _TracedGraph(Graph):
+    """A graph whose indices cannot be read now. The traced program's operators find it in the cache on each run."""
+
+    def __init__(self, sources: Tensor, destinations: Tensor, shape: tuple[int, int]) -> None:
+        super().__init__(tensor_pattern(sources, destinations, "coo", shape))
+        self._ends = sources, destinations
+
+    def with_loops(self, count: int, ends: Sequence[Tensor] | None = None, *, is_exact: bool = True) -> Graph:
+        (sources, destinations), shape = self._ends, self.pattern.shape
+        if ends is None and not is_exact:  # The number of edges is then known, so a compiler need not stop to count.
+            loops = torch.arange(count, device=sources.device)
+            diverted = destinations.masked_fill(sources == destinations, shape[1])
+            return _TracedGraph(torch.cat([sources, loops]), torch.cat([diverted, loops]), (shape[0], shape[1] + 1))
+        sources, destinations = _looped(self._ends, count) if ends is None else ends
+        return _TracedGraph(sources, destinations, shape)
+
+    def product(self, x: Tensor, norm: str, bias: Tensor | None = None) -> Tensor:
+        if _is_compiling_only():
+            out = _cached_product(x, *self._ends, *self.pattern.shape, norm, False)
+        elif norm in ("sum", "mean"):
+            out = call(GSPMM, (self.pattern,), (x, None), ("copy_lhs", norm))
+        else:
+            graph = self.with_loops(x.shape[0]) if norm == "looped" else self
+            roots = graph.product(x.new_ones(x.shape[0], 1), "sum").rsqrt().nan_to_num(posinf=0)
+            out = graph.product(x * roots, "sum") * roots
+        return out if bias is None else out + bias
+
+
+def graph_of(sources: Tensor, destinations: Tensor, shape: tuple[int, int]) -> Graph | None:
+    """The graph with those edges, from the cache if it is there. None if an index names no node."""
+    if TORCH.is_traced(destinations):
+        # `torch.jit.trace` gives sizes as tensors, but records an operator's as constants.
+        rows, columns = (int(each) if isinstance(each, Tensor) else each for each in shape)
+        return _TracedGraph(sources, destinations, (rows, columns))
+    prepared = prepared_if_valid(sources, destinations, "coo", shape)
+    return prepared and _graph_in(prepared)
+
+
+def prepared_if_valid(first: Tensor, second: Tensor, format: str, shape: tuple[int, int]) -> Prepared | None:
+    """The cache's record of a pattern. None if an index names no node, which is for the caller or PyG to report."""
+    try:
+        return prepared_in(first, second, format, shape)
+    except ValueError:
+        if (format != "coo" or first_outside(first, shape[0]) < 0) and first_outside(second, shape[1]) < 0:
+            raise
+        return None
+
+
+def first_outside(index: Tensor, nodes: int) -> int:
+    """The position of the first index that names no node, or -1."""
+    dense = TORCH.view(index, "the indices")
+    return backend_of(dense.device).pattern.first_outside(contiguous(dense, dense.dtype), nodes)
+
+
+def raise_node_index_error(ends: Sequence[Tensor], shape: tuple[int, int], source_row: int) -> None:
+    """Name the first index that is out of range, in an `edge_index` that has the sources in that row."""
+    for index, nodes, row in zip(ends, shape, (source_row, 1 - source_row), strict=True):
+        if (place := first_outside(index, nodes)) >= 0:
+            value = int(index[place])
+            raise NodeIndexError(
+                f"edge_index[{row}, {place}] is {value}, but it must be in [0, {nodes}) to name a node"
+            )
+
+
+def is_autocasting(x: Tensor) -> bool:
+    """Whether autocast is on for the device of `x`."""
+    return torch.is_autocast_enabled("cpu" if x.is_cpu else "cuda")
+
+
+def _graph_in(prepared: Prepared) -> PreparedGraph:
+    kind = _HostGraph if prepared.pattern.device == "cpu" else PreparedGraph
+    if kind not in prepared.derived:
+        prepared.derived[kind] = kind(prepared.pattern)
+    return prepared.derived[kind]
+
+
+def _looped(ends: Sequence[Tensor], count: int) -> Sequence[Tensor]:
+    edges = torch.stack(tuple(ends))
+    loops = torch.arange(count, dtype=edges.dtype, device=edges.device).expand(2, count)
+    return torch.cat([edges[:, edges[0] != edges[1]], loops], 1).unbind()
+
+
+def _is_compiling_only() -> bool:
+    """Whether `torch.compile` traces the caller, for a program that is neither saved nor transformed."""
+    is_compiling = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+    return is_compiling and not is_transforming() and not is_in_forward_mode()
+
+
+@torch.library.custom_op("sparseops::graph_product", mutates_args=(), **UNCAPTURED)
+def _cached_product(
+    x: Tensor, sources: Tensor, destinations: Tensor, rows: int, columns: int, norm: str, is_transposed: bool
+) -> Tensor:
+    """`Graph.product` or its transpose as one operator, so that a compiled model reuses the loops and the weights."""
+    pattern, weights = _graph_in(prepared_in(sources, destinations, "coo", (rows, columns))).matrix(norm, x.dtype)
+    return call(MATMUL, (pattern if is_transposed else pattern.T,), (weights, x)).contiguous()
+
+
+@_cached_product.register_fake
+def _(x: Tensor, _: Tensor, __: Tensor, rows: int, columns: int, norm: str, is_transposed: bool) -> Tensor:
+    return x.new_empty(rows if is_transposed else columns, x.shape[1])
+
+
+def _save_graph(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[1:3])
+    ctx.options = *inputs[3:6], not inputs[6]
+
+
+def _product_gradient(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return _cached_product(grad, *ctx.saved_tensors, *ctx.options), *[None] * 6
+
+
+_cached_product.register_autograd(_product_gradient, setup_context=_save_graph)

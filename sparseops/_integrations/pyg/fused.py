@@ -1,0 +1,358 @@
+"""The few layers that have a `forward` of our own, because that is much faster than the general way.
+
+Each one steps aside for the general way if the code of the layer's class is not what it was written for, or if a hook
+would notice that a step is missing.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+import torch_geometric.nn as gnn
+from torch import Tensor
+from torch.nn.functional import dropout, linear, normalize
+from torch_geometric import EdgeIndex
+from torch_geometric.utils import add_self_loops, remove_self_loops
+
+from sparseops._adapters.torch import TORCH
+from sparseops._adapters.torch_private import has_dispatch_mode
+from sparseops._integrations.pyg import inspection, scope
+from sparseops._integrations.pyg.graph import Graph, graph_of, is_autocasting, raise_node_index_error
+from sparseops._integrations.pyg.inspection import is_plain_linear
+from sparseops._integrations.pyg.scope import FULL_FLOATS, MARK, as_plain, scope_of
+from sparseops._ops.attention import ATTENTION
+from sparseops._ops.call import call
+from sparseops._ops.gnn import ADDITIVE_WEIGHTS
+from sparseops._ops.messages import GSDDMM, GSPMM
+from sparseops._ops.softmax import EDGE_SOFTMAX
+
+# Something on the sources, and on the destinations. PyG lets the second be None.
+Pair: TypeAlias = Sequence[Any]
+Size: TypeAlias = Sequence[Any] | None
+
+_STEPS = ("message", "update", "edge_update")
+_LOOPS = ("remove_self_loops", "add_self_loops")
+# For each layer: the functions that its module must have, and the digest of those and of its steps in PyG 2.8.
+_WRITTEN_FOR = {
+    "GCNConv": (("gcn_norm", "add_remaining_self_loops"), 0xEF2FC0EB),
+    "SAGEConv": ((), 0x50E20006),
+    "GATConv": (("softmax", *_LOOPS), 0xC890080A),
+    "GATv2Conv": (("softmax", *_LOOPS), 0xF5B5A5EF),
+    "TransformerConv": (("softmax",), 0x4EBF9F3E),
+}
+# How many times the threshold a call needs, in edges times features. PyG's attention takes many more steps than ours.
+_CONVOLUTION_FACTOR = 1
+_ATTENTION_FACTOR = 0.1
+
+
+def code_digest(kind: Any, name: str, forward: Any) -> int | None:
+    """The digest of all that a call of `forward`, which is that of PyG's layer of that name, runs for this class."""
+    module = sys.modules[getattr(gnn, name).__module__]
+    steps = [getattr(kind, step) for step in _STEPS]
+    return inspection.digest(forward, *steps, *[getattr(module, each, None) for each in _WRITTEN_FOR[name][0]])
+
+
+@torch.compiler.assume_constant_result
+def _is_as_written_for(kind: Any, name: str) -> bool:
+    if not (inspection.is_pygs_step(kind.propagate) and inspection.is_pygs_step(kind.edge_updater)):
+        return False
+    return code_digest(kind, name, getattr(gnn, name).forward) == _WRITTEN_FOR[name][1]
+
+
+def _graph_for(
+    name: str, layer: Any, x: Pair, edge_index: Any, size: Size = None, on_edges: Any = None
+) -> Graph | None:
+    """The graph of a call, or None if PyG's `forward` must run it, which includes reporting a wrong shape."""
+    within, edges = scope_of(layer), as_plain(edge_index)
+    if within is None or not isinstance(edges, Tensor) or edges.ndim != 2 or edges.shape[0] != 2:
+        return None
+    is_attention = name not in ("GCNConv", "SAGEConv")
+    work = edges.shape[1] * layer.out_channels * (layer.heads if is_attention else 1)
+    if within.is_small(work, _ATTENTION_FACTOR if is_attention else _CONVOLUTION_FACTOR) or len(x) != 2 or x[0] is None:
+        return None
+    for each in x[:1] if x[1] is None or x[1] is x[0] else x:
+        if within.reason_to_leave(each, edges, work, on_gpu=True) or each.ndim != 2 or each.dtype not in FULL_FLOATS:
+            return None
+    reduction = inspection.basic_reduction(layer)
+    if not reduction or (reduction != "sum" and name != "SAGEConv") or layer.node_dim != (0 if is_attention else -2):
+        return None
+    if is_autocasting(x[0]) or inspection.has_step_hooks(layer) or not _is_as_written_for(type(layer), name):
+        return None
+    if not (size is None or len(size) == 2) or not (on_edges is None or _is_on_edges(on_edges, edges)):
+        return None
+    stated = edge_index.sparse_size() if isinstance(edge_index, EdgeIndex) else size or (None, None)
+    sizes: list[Any] = [count if each is None else each.shape[0] for each, count in zip(x, stated, strict=True)]
+    if any(count is not None and count != found for count, found in zip(stated, sizes, strict=True)):
+        return None
+    shape, source = (sizes[0], sizes[0] if sizes[1] is None else sizes[1]), _source_row(layer)
+    if source and shape[0] != shape[1]:  # PyG's layers disagree on which size then belongs to which row.
+        return None
+    ends = edges[source], edges[1 - source]
+    if (graph := graph_of(*ends, shape)) is None and MARK in layer.__dict__:
+        raise_node_index_error(ends, shape, source)
+    return graph
+
+
+def _source_row(layer: Any) -> int:
+    """The row of `edge_index` that messages come from."""
+    return int(layer.flow == "target_to_source")
+
+
+def _as_pair(x: Tensor | Pair) -> Pair:
+    return x if isinstance(x, (tuple, list)) else (x, x)
+
+
+def _is_on_edges(x: Any, edges: Tensor) -> bool:
+    """Whether it is a vector or a matrix with a row for each edge. PyG also broadcasts and flattens other shapes."""
+    return isinstance(x, Tensor) and x.ndim in (1, 2) and x.shape[0] == edges.shape[1]
+
+
+def _padded(rows: Tensor, length: int, filler: Tensor | None = None) -> Tensor:
+    """The rows, and then zeros or a filler up to that length."""
+    if rows.shape[0] == length:
+        return rows
+    more = (rows.new_zeros(()) if filler is None else filler).expand(length - rows.shape[0], *rows.shape[1:])
+    return torch.cat([rows, more])
+
+
+def gcn(original: Callable[..., Tensor], layer: Any, x: Any, edge_index: Any, edge_weight: Any = None) -> Tensor:
+    """`GCNConv.forward`. The loops and the weights stay with the graph, in the kernel's own order."""
+    is_usual = layer.normalize and edge_weight is None and not (layer.improved or layer.cached)
+    is_usual = is_usual and layer._cached_edge_index is None
+    if not is_usual or (graph := _graph_for("GCNConv", layer, (x, x), edge_index)) is None:
+        return original(layer, x, edge_index, edge_weight)
+    norm = "looped" if layer.add_self_loops else "symmetric"
+    return scope.run(type(layer).__name__, None, graph.product, layer.lin(x), norm, layer.bias)
+
+
+def sage(original: Callable[..., Tensor], layer: Any, x: Any, edge_index: Any, size: Size = None) -> Tensor:
+    """`SAGEConv.forward`. It skips the nodes that receive nothing, and adds both linear maps in one pass."""
+    if (graph := _graph_for("SAGEConv", layer, pair := _as_pair(x), edge_index, size)) is None:
+        return original(layer, x, edge_index, size)
+    return scope.run(type(layer).__name__, None, _sage, layer, graph, pair)
+
+
+def _sage(layer: Any, graph: Graph, pair: Pair) -> Tensor:
+    sources, root = layer.lin(pair[0]).relu() if layer.project else pair[0], pair[1] if layer.root_weight else None
+    reduction: Any = inspection.basic_reduction(layer)
+    if reduction in ("max", "min") and sources.requires_grad and root is not sources:
+        sources = sources.clone()  # The backward pass reads them, and PyG lets the caller write to them before it.
+    if is_plain_linear(layer.lin_l, sources):
+        out = linear(graph.trimmed().reduce(sources, reduction), layer.lin_l.weight, layer.lin_l.bias)
+        out, is_ours = _padded(out, graph.pattern.shape[1], layer.lin_l.bias), True
+    else:
+        out, is_ours = layer.lin_l(graph.reduce(sources, reduction)), False
+    if root is not None and is_ours and is_plain_linear(layer.lin_r, root) and layer.lin_r.bias is None:
+        # In place, unless a transform may need the result to grow an axis, or a checkpoint may have kept it.
+        add_product = Tensor.addmm if TORCH.is_traced(out) or has_dispatch_mode() else Tensor.addmm_
+        out = add_product(out, root, layer.lin_r.weight.T)
+    elif root is not None:
+        out = out + layer.lin_r(root)
+    return normalize(out, dim=-1) if layer.normalize else out
+
+
+def gat(
+    original: Callable[..., Any],
+    layer: Any,
+    x: Any,
+    edge_index: Any,
+    edge_attr: Any = None,
+    size: Size = None,
+    return_attention_weights: bool | None = None,
+) -> Any:
+    """`GATConv.forward`."""
+    pair = _as_pair(x)
+    graph = _graph_for("GATConv", layer, pair, edge_index, size, edge_attr)
+    count = 0
+    if graph is not None and layer.add_self_loops:
+        sizes = size or [each.shape[0] for each in pair if each is not None]
+        # With loops at more nodes than the graph has, PyG enlarges an `EdgeIndex`.
+        graph = None if None in sizes or (count := min(sizes)) > min(graph.pattern.shape) else graph
+    if graph is None:
+        return original(layer, x, edge_index, edge_attr, size, return_attention_weights)
+    arguments = layer, graph, pair, count, edge_index, edge_attr, return_attention_weights
+    return scope.run(type(layer).__name__, None, _additive_attention, _gat_terms, *arguments)
+
+
+def gat_v2(
+    original: Callable[..., Any],
+    layer: Any,
+    x: Any,
+    edge_index: Any,
+    edge_attr: Any = None,
+    return_attention_weights: bool | None = None,
+) -> Any:
+    """`GATv2Conv.forward`."""
+    pair = _as_pair(x)
+    is_valid = pair[-1] is not None and (edge_attr is None or layer.lin_edge is not None)
+    if not is_valid or (graph := _graph_for("GATv2Conv", layer, pair, edge_index, None, edge_attr)) is None:
+        return original(layer, x, edge_index, edge_attr, return_attention_weights)
+    arguments = layer, graph, pair, min(graph.pattern.shape), edge_index, edge_attr, return_attention_weights
+    return scope.run(type(layer).__name__, None, _additive_attention, _gat_v2_terms, *arguments)
+
+
+def _additive_attention(
+    terms_of: Callable[..., tuple[Tensor, ...]],
+    layer: Any,
+    graph: Graph,
+    pair: Pair,
+    loop_count: int,
+    edge_index: Tensor,
+    edge_attr: Tensor | None,
+    returns_weights: bool | None,
+) -> Any:
+    """What GAT and GATv2 do alike. `terms_of` gives the values, and then the operands of `ADDITIVE_WEIGHTS`."""
+    residual = None if layer.res is None or pair[1] is None else layer.res(pair[1])
+    destinations = graph.pattern.shape[1]
+    if edge_attr is not None and edge_attr.ndim == 1:
+        edge_attr = edge_attr.unsqueeze(1)
+    if layer.add_self_loops and edge_attr is None and not returns_weights:
+        graph = graph.with_loops(loop_count, is_exact=_has_dropout(layer))
+    elif layer.add_self_loops:
+        edge_index, edge_attr = add_self_loops(*remove_self_loops(edge_index, edge_attr), layer.fill_value, loop_count)
+        edges, source = as_plain(edge_index), _source_row(layer)
+        graph = graph.with_loops(loop_count, (edges[source], edges[1 - source]))
+    values, key, query, on_edges, vector = terms_of(layer, pair, edge_attr, destinations)
+    operands = key, _padded(query, max(graph.pattern.shape[1], query.shape[0])), on_edges, vector
+    weights = _dropped(layer, call(ADDITIVE_WEIGHTS, (graph.pattern,), operands, (float(layer.negative_slope),)))
+    heads = graph.reduce(values, "sum", weights.unsqueeze(2))
+    out = _joined(layer, heads if heads.shape[0] == destinations else heads[:destinations])
+    out = out if residual is None else out + residual
+    out = out if layer.bias is None else out + layer.bias
+    return (out, (edge_index, weights)) if returns_weights else out
+
+
+def _gat_terms(layer: Any, pair: Pair, edge_attr: Tensor | None, destinations: int) -> tuple[Any, ...]:
+    on_sources, on_destinations = (layer.lin_src, layer.lin_dst) if layer.lin is None else (layer.lin, layer.lin)
+    if layer.lin is not None and pair[1] is pair[0]:
+        values, key, query = _scores(layer, layer.lin, pair[0], layer.att_src, layer.att_dst, with_features=True)
+    else:
+        values, key = _scores(layer, on_sources, pair[0], layer.att_src, with_features=True)
+        if pair[1] is None:
+            query = key.new_zeros(destinations, layer.heads, 1)
+        else:
+            [query] = _scores(layer, on_destinations, pair[1], layer.att_dst)
+    on_edges = None
+    if edge_attr is not None and layer.lin_edge is not None:
+        [on_edges] = _scores(layer, layer.lin_edge, edge_attr, layer.att_edge)
+    return values, key, query, on_edges, key.new_ones(layer.heads, 1)
+
+
+def _scores(layer: Any, part: Any, x: Tensor, *vectors: Tensor, with_features: bool = False) -> list[Tensor]:
+    """Each head's dot products of part(x) with each vector, as (n, heads, 1), perhaps after part(x) itself."""
+    if is_plain_linear(part, x) and part.bias is None:  # The vectors become more rows of its weight.
+        rows = (torch.cat(vectors).unsqueeze(2) @ part.weight.unflatten(0, (layer.heads, -1))).flatten(0, 2)
+        both = linear(x, torch.cat([part.weight, rows]) if with_features else rows)
+        width = part.weight.shape[0] if with_features else 0
+        features, *dots = both.split([width, *[layer.heads] * len(vectors)], 1)
+    else:
+        features = part(x)
+        dots = [(_in_heads(layer, features) * vector).sum(2) for vector in vectors]
+    scores = [each.contiguous().unsqueeze(2) for each in dots]
+    return [_in_heads(layer, features), *scores] if with_features else scores
+
+
+def _gat_v2_terms(layer: Any, pair: Pair, edge_attr: Tensor | None, destinations: int) -> tuple[Any, ...]:
+    key = _in_heads(layer, layer.lin_l(pair[0]))
+    query = key if layer.share_weights and pair[1] is pair[0] else _in_heads(layer, layer.lin_r(pair[1]))
+    on_edges = None if edge_attr is None else _in_heads(layer, layer.lin_edge(edge_attr))
+    return key, key, query, on_edges, layer.att.squeeze(0)
+
+
+def transformer(
+    original: Callable[..., Any],
+    layer: Any,
+    x: Any,
+    edge_index: Any,
+    edge_attr: Any = None,
+    return_attention_weights: bool | None = None,
+) -> Any:
+    """`TransformerConv.forward`."""
+    pair, returns_weights = _as_pair(x), isinstance(return_attention_weights, bool)  # PyG does so for False too.
+    is_valid = pair[-1] is not None and (edge_attr is None) == (layer.lin_edge is None)
+    if not is_valid or (graph := _graph_for("TransformerConv", layer, pair, edge_index, None, edge_attr)) is None:
+        return original(layer, x, edge_index, edge_attr, return_attention_weights)
+    out, weights = scope.run(type(layer).__name__, None, _transformer, layer, graph, pair, edge_attr, returns_weights)
+    return (out, (edge_index, weights)) if returns_weights else out
+
+
+def _transformer(
+    layer: Any, graph: Graph, pair: Pair, edge_attr: Tensor | None, returns_weights: bool
+) -> tuple[Tensor, Tensor | None]:
+    graph = graph.trimmed() if is_plain_linear(layer.lin_query, pair[1]) else graph
+    queried = pair[1] if graph.pattern.shape[1] == pair[1].shape[0] else pair[1][: graph.pattern.shape[1]]
+    steps = [(layer.lin_query, queried), (layer.lin_key, pair[0]), (layer.lin_value, pair[0])]
+    # Where edges draw random numbers, a lazy `lin_skip` must draw its weights after them.
+    is_one_kernel = edge_attr is None and not returns_weights and not _has_dropout(layer)
+    steps += [(layer.lin_skip, pair[1])] * (layer.root_weight and is_one_kernel)
+    query, key, value, *root = _projected(steps)
+    query, key, value = _in_heads(layer, query), _in_heads(layer, key), _in_heads(layer, value)
+    if is_one_kernel:
+        heads, weights = call(ATTENTION, (graph.pattern,), (query, key, value, None), (None,)), None
+    else:
+        heads, weights = _by_edges(layer, graph, query, key, value, edge_attr)
+    out = _padded(_joined(layer, heads), pair[1].shape[0])
+    if not layer.root_weight:
+        return out, weights
+    skip = root[0] if root else layer.lin_skip(pair[1])
+    if layer.lin_beta is None:
+        return out + skip, weights
+    return out.lerp(skip, layer.lin_beta(torch.cat([out, skip, out - skip], -1)).sigmoid()), weights
+
+
+def _projected(steps: list[tuple[Any, Tensor]]) -> list[Tensor]:
+    """Each layer of its input. Plain layers of the last one's input share a product, which reads that only once."""
+    last, x = steps[-1]
+    if not all(is_plain_linear(part, each) for part, each in steps):
+        return [part(each) for part, each in steps]
+    joins = [each is x and (part.bias is None) == (last.bias is None) for part, each in steps]
+    parts = [part for (part, _), is_joined in zip(steps, joins, strict=True) if is_joined]
+    if len(parts) < 2:
+        return [part(each) for part, each in steps]
+    weights, bias = [each.weight for each in parts], None if last.bias is None else torch.cat([p.bias for p in parts])
+    found = iter(linear(x, torch.cat(weights), bias).split([each.shape[0] for each in weights], 1))
+    return [next(found) if is_joined else part(each) for (part, each), is_joined in zip(steps, joins, strict=True)]
+
+
+def _by_edges(
+    layer: Any, graph: Graph, query: Tensor, key: Tensor, value: Tensor, edge_attr: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The heads' results, and their weights before dropout. An edge's attributes add to its key and its value."""
+    patterns, query = (graph.pattern,), query * layer.out_channels**-0.5
+    scores = call(GSDDMM, patterns, (key, query), ("dot", "u", "v"))
+    if edge_attr is not None:
+        edge_attr = _in_heads(layer, layer.lin_edge(edge_attr))
+        scores = scores + call(GSDDMM, patterns, (edge_attr, query), ("dot", "e", "v"))
+    weights = call(EDGE_SOFTMAX, patterns, (scores,))
+    kept = _dropped(layer, weights)
+    heads = graph.reduce(value, "sum", kept)
+    if edge_attr is not None:
+        heads = heads + call(GSPMM, patterns, (None, edge_attr * kept), ("copy_rhs", "sum"))
+    return heads, weights.squeeze(2)
+
+
+def _in_heads(layer: Any, x: Tensor) -> Tensor:
+    return x.view(-1, layer.heads, layer.out_channels)
+
+
+def _joined(layer: Any, heads: Tensor) -> Tensor:
+    return heads.flatten(1) if layer.concat else heads.mean(1)
+
+
+def _has_dropout(layer: Any) -> bool:
+    return bool(layer.training and layer.dropout)
+
+
+def _dropped(layer: Any, weights: Tensor) -> Tensor:
+    """The weights after the same draws as PyG makes, since the edges are in the same order."""
+    return dropout(weights, layer.dropout) if _has_dropout(layer) else weights
+
+
+FORWARDS = {
+    gnn.GCNConv: gcn,
+    gnn.SAGEConv: sage,
+    gnn.GATConv: gat,
+    gnn.GATv2Conv: gat_v2,
+    gnn.TransformerConv: transformer,
+}
