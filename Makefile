@@ -40,13 +40,15 @@ test-paddle: build $(VENV)/group-test
 	    $(BIN)/pytest --paddle tests/with_paddle tests/test_docs.py; \
 	else echo "The Paddle tests were left out: Paddle 3.3.1 has no wheel for this machine."; fi
 
-# SciPy's own tests of products and iterative solvers, with all that we can do sent to our kernels.
-SCIPY_TESTS := $(addprefix scipy.sparse.,tests.test_base tests.test_coo tests.test_arithmetic1d linalg._isolve \
-    linalg.tests.test_interface linalg.tests.test_expm_multiply linalg.tests.test_matfuncs)
+# SciPy's own tests of products, conversions and iterative solvers, with all that we can do sent to our kernels.
+SCIPY_TESTS := $(addprefix scipy.sparse.,tests.test_base tests.test_coo tests.test_csr tests.test_csc \
+    tests.test_arithmetic1d linalg._isolve linalg.tests.test_interface linalg.tests.test_expm_multiply \
+    linalg.tests.test_matfuncs)
+SCIPY_CONVERSIONS := conver or tocs or tocoo or transpose or constructor or from_sparse or sort or canonical or duplicates
 test-scipy: build $(VENV)/group-test
 	SPARSEOPS_ACCELERATE_THRESHOLD=0 PYTHONPATH=tests PYTEST_ADDOPTS= $(BIN)/sparseops run -m pytest --quiet \
 	    -c /dev/null -p no:cacheprovider -p switch.reached --pyargs $(SCIPY_TESTS) -m "not slow" \
-	    -k "linalg or mul or dot or matvec or matmat or pow" $(ARGS)
+	    -k "linalg or mul or dot or matvec or matmat or pow or $(SCIPY_CONVERSIONS)" $(ARGS)
 
 test-stand-in: build $(VENV)/group-test
 	tests/cuda_host/run --every-kernel $(BIN)/pytest -m "cuda or stand_in" $(ARGS)

@@ -44,7 +44,7 @@ class Family:
 
 FAMILIES = {
     "elementwise": Family(ISAS, ("bool", *INTEGERS, *FLOATS, *COMPLEX), (*UNFUSED, "-fopenmp-simd"), ("walk",)),
-    "pattern": Family(SPARSE_BUILDS, ("int64",)),
+    "pattern": Family(SPARSE_BUILDS, ("int64",), ("-fopenmp-simd",)),
     "products": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), ("-ffp-contract=fast",)),
     "tiles": Family(ISAS, FLOATS, ("-ffp-contract=fast",), ("choice", "plan", "bitmap")),
     # GCC would load ids as vectors, only to take them apart again.

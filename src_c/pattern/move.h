@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/rows.h"
+#include "items.h"
 
 typedef struct {
     const char *source;
@@ -14,24 +15,37 @@ typedef struct {
 STAGE void take_items(take_job job, int64_t task, int size) {
     const int64_t end = part_start(job.count, job.tasks, task + 1);
     for (int64_t i = part_start(job.count, job.tasks, task); i < end; i++)
-        memcpy(job.target + i * size, job.source + (int64_t)job.order[i] * size, (size_t)size);
+        move_item(job.target, i, job.source, job.order[i], size);
 }
 
 static void take_task(const void *job_, int64_t task) {
     const take_job *job = job_;
-    switch (job->item_bytes) {
-    case 1: take_items(*job, task, 1); break;
-    case 2: take_items(*job, task, 2); break;
-    case 4: take_items(*job, task, 4); break;
-    case 8: take_items(*job, task, 8); break;
-    default: take_items(*job, task, 16);
-    }
+    WITH_ITEM_BYTES(job->item_bytes, take_items, *job, task);
 }
 
 static void take(const so_team *team, const void *source, const void *order, int64_t count, int item_bytes,
                  void *target) {
     const take_job job = {source, order, count, task_count(3.0 * (double)count), item_bytes, target};
     team->run(take_task, &job, job.tasks);
+}
+
+typedef struct {
+    const char *source;
+    char *target;
+    int64_t bytes, tasks;
+} bytes_job;
+
+static void copy_bytes_task(const void *job_, int64_t task) {
+    const bytes_job *job = job_;
+    const int64_t lines = ceil_div(job->bytes, CACHE_LINE),
+                  begin = part_start(lines, job->tasks, task) * CACHE_LINE;
+    const int64_t end = smaller(part_start(lines, job->tasks, task + 1) * CACHE_LINE, job->bytes);
+    memcpy(job->target + begin, job->source + begin, (size_t)(end - begin));
+}
+
+static void copy_bytes(const so_team *team, const void *source, int64_t bytes, void *target) {
+    const bytes_job job = {source, target, bytes, task_count((double)bytes / 16)};
+    team->run(copy_bytes_task, &job, job.tasks);
 }
 
 /* A transposing copy goes tile by tile, so that the cache lines it opens on either side are used up. Few
@@ -70,13 +84,7 @@ static void copy_task(const void *job_, int64_t task) {
         copy_job tile = *job;
         tile.source += i * job->from[0] + j * job->from[1];
         tile.target += i * job->to[0] + j * job->to[1];
-        switch (job->item_bytes) {
-        case 1: copy_tile(tile, rows, columns, 1); break;
-        case 2: copy_tile(tile, rows, columns, 2); break;
-        case 4: copy_tile(tile, rows, columns, 4); break;
-        case 8: copy_tile(tile, rows, columns, 8); break;
-        default: copy_tile(tile, rows, columns, 16);
-        }
+        WITH_ITEM_BYTES(job->item_bytes, copy_tile, tile, rows, columns);
     }
 }
 

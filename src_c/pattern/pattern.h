@@ -10,6 +10,32 @@ typedef struct {
     bool is_wide;
 } so_given_indices;
 
+/* Entries to be grouped by a key, with a stable sort: a transposition, or a conversion from coordinates. */
+typedef struct {
+    int64_t count, groups;
+    const void *keys; /* [count], which should be in [0, groups) */
+    /* Each entry's other index: others[count], or if that is NULL its row in the checked row_starts[rows +
+     * 1]. */
+    const void *others, *row_starts;
+    int64_t rows;
+    /* values[count], of 1, 2, 4, 8 or 16 bytes each. If NULL, they are the entries' positions, as indices. */
+    const void *values;
+    int item_bytes;
+    /* The result: indptr[groups + 1], and the other indices and the values in their new order. */
+    void *indptr, *grouped_others, *grouped_values;
+} so_grouping;
+
+typedef enum { SO_DONE, SO_IN_ORDER, SO_NO_MEMORY, SO_BAD_KEY } so_outcome;
+
+/* Compressed rows with a checked indptr, which are put in order where they lie. */
+typedef struct {
+    int64_t rows;
+    void *indptr, *indices, *values;
+    bool is_wide; /* Whether the indices have 64 bits. Only `sum_duplicates` needs the build of that width. */
+    int item_bytes;
+    char kind; /* NumPy's letter: b, i, u, f or c. */
+} so_rows;
+
 typedef struct {
     /* The position of the first of indices[count] outside [0, limit), or -1. */
     int64_t (*first_outside)(const so_team *, const void *indices, int64_t count, int64_t limit);
@@ -21,13 +47,20 @@ typedef struct {
     bool (*copy_in_range)(const so_team *, const so_given_indices *, int64_t limit, void *copy);
     /* indptr[rows + 1] -> ids[nnz], each entry's row. */
     void (*expand)(const so_team *, const void *indptr, int64_t rows, void *ids);
-    /* A stable sort of keys[nnz], each below `rows`: indptr[rows + 1], and in sorted order indices[nnz],
-     * taken from others[nnz], and order[nnz], the entries' positions before. False if memory runs out. */
-    bool (*group)(const so_team *, const void *keys, const void *others, int64_t nnz, int64_t rows,
-                  void *indptr, void *indices, void *order);
+    /* SO_IN_ORDER says that the keys never fall; without `values`, only indptr is then filled. */
+    so_outcome (*group)(const so_team *, const so_grouping *);
+    /* Whether no row's indices fall, nor if `strictly` repeat. Only indptr's ends need to have been checked:
+     * if it falls, the answer is false. */
+    bool (*rows_rise)(const so_team *, const so_rows *, bool strictly);
+    /* A stable sort of each row by index. False if memory runs out; each row then still has its entries. */
+    bool (*sort_rows)(const so_team *, const so_rows *);
+    /* Adds up each run of equal indices in a row, from the left, and closes the gaps. It must not be
+     * interrupted. False, with nothing written, if memory runs out. */
+    bool (*sum_duplicates)(const so_team *, const so_rows *);
     /* target[i] = source[order[i]] for i < count. Items have 1, 2, 4, 8 or 16 bytes. */
     void (*take)(const so_team *, const void *source, const void *order, int64_t count, int item_bytes,
                  void *target);
+    void (*copy_bytes)(const so_team *, const void *source, int64_t bytes, void *target);
     /* Copies rows x columns items from any byte strides to any others. */
     void (*copy)(const so_team *, const void *source, const int64_t source_strides[2], int64_t rows,
                  int64_t columns, int item_bytes, void *target, const int64_t target_strides[2]);

@@ -7,6 +7,6 @@ import sparseops as so
 
 def pytest_sessionfinish(session):
     counts = so.info()["accelerate"]
-    print(f"\nsparseops took {counts['taken']} products, and left {counts['left']}")
+    print(f"\nsparseops took {counts['taken']} calls, and left {counts['left']}")
     if not counts["taken"]:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -31,13 +31,13 @@ def is_on():
     return counts["taken"] == 1
 
 
-def test_only_operators_are_replaced_and_they_are_restored_exactly():
+def test_only_the_listed_methods_are_replaced_and_they_are_restored_exactly():
     before = methods()
     with so.accelerate():
         changed = {name for (kind, name), method in methods().items() if before.get((kind, name)) is not method}
         assert sp.csr_array.__matmul__.__name__ == "__matmul__"
         saved = pickle.dumps(A)
-    assert changed == {"__matmul__", "__rmatmul__", "__mul__", "__rmul__"}
+    assert changed == {"__matmul__", "__rmatmul__", "__mul__", "__rmul__", "sum_duplicates"}
     assert methods() == before
     assert saved == pickle.dumps(A)
 

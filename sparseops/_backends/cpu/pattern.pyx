@@ -6,7 +6,7 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from sparseops._backends.cpu.runtime cimport (
-    address, build_for, check_interrupt, empty, isa, require_memory, so_team, team)
+    address, build_for, check_interrupt, empty, hold_interrupts, isa, require_memory, so_team, team)
 
 cnp.import_array()
 
@@ -17,15 +17,42 @@ cdef extern from "pattern/pattern.h" nogil:
         int64_t count, step
         bint is_wide
 
+    ctypedef struct so_grouping:
+        int64_t count, groups
+        const void *keys
+        const void *others
+        const void *row_starts
+        int64_t rows
+        const void *values
+        int item_bytes
+        void *indptr
+        void *grouped_others
+        void *grouped_values
+
+    ctypedef struct so_rows:
+        int64_t rows
+        void *indptr
+        void *indices
+        void *values
+        bint is_wide
+        int item_bytes
+        char kind
+
+    ctypedef enum so_outcome:
+        SO_DONE, SO_IN_ORDER, SO_NO_MEMORY, SO_BAD_KEY
+
     ctypedef struct so_pattern_kernels:
         int64_t (*first_outside)(const so_team *, const void *, int64_t, int64_t) noexcept nogil
         int64_t (*first_decrease)(const so_team *, const void *, int64_t) noexcept nogil
         bint (*equals_copy)(const so_team *, const so_given_indices *, const void *) noexcept nogil
         bint (*copy_in_range)(const so_team *, const so_given_indices *, int64_t, void *) noexcept nogil
         void (*expand)(const so_team *, const void *, int64_t, void *) noexcept nogil
-        bint (*group)(
-            const so_team *, const void *, const void *, int64_t, int64_t, void *, void *, void *) noexcept nogil
+        so_outcome (*group)(const so_team *, const so_grouping *) noexcept nogil
+        bint (*rows_rise)(const so_team *, const so_rows *, bint) noexcept nogil
+        bint (*sort_rows)(const so_team *, const so_rows *) noexcept nogil
+        bint (*sum_duplicates)(const so_team *, const so_rows *) noexcept nogil
         void (*take)(const so_team *, const void *, const void *, int64_t, int, void *) noexcept nogil
+        void (*copy_bytes)(const so_team *, const void *, int64_t, void *) noexcept nogil
         void (*copy)(
             const so_team *, const void *, const int64_t *, int64_t, int64_t, int, void *, const int64_t *
         ) noexcept nogil
@@ -113,17 +140,76 @@ def expand(cnp.ndarray indptr, cnp.ndarray out):
     check_interrupt()
 
 
+cdef int run_grouping(
+    cnp.ndarray keys, cnp.ndarray others, bint are_compressed, cnp.ndarray values, cnp.ndarray indptr,
+    cnp.ndarray grouped_others, cnp.ndarray grouped_values
+) except -1:
+    """Returns the kernel's outcome. Without `values`, the entries' positions are their values."""
+    cdef so_grouping grouping = so_grouping(
+        keys.shape[0], indptr.shape[0] - 1, address(keys), address(None if are_compressed else others),
+        address(others), others.shape[0] - 1, address(values), cnp.PyArray_ITEMSIZE(grouped_values), address(indptr),
+        address(grouped_others), address(grouped_values))
+    cdef so_outcome outcome
+    with nogil:
+        outcome = kernels_for(keys).group(team, &grouping)
+    require_memory(outcome != SO_NO_MEMORY)
+    return outcome
+
+
+def group_into(keys, others, are_compressed, values, indptr, grouped_others, grouped_values):
+    """Sort entries stably by their keys, into the last three arrays. False if a key names no row of `indptr`.
+
+    `others` has each entry's other index, or with `are_compressed` is the checked indptr that gives those. All arrays
+    are contiguous, and all indices of one dtype.
+    """
+    return run_grouping(keys, others, are_compressed, values, indptr, grouped_others, grouped_values) != SO_BAD_KEY
+
+
 def group(cnp.ndarray keys, cnp.ndarray others, int64_t rows, bint is_kept):
     cdef cnp.dtype dtype = keys.dtype
     cdef cnp.ndarray indptr = empty((rows + 1,), dtype)
     cdef cnp.ndarray indices = empty((keys.shape[0],), dtype), order = empty((keys.shape[0],), dtype)
+    cdef int outcome = run_grouping(keys, others, False, None, indptr, indices, order)
+    if outcome == SO_BAD_KEY:
+        raise ValueError("an index is out of range: another thread has changed it since it was checked")
+    return RowGroups(indptr, others, None) if outcome == SO_IN_ORDER else RowGroups(indptr, indices, order)
+
+
+cdef so_rows as_rows(cnp.ndarray indptr, cnp.ndarray indices, cnp.ndarray values):
+    """For contiguous arrays, with a checked indptr of the indices' dtype."""
+    return so_rows(
+        indptr.shape[0] - 1, address(indptr), address(indices), address(values), cnp.PyArray_ITEMSIZE(indices) == 8,
+        cnp.PyArray_ITEMSIZE(values), ord(values.dtype.kind))
+
+
+def rows_rise(cnp.ndarray indptr, cnp.ndarray indices, bint strictly):
+    """Whether no row's indices fall, nor if `strictly` repeat. Of `indptr`, only the ends must have been checked."""
+    cdef so_rows rows = as_rows(indptr, indices, indices)
+    cdef bint rise
+    with nogil:
+        rise = so_pattern[isa][<int>SO_INT64].rows_rise(team, &rows, strictly)
+    check_interrupt()
+    return rise
+
+
+def sort_rows(cnp.ndarray indptr, cnp.ndarray indices, cnp.ndarray values):
+    """Sort each compressed row stably by index, in place. After an exception each row still has its entries."""
+    cdef so_rows rows = as_rows(indptr, indices, values)
     cdef bint done
     with nogil:
-        done = kernels_for(keys).group(
-            team, address(keys), address(others), keys.shape[0], rows, address(indptr), address(indices), address(order)
-        )
+        done = so_pattern[isa][<int>SO_INT64].sort_rows(team, &rows)
     require_memory(done)
-    return RowGroups(indptr, indices, order) if first_decrease(keys) >= 0 else RowGroups(indptr, others, None)
+
+
+def sum_duplicates(cnp.ndarray indptr, cnp.ndarray indices, cnp.ndarray values):
+    """Sum the duplicates in sorted compressed rows, in place. `indptr` then ends at the new number of entries."""
+    cdef so_rows rows = as_rows(indptr, indices, values)
+    cdef bint done
+    hold_interrupts(1)
+    with nogil:
+        done = kernels_for(indices).sum_duplicates(team, &rows)
+    hold_interrupts(-1)
+    require_memory(done)
 
 
 def take(cnp.ndarray source, cnp.ndarray order, cnp.ndarray out):

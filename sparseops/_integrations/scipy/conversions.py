@@ -1,0 +1,218 @@
+"""SciPy's conversions among CSR, CSC and COO, its sorting and its summing of duplicates, on every core.
+
+We replace the compiled loops that SciPy's methods and constructors call, which fill arrays that SciPy has allocated.
+So classes, dtypes, flags and copies are SciPy's own doing, in every version and subclass. Each test and replacement has
+the arguments of its loop. As there, "rows" are the columns of a CSC matrix.
+"""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from sparseops._backends.cpu import pattern
+from sparseops._core.arrays import HostArray
+from sparseops._core.dtypes import INT32, INT64
+from sparseops._integrations.decision import UNLISTED, settings
+from sparseops._integrations.scipy.operands import MALFORMED, check_matrix, too_small
+
+_MOVED = "?bBhHiIlLqQfdgFD"  # NumPy's characters for the dtypes that our kernels move,
+_SUMMED = _MOVED.replace("g", "")  # and for those that they add.
+_NOT_IN_PLACE = "an array is read-only, or is not contiguous"
+# The threshold's multiples from which a pass is taken. The lighter the pass, the more entries it takes to repay
+# moving them between the cores' caches.
+_SORTING, _MOVING, _SCANNING = 1, 5, 10
+# With more rows than this for each entry, passing over the rows takes most of the time, and SciPy is as fast.
+_ROWS_PER_ENTRY = 4
+_MOSTLY_EMPTY = "as fast in SciPy: far more rows than entries"
+# Regrouping this few rows merges them, and all threads would write to the same cache lines.
+_FEW_ROWS = 32
+
+
+def check_transpose(rows: int, columns: int, indptr: Any, indices: Any, data: Any, *results: Any) -> str | None:
+    """A reason to leave a conversion between CSR and CSC, or None."""
+    return (
+        _check_size(data, _MOVING)
+        or _check_arrays((indptr, indices, *results[:2]), (data, results[2]), results, _MOVED)
+        or _check_indptr(rows, indptr)
+        or _check_results(columns, indptr.item(-1), *results)
+        or _check_merge(rows)
+    )
+
+
+def transpose(rows: int, columns: int, indptr: Any, indices: Any, data: Any, *results: Any) -> None:
+    """Fill the indptr, indices and data of the other compressed format."""
+    indptr = _checked_indptr(indptr, indices, data)
+    indices, data = _readable(indices[: indptr[-1]]), _readable(data)
+    if not pattern.group_into(indices, indptr, True, data, *results):
+        _raise_outside(indices, "indices", columns)
+
+
+def check_compress(rows: int, columns: int, nnz: int, row: Any, column: Any, data: Any, *results: Any) -> str | None:
+    """A reason to leave a conversion from COO, or None."""
+    return (
+        _check_size(data, _MOVING)
+        or _check_arrays((row, column, *results[:2]), (data, results[2]), results, _MOVED)
+        or (None if nnz == row.size == column.size == data.size else MALFORMED)
+        or _check_results(rows, nnz, *results)
+        or _check_merge(columns)
+    )
+
+
+def compress(rows: int, columns: int, nnz: int, row: Any, column: Any, data: Any, *results: Any) -> None:
+    """Fill an indptr, indices and data with the entries of a COO matrix, duplicates and all."""
+    row, column = _readable(row), _readable(column)
+    if pattern.first_outside(column, columns) >= 0:
+        _raise_outside(column, "coordinates", columns)
+    if not pattern.group_into(row, column, False, _readable(data), *results):
+        _raise_outside(row, "coordinates", rows)
+
+
+def check_expand(rows: int, indptr: Any, ids: Any) -> str | None:
+    """A reason to leave a conversion to COO, or None."""
+    return (
+        _check_size(ids, _SCANNING) or _check_arrays((indptr, ids), (), (ids,), _MOVED) or _check_indptr(rows, indptr)
+    )
+
+
+def expand(rows: int, indptr: Any, ids: Any) -> None:
+    """Fill `ids` with each entry's row."""
+    pattern.expand(_checked_indptr(indptr, ids), ids)
+
+
+def check_order(rows: int, indptr: Any, indices: Any) -> str | None:
+    """Whether to leave the pass that sets a matrix's flag. Left, it is not worth a row of the report."""
+    reason = (
+        _check_size(indices, _SCANNING)
+        or _check_arrays((indptr, indices), (), (), _MOVED)
+        or _check_indptr(rows, indptr)
+    )
+    return reason and UNLISTED
+
+
+def is_sorted(rows: int, indptr: Any, indices: Any, strictly: bool = False) -> bool:
+    """Whether no row's indices fall, nor if `strictly` repeat."""
+    _require_ends(indptr, indices)
+    return pattern.rows_rise(_readable(indptr), _readable(indices), strictly)
+
+
+def is_canonical(rows: int, indptr: Any, indices: Any) -> bool:
+    """Whether each row's indices rise."""
+    return is_sorted(rows, indptr, indices, strictly=True)
+
+
+def check_sort(rows: int, indptr: Any, indices: Any, data: Any) -> str | None:
+    """A reason to leave the sorting of a CSR or CSC matrix, or None."""
+    return (
+        _check_size(data, _SORTING)
+        or _check_arrays((indptr, indices), (data,), (indices, data), _MOVED)
+        or _check_indptr(rows, indptr)
+    )
+
+
+def sort(rows: int, indptr: Any, indices: Any, data: Any) -> None:
+    """Sort each row in place. Duplicates keep their order."""
+    pattern.sort_rows(_checked_indptr(indptr, indices, data), indices, data)
+
+
+def check_sum(rows: int, columns: int, indptr: Any, indices: Any, data: Any) -> str | None:
+    """A reason to leave the summing of a CSR or CSC matrix's duplicates, or None."""
+    return (
+        _check_size(data, _SCANNING)
+        or _check_arrays((indptr, indices), (data,), (indptr, indices, data), _SUMMED)
+        or _check_indptr(rows, indptr)
+        or (_MOSTLY_EMPTY if settings.threshold and rows > _ROWS_PER_ENTRY * data.size else None)
+    )
+
+
+def sum_duplicates(rows: int, columns: int, indptr: Any, indices: Any, data: Any) -> None:
+    """Add up each run of equal indices in a row, in place."""
+    pattern.sum_duplicates(_checked_indptr(indptr, indices, data), indices, data)
+
+
+def check_coo_sum(a: Any) -> str | None:
+    """A reason to leave a COO matrix's `sum_duplicates`, or None. SciPy has no loop for it, so we take the method."""
+    if a.has_canonical_format:
+        return UNLISTED
+    if reason := _check_size(a.data, _SORTING) or check_matrix(a) or _check_arrays(a.coords, (a.data,), (), _SUMMED):
+        return reason
+    most_rows = max(_ROWS_PER_ENTRY * a.data.size, 0 if settings.threshold else 1 << 16)
+    if a.shape[0] > most_rows:  # Even if speed is no object, the indptr of a huge shape would not fit in memory.
+        return _MOSTLY_EMPTY
+    fits = max(a.data.size, a.shape[0]) <= np.iinfo(a.coords[0].dtype).max
+    return None if fits else "there are more entries than int32 indices can count"
+
+
+def coo_sum_duplicates(a: Any) -> None:
+    """Give a COO matrix new arrays that are sorted by row and column, and free of duplicates."""
+    dtype, nnz = a.coords[0].dtype, a.data.size
+    indptr, columns, data = np.empty(a.shape[0] + 1, dtype), np.empty(nnz, dtype), np.empty(nnz, a.data.dtype)
+    compress(*a.shape, nnz, *a.coords, a.data, indptr, columns, data)
+    pattern.sort_rows(indptr, columns, data)
+    pattern.sum_duplicates(indptr, columns, data)
+    rows = np.empty(indptr[-1], dtype)
+    pattern.expand(indptr, rows)
+    for array in (columns, data):
+        array.resize(rows.size, refcheck=False)
+    a.coords, a.data, a.has_canonical_format = (rows, columns), data, True
+
+
+def _check_size(entries: Any, multiple: int) -> str | None:
+    least = multiple * settings.threshold or 1
+    return too_small(least, "entries") if getattr(entries, "size", least) < least else None
+
+
+def _check_merge(rows: int) -> str | None:
+    return "as fast in SciPy: few rows or columns" if settings.threshold and rows <= _FEW_ROWS else None
+
+
+def _check_arrays(
+    indices: tuple[Any, ...], values: tuple[Any, ...], written: tuple[Any, ...], dtypes: str
+) -> str | None:
+    """SciPy's loops convert what does not match, and copy what they cannot write in place."""
+    for array in indices + values:
+        if not isinstance(array, np.ndarray) or array.ndim != 1:
+            return MALFORMED
+    for array in indices:
+        if array.dtype != indices[0].dtype or array.dtype not in (INT32, INT64):
+            return "the index arrays are not all int32 or all int64"
+    for array in values:
+        if array.dtype.char not in dtypes or not array.dtype.isnative or array.dtype != values[-1].dtype:
+            return f"the values have dtype {array.dtype}"
+    for array in written:
+        if not array.flags.carray:
+            return _NOT_IN_PLACE
+    return None
+
+
+def _check_indptr(rows: int, indptr: HostArray) -> str | None:
+    """An indptr that points outside the entries is taken, and refused."""
+    return None if indptr.size == rows + 1 > 0 and indptr.item(0) <= 0 else MALFORMED
+
+
+def _check_results(rows: int, nnz: int, indptr: HostArray, indices: HostArray, data: HostArray) -> str | None:
+    fit = indptr.size == rows + 1 > 0 and indices.size == data.size >= nnz
+    return None if fit and (indptr.itemsize == 8 or max(rows, nnz) < 2**31) else MALFORMED
+
+
+def _readable(array: HostArray) -> HostArray:
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else array.copy()
+
+
+def _require_ends(indptr: HostArray, *entries: HostArray) -> None:
+    start, end, nnz = indptr.item(0), indptr.item(-1), min(array.size for array in entries)
+    if start or not 0 <= end <= nnz:
+        raise ValueError(f"indptr must run from 0 to at most the {nnz} entries, but it runs from {start} to {end}")
+
+
+def _checked_indptr(indptr: HostArray, *entries: HostArray) -> HostArray:
+    _require_ends(indptr, *entries)
+    indptr = _readable(indptr)
+    if (i := pattern.first_decrease(indptr)) >= 0:
+        raise ValueError(f"indptr must never fall, but indptr[{i}] is {indptr[i]} and the next is {indptr[i + 1]}")
+    return indptr
+
+
+def _raise_outside(indices: HostArray, name: str, size: int) -> NoReturn:
+    i = pattern.first_outside(indices, size)
+    raise ValueError(f"{name}[{i}] is {indices[i]}, but that axis of the matrix has length {size}")
