@@ -170,7 +170,7 @@ def graph_of(sources: Tensor, destinations: Tensor, shape: tuple[int, int]) -> G
         rows, columns = (int(each) if isinstance(each, Tensor) else each for each in shape)
         return _TracedGraph(sources, destinations, (rows, columns))
     prepared = prepared_if_valid(sources, destinations, "coo", shape)
-    return prepared and _graph_in(prepared)
+    return None if prepared is None else _graph_in(prepared)
 
 
 def prepared_if_valid(first: Tensor, second: Tensor, format: str, shape: tuple[int, int]) -> Prepared | None:

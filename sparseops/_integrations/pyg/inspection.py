@@ -133,9 +133,8 @@ def reason_to_form(layer: Any) -> str | None:
     parts = [part for part in layer.modules() if part is not layer]
     if has_global_hooks() or any(part._forward_hooks for part in parts):
         return "a part of the layer has a forward hook"
-    named = [
-        step.__globals__.get(name) for step in filter(inspect.isfunction, steps) for name in step.__code__.co_names
-    ]
+    functions = filter(inspect.isfunction, steps)
+    named = [each.__globals__.get(name) for each in functions for name in each.__code__.co_names]
     if any(map(is_compiled, filter(callable, (*steps, *parts, *named, *vars(layer).values())))):
         return "a part of the layer is compiled on its own"
     return None

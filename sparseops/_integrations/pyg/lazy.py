@@ -71,7 +71,8 @@ class Deferred:
         self, layer: Any, description: Any, function: Callable[..., Tensor], operands: Sequence["Deferred | Tensor"]
     ) -> None:
         self.layer, self.description, self.operands = layer, description, operands
-        self.formula = Formula(function, [each.formula if isinstance(each, Deferred) else each for each in operands])
+        formulas = [each.formula if isinstance(each, Deferred) else each for each in operands]
+        self.formula: Formula = Formula(function, formulas)
         self.autograd_state = _autograd_state()
         self.is_bypassed = False  # Whether a rule has made a result whose gradient does not pass through the tensor.
         self._children: list[weakref.ref[Deferred]] = []

@@ -4,6 +4,7 @@ PyG's own function computes the result. A copy stays with the graph in the cache
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -49,7 +50,8 @@ def normalize(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     indices = edges if edges.layout == torch.strided else sparse_indices(edges)[1]
     steps = filter(callable, map(original.__globals__.get, original.__code__.co_names))  # A program may replace one.
     key = original.__name__, edges.layout, indices.dtype, torch.get_default_dtype(), *options.items(), *steps
-    return scope.run(key[0], None, _recall, remembered, key, edges, weights, lambda: original(*args, **kwargs))
+    compute = partial(original, *args, **kwargs)
+    return scope.run(original.__name__, None, _recall, remembered, key, edges, weights, compute)
 
 
 def _remembered_for(within: scope.Scope, edges: Any, weights: Any, options: dict[str, Any]) -> dict[Any, Any] | None:
@@ -70,7 +72,7 @@ def _remembered_for(within: scope.Scope, edges: Any, weights: Any, options: dict
     if second.dtype not in (torch.int32, torch.int64) or min(shape) < 1:
         return None
     prepared = prepared_if_valid(first, second, format, shape)
-    return prepared and prepared.derived
+    return None if prepared is None else prepared.derived
 
 
 def _recall(

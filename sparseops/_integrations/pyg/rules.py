@@ -241,7 +241,7 @@ def _may_map_all_nodes(rows: Rows, weight: Tensor) -> bool:
 def _sum_of_maps(
     parts: Sequence[Deferred | Tensor], on_nodes: Sequence[Rows | None], weights: Sequence[Tensor], bias: Tensor | None
 ) -> Tensor:
-    mapped = []
+    mapped: list[Rows] = []
     for rows, weight in zip(on_nodes, weights, strict=True):
         if rows:
             mapped.append(rows.on(linear(rows.x, weight, None if mapped else bias)))

@@ -28,7 +28,7 @@ from sparseops._integrations.report import STOPWATCH
 _M = TypeVar("_M", bound=nn.Module)
 
 # An owner, the name of its function, and our replacement, which takes the original before the call's arguments.
-_TABLE = [
+_TABLE: list[tuple[Any, str, Any]] = [
     (gnn.MessagePassing, "_index_select", propagate.index_select),
     (gnn.MessagePassing, "_lift", propagate.lift),
     (gnn.MessagePassing, "aggregate", propagate.aggregate),
