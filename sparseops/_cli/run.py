@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from typing import NoReturn
 
 from sparseops._cli.console import Failure, cause
-from sparseops._integrations import decision, switch
+from sparseops._integrations import decision, startup
 
 SUMMARY = "run a Python program with its sparse work accelerated"
 _HOOK_FOLDER = os.path.join(os.path.dirname(__file__), "hook")
@@ -28,7 +28,7 @@ def run_program(arguments: Sequence[str]) -> NoReturn:
     except ValueError as error:
         raise Failure(cause(error)) from None
     command = [sys.executable, *_interpreter_flags(), *["-m"] * options.module, *options.program]
-    os.execve(sys.executable, command, _environment(switch.startup_source(settings, report=options.report)))
+    os.execve(sys.executable, command, _environment(startup.source(settings, report=options.report)))
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -67,12 +67,12 @@ def _interpreter_flags() -> list[str]:
     return [flag for flag in flags if flag not in ("-E", "-I")]
 
 
-def _environment(startup: str) -> dict[str, str]:
-    """The variables with which Python runs the code `startup` first, and then sees the present variables again."""
+def _environment(code: str) -> dict[str, str]:
+    """The variables with which Python runs `code` first, and then sees the present variables again."""
     pythons = {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
     environment = {
         name: os.environ[name] for name in os.environ if not (sys.flags.ignore_environment and name in pythons)
     }
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_HOOK_FOLDER, environment.get("PYTHONPATH")]))
-    environment["SPARSEOPS_STARTUP"] = f"{startup}\ndel os.environ['PYTHONPATH']\nos.environ.update({pythons!r})"
+    environment["SPARSEOPS_STARTUP"] = f"{code}\ndel os.environ['PYTHONPATH']\nos.environ.update({pythons!r})"
     return environment

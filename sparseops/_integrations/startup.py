@@ -16,17 +16,20 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def source(**arguments: object) -> str:
-    """Code that makes a `Deferred` with those arguments, which must be literals."""
+def source(settings: "dict[str, Any]", *, report: bool = False) -> str:
+    """Code for a new interpreter, which calls `switch.resume(**settings)` when a covered library is imported."""
+    from sparseops._integrations.switch import SUPPLIED, TABLES
+
+    arguments = sorted({"sparseops", *TABLES}), SUPPLIED, settings, report
     with open(__file__, encoding="utf-8") as file:
-        return f"{file.read()}\nDeferred(**{arguments!r})"
+        return f"{file.read()}\nDeferred{arguments!r}"
 
 
 class Deferred:
     """A finder that waits for the import of one of `modules`, or for the search for one of `supplied` to fail."""
 
     def __init__(
-        self, modules: "Collection[str]", supplied: "Collection[str]", settings: "dict[str, Any]", report: bool = False
+        self, modules: "Collection[str]", supplied: "Collection[str]", settings: "dict[str, Any]", report: bool
     ) -> None:
         self._modules, self._supplied, self._settings = modules, supplied, settings
         self._since, self._process, self._unfinished_imports = time.perf_counter(), os.getpid(), 0

@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import Any, Literal, Self, TypeAlias
 
 from sparseops._backends.cpu.runtime import MAX_THREADS, get_threads, set_threads
-from sparseops._integrations import decision, imports, startup
+from sparseops._integrations import decision, imports
 from sparseops._integrations.report import STOPWATCH
 
 BlasThreads: TypeAlias = Literal["auto"] | int | None
@@ -44,7 +44,8 @@ class Acceleration:
         """Turn it on, unless it is: a handle may serve several blocks, and stays on until the outermost ends."""
         with _lock:
             self._blocks += 1
-        return turn_on(self)
+        turn_on(self)
+        return self
 
     def __exit__(self, *exception: object) -> None:
         with _lock:
@@ -128,11 +129,6 @@ def turn_on(handle: Acceleration) -> Acceleration:
 def settings() -> dict[str, Any]:
     """What `resume` needs to turn the switch on in another process as it is in this one."""
     return {"blas_threads": _blas_threads, "threshold": decision.settings.threshold}
-
-
-def startup_source(settings: dict[str, Any], *, report: bool = False) -> str:
-    """Code for a new interpreter, which calls `resume(**settings)` once the program imports a library that we cover."""
-    return startup.source(modules=sorted({"sparseops", *TABLES}), supplied=SUPPLIED, settings=settings, report=report)
 
 
 def resume(

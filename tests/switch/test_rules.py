@@ -246,3 +246,16 @@ def test_np_matrix_and_subclasses_that_override_no_step_are_taken(kind, rng):
             assert compare(operator.matmul, x.T, a)
         assert compare(operator.matmul, a, sp.csr_array(values)) == (a.format != "bsr")
         assert compare(a.sum, int(a.format == "csc")) or a.format == "dia"  # It sums its diagonals itself.
+
+
+@pytest.mark.parametrize("widths", ["ii", "il", "li"])
+def test_a_large_right_operand_of_the_other_format_is_not_regrouped(widths, rng, monkeypatch):
+    for left, right in itertools.product(TAKEN_KINDS[:4], repeat=2):
+        a, b = left(rng.integers(2, size=(2, 60)) * 1.0), right(rng.integers(-1, 3, (60, 9)) * 1.0)
+        for each, width in zip((a, b), widths, strict=True):
+            each.indices, each.indptr = each.indices.astype(width), each.indptr.astype(width)
+        expected = a @ b
+        if a.format != b.format:
+            monkeypatch.setattr(b, f"to{a.format}", None)
+        with so.accelerate():
+            assert_same(a @ b, expected)

@@ -45,8 +45,7 @@ def test_workers_of_multiprocessing_have_it_on_and_share_the_threads(output, met
     with context.Pool(1) as pool:
         print((pool.apply(work) or [False])[0])
 """
-    shares = "(True, 1) (True, 1)" if method == "fork" else "(True, 3) (True, 2)"
-    assert output(body) == [f"{shares} True", "False"]
+    assert output(body) == ["(True, 3) (True, 2) True", "False"]
 
 
 def test_joblibs_tasks_follow_the_switch_as_it_was_when_they_were_submitted(output):

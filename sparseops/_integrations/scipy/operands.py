@@ -17,12 +17,24 @@ CLASSES = frozenset(getattr(sparse, f"{format}_{kind}") for format in _FORMATS f
 _BASES = {(kind((1, 1)).format, issubclass(kind, sparse.spmatrix)): kind for kind in CLASSES}
 # Words in the names of the methods and properties that SciPy's products and conversions go through.
 _STEPS = ("mul", "transpose", "asformat", "tocs", "tocoo", "_container", "shape", "dtype", "nnz", "indices", "dupli")
+# Our kernels have no narrow integers, and converting there and back costs more than they gain.
+_RESULT_DTYPES = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex128", "int64")))
 MALFORMED = "the matrix's arrays do not fit its shape or each other; check_format() says how, and prune() may mend it"
 
 
 @cache
 def too_small(threshold: int, unit: str) -> Small:
     return Small(f"small: under {threshold:,} {unit}")
+
+
+@cache
+def result_dtype(first: DType, second: DType) -> DType | str:
+    """The dtype of a product, or the reason why we have no kernel for it."""
+    if second.kind not in "biufc":
+        return f"an operand has dtype {second.name}"
+    promoted = np.promote_types(first, second)
+    reason = f"the result's dtype is {promoted}; we take float32, float64, int64 and complex"
+    return next((dtype for dtype in _RESULT_DTYPES if dtype == promoted), reason)
 
 
 def check_matrix(a: Any) -> str | None:

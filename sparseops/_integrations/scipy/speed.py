@@ -5,6 +5,8 @@ Only the operands decide, not the clock or the number of threads, so a call give
 
 from typing import Any
 
+import numpy as np
+
 # Multiplications that repay the general path, which narrows 64-bit indices before a product with a matrix.
 _REPAYING_NARROWING = 500_000
 # A scatter gains from rows of a whole vector. Narrower ones gain only from long columns, and barely.
@@ -47,3 +49,12 @@ def check_dense_result(a: Any, b: Any) -> str | None:
     """Why a @ b with a dense result would be no faster, or None."""
     work = a.data.size * b.data.size / a.shape[1] + a.shape[0] * b.shape[1] / _CLEARED_PER_TERM
     return None if work * _CHECKS_PER_TERM >= 8 * (a.data.size + b.data.size) else "as fast: few terms for each entry"
+
+
+def regroups_left(a: Any, b: Any) -> bool:
+    """For a CSR and a CSC matrix: whether converting `a` and the result moves fewer entries than converting `b`."""
+    room = b.data.size - a.data.size
+    if room <= 0 or a.shape[0] * b.shape[1] <= room:
+        return room > 0
+    # The result has at most an entry for each term. Where both are grouped by the inner axis, those are soon counted.
+    return a.format == "csc" and np.multiply(np.diff(a.indptr), np.diff(b.indptr), dtype=float).sum() <= room

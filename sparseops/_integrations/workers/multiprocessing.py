@@ -8,7 +8,7 @@ from multiprocessing import popen_fork, spawn
 from typing import Any
 
 from sparseops._backends.cpu import runtime
-from sparseops._integrations import decision, switch
+from sparseops._integrations import decision, startup, switch
 from sparseops._integrations.patching import Function, replace
 from sparseops._integrations.workers import REMARK
 
@@ -66,7 +66,7 @@ def _passing_the_switch(get_preparation_data: Function) -> Function:
     def function(name: str) -> dict[str, Any]:
         data = get_preparation_data(name)
         if _starting.threads is not None:
-            data["sparseops"] = _RunOnLoading(switch.startup_source(switch.settings() | {"threads": _starting.threads}))
+            data["sparseops"] = _RunOnLoading(startup.source(switch.settings() | {"threads": _starting.threads}))
         return data
 
     return function

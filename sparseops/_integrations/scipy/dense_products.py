@@ -1,0 +1,71 @@
+"""Products of SciPy's matrices with NumPy arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from sparseops._api.products import matmul
+from sparseops._backends.cpu.unprepared import matmul_unprepared
+from sparseops._backends.layout import contiguous
+from sparseops._core.arrays import HostArray
+from sparseops._integrations.decision import UNLISTED, settings
+from sparseops._integrations.scipy import speed
+from sparseops._integrations.scipy.operands import check_matrix, result_dtype, too_small
+
+
+def check(a: Any, x: Any, reflected: bool) -> str | None:
+    """A reason to leave a @ x, or if `reflected` x @ a; or None."""
+    if type(x) not in (ndarray, np.matrix) or not x.ndim:
+        is_scalar = np.isscalar(x) or type(x) is ndarray
+        return UNLISTED if is_scalar else f"an operand is a {type(x).__name__}, not a NumPy array"
+    if reason := check_matrix(a):
+        return reason
+    rows, summed = a.shape[::-1] if reflected else a.shape
+    if x.ndim > 2 or x.shape[-1 if reflected else 0] != summed:
+        return "the dense operand is not a vector or matrix of the matching size"
+    if a.data.size * x.size < settings.threshold * summed or not x.size:
+        return too_small(settings.threshold or 1, "multiplications")
+    if isinstance(dtype := result_dtype(a.data.dtype, x.dtype), str):
+        return dtype
+    if rows < 2:  # Some of SciPy's classes then give a scalar.
+        return "the result has one row"
+    if settings.threshold and (reason := speed.check_dense(a, x, reflected)):
+        return reason
+    # Some versions skip these zeros, which then make no NaN of an infinity.
+    if a.format == "coo" and x.size > summed and not a.data.all():
+        return "a COO matrix has stored zeros; eliminate_zeros() drops them"
+    return None
+
+
+def multiply(a: Any, x: HostArray, reflected: bool) -> HostArray:
+    """a @ x, or if `reflected` x @ a."""
+    result = _multiply(a, np.asarray(x).T if reflected else np.asarray(x), reflected)
+    return result if type(x) is ndarray else a._ascontainer(result)
+
+
+def _multiply(a: Any, x: HostArray, reflected: bool) -> HostArray:
+    """a @ x, or if `reflected` the transpose of a.T @ x."""
+    shape, dtype = a.shape[::-1] if reflected else a.shape, result_dtype(a.data.dtype, x.dtype)
+    result = np.empty((*x.shape[1:], shape[0]), dtype, "F") if reflected else np.empty((shape[0], *x.shape[1:]), dtype)
+    out = result.T if reflected else result
+    if x.shape[1:] == (1,):  # As a LinearOperator passes its vectors.
+        x, out = x[:, 0], out[:, 0]
+    x = x.astype(dtype, copy=False)  # By our own rules, int64 with uint64 would not give float64.
+    if not _multiply_directly(a, shape, reflected, x, out):
+        matmul(*((x.T, a) if reflected else (a, x)), out=out.T if reflected else out)
+    return result
+
+
+def _multiply_directly(a: Any, shape: tuple[int, int], reflected: bool, x: HostArray, out: HostArray) -> bool:
+    """Try the fast path, which checks the indices within the product. The general path names a bad one."""
+    if a.format == "coo":
+        (minor, major), axis = a.coords[::-1] if reflected else a.coords, None
+    elif a.format in ("csr", "csc"):
+        major, minor, axis = a.indptr, a.indices, int((a.format == "csc") != reflected)
+    else:
+        return False
+    if x.ndim == 2 and minor.itemsize == 8:  # It would decline, and the conversions would be wasted.
+        return False
+    dense: Any = contiguous(x, out.dtype)
+    return matmul_unprepared(major, minor, np.asarray(a.data, out.dtype), shape, axis, dense, out) is not None

@@ -1,0 +1,68 @@
+"""Products of two of SciPy's matrices."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sparseops._backends.cpu.spgemm_plans import multiply_nonzeros
+from sparseops._core.dtypes import INT32
+from sparseops._integrations.decision import settings
+from sparseops._integrations.scipy import speed
+from sparseops._integrations.scipy.operands import CLASSES, check_matrix, result_dtype, too_small
+from sparseops._sparse.matrix import as_matrix
+from sparseops._sparse.operand import Operand, sparse_operand
+
+
+def check(a: Any, b: Any) -> str | None:
+    """A reason to leave a @ b, or None."""
+    if reason := check_matrix(a) or check_matrix(b):
+        return reason
+    if a.shape[1] != b.shape[0]:
+        return "the shapes do not match"
+    if a.data.size * b.data.size < settings.threshold * a.shape[1] or 0 in (*a.shape, *b.shape):
+        return too_small(settings.threshold or 1, "multiplications")
+    if a.format == "bsr" or a.format == b.format == "dia":
+        return f"the result's format is {a.format.upper()}; we give CSR and CSC"
+    if isinstance(dtype := result_dtype(a.data.dtype, b.data.dtype), str):
+        return dtype
+    return speed.check_sparse(a, b) if settings.threshold else None
+
+
+def multiply(a: Any, b: Any) -> Any:
+    """a @ b, in the class of `a` if that is CSR or CSC."""
+    # As in SciPy, a COO matrix's duplicates are summed first, in its own dtype.
+    a = a if a.format in ("csr", "csc") else a.tocsr()
+    if {a.format, b.format} == {"csr", "csc"} and type(a) in CLASSES and speed.regroups_left(a, b):
+        # SciPy would convert b, and that narrows the indices of its matrix classes.
+        index_dtypes = (INT32,) if sparse.isspmatrix(b) else (b.indptr.dtype, b.indices.dtype)
+        result = _product(_converted(a, b.format, "left operand"), b, index_dtypes)
+        result = result if result is None else result.asformat(a.format)
+    else:
+        b = type(a)(_converted(b, a.format, "right operand"))
+        result = _product(a, b, (b.indptr.dtype, b.indices.dtype))
+    # The dtype of an empty result's indices depends on SciPy's version.
+    return a._matmul_sparse(b) if result is None else result
+
+
+def _converted(a: Any, format: str, name: str) -> Any:
+    if a.format not in (format, "dia"):
+        as_matrix(a, name)  # SciPy's conversion would follow a bad index.
+    return a.asformat(format)
+
+
+def _product(a: Any, b: Any, index_dtypes: tuple[Any, ...]) -> Any:
+    """Of two matrices of one format, with indices as wide as those of `a` and `index_dtypes`. None if it is empty."""
+    left, right, dtype = _operand(a, "left operand"), _operand(b, "right operand"), np.result_type(a.dtype, b.dtype)
+    pair: tuple[Any, Any] = (left, right) if a.format == "csr" else (right.T, left.T)
+    indptr, indices, values = multiply_nonzeros(*pair, dtype)
+    if not values.size:
+        return None
+    index_dtype = np.result_type(indices, a.indices, a.indptr, *index_dtypes)
+    arrays = values, indices.astype(index_dtype, copy=False), indptr.astype(index_dtype, copy=False)
+    return type(a)(arrays, shape=(a.shape[0], b.shape[1]))
+
+
+def _operand(a: Any, name: str) -> Operand:
+    matrix = as_matrix(a, name)
+    return sparse_operand(matrix._pattern.resolve(), matrix._operand())
