@@ -46,6 +46,7 @@ OWN_SUITES = [
     "shapes",
     "solver",
     "spgemm",
+    "switch",
     "threads",
     "training",
     "widths",

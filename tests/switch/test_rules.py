@@ -259,3 +259,20 @@ def test_a_large_right_operand_of_the_other_format_is_not_regrouped(widths, rng,
             monkeypatch.setattr(b, f"to{a.format}", None)
         with so.accelerate():
             assert_same(a @ b, expected)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "int64", "float32"])
+@pytest.mark.usefixtures("two_threads")
+def test_many_values_of_a_narrower_dtype(dtype, rng):
+    a = sp.csr_array(rng.integers(-3, 4, (301, 257)).astype(dtype))
+    for others in TAKEN_DTYPES:
+        for shape in ((257,), (257, 3)):
+            assert compare(operator.matmul, a, numbers(rng, shape, others))
+
+
+@pytest.mark.parametrize("kind", [*TAKEN_KINDS, sp.dia_array, sp.bsr_array])
+def test_an_infinite_part_of_a_complex_operand_spreads_to_the_other(kind):
+    a, x = kind(np.arange(1.0, 10).reshape(3, 3)), np.array([1, complex(2, np.inf), 3])
+    with so.accelerate():
+        assert np.isnan((a @ x).real).all()
+        assert np.isnan((x @ a).real).all()

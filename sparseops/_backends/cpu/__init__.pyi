@@ -13,9 +13,13 @@ class _Graph(GraphKernels[HostArray], Protocol):
     def read_rows(self, operand: HostArray, ids: HostArray | None, /) -> int:
         """The exclusive or of the 16-bit words of operand[ids], or of all rows. It is the benchmark's floor."""
 
+class _Elementwise(ElementwiseKernels, Protocol):
+    def promote(self, source: HostArray, target: HostArray, /) -> None:
+        """Copy into another dtype that `source` promotes to. Both are contiguous, native, apart and of one shape."""
+
 class _Gnn(GnnKernels[HostArray], FusedArgmaxKernels[HostArray], Protocol): ...
 
 # These compiled modules hold the functions of the interface, with which tests/test_layers.py compares them.
-elementwise: ElementwiseKernels
+elementwise: _Elementwise
 gnn: _Gnn
 graph: _Graph

@@ -5,10 +5,22 @@ from sparseops._backends.interface import ELEMENTWISE
 cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport int64_t
 
-from sparseops._backends.cpu.runtime cimport check_interrupt, dtype_code, hold_interrupts, isa, require_memory, team
+from sparseops._backends.cpu.runtime cimport (
+    check_interrupt, dtype_code, hold_interrupts, isa, require_memory, so_team, team)
 
 cnp.import_array()
+
+
+cdef extern from "elementwise/promotion.h" nogil:
+    ctypedef struct so_promotion:
+        const char *source
+        char *target
+        int source_dtype, target_dtype, isa
+        int64_t count
+
+    void so_promote(const so_team *, const so_promotion *)
 
 
 cdef enum:
@@ -57,3 +69,12 @@ def elementwise(call, cnp.ndarray x, cnp.ndarray y, cnp.ndarray out, bint keep_o
     if call.plan is None:
         call.plan = Loops(call)
     return (<Loops>call.plan).run(cnp.PyArray_DATA(x), cnp.PyArray_DATA(y), cnp.PyArray_DATA(out), keep_out)
+
+
+def promote(cnp.ndarray source, cnp.ndarray target):
+    cdef so_promotion job = so_promotion(
+        cnp.PyArray_BYTES(source), cnp.PyArray_BYTES(target), dtype_code(source.dtype), dtype_code(target.dtype), isa,
+        cnp.PyArray_SIZE(source))
+    with nogil:
+        so_promote(team, &job)
+    check_interrupt()

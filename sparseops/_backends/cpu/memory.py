@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from sparseops._backends.cpu import elementwise
 from sparseops._backends.cpu.pattern import address_of, is_contiguous, take, transpose_into
 from sparseops._backends.cpu.runtime import empty, uninterrupted
 from sparseops._core.arrays import HostArray
@@ -26,6 +27,9 @@ __all__ = [
 ]
 
 _T = TypeVar("_T")
+# NumPy converts fewer items in the time that it takes to choose a kernel.
+_PARALLEL_ITEMS = 1 << 14
+_PROMOTED = frozenset(map(np.dtype, "?bBhHiIlLefdFD"))
 
 broadcast = np.broadcast_to
 may_overlap = np.may_share_memory
@@ -49,13 +53,25 @@ def is_writable(array: HostArray) -> bool:
 
 
 def copy(source: HostArray, target: HostArray) -> None:
-    """NumPy's copy, except for transposing: there it misses the cache on every item, and uses one core."""
+    """NumPy's copy, which uses one core, except for transposing and for widening to another dtype."""
     if source.ndim == 2 and source.dtype == target.dtype and _inner_axis(source) != _inner_axis(target):
         if _inner_axis(target) == 0:
             source, target = source.T, target.T
         transpose_into(source, target)
+    elif source.size >= _PARALLEL_ITEMS and _is_promotion(source, target):
+        elementwise.promote(source, target)
     else:
         np.copyto(target, source, casting="unsafe")
+
+
+def _is_promotion(source: HostArray, target: HostArray) -> bool:
+    return (
+        source.dtype != target.dtype
+        and source.shape == target.shape
+        and all(each.flags.c_contiguous and each.dtype in _PROMOTED for each in (source, target))
+        and np.can_cast(source.dtype, target.dtype)
+        and not may_overlap(source, target)
+    )
 
 
 def _inner_axis(array: HostArray) -> int:

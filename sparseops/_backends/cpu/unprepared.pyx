@@ -85,14 +85,14 @@ def matmul_unprepared(major, minor, data, shape, axis, cnp.ndarray x, cnp.ndarra
     """The product of a matrix that is seen for the first time. The kernel checks the `minor` indices as it goes.
 
     `major` is the indptr along `axis`; or, if that is None, each entry's column. An `out` must be a new array of the
-    result's shape and dtype, since a bad index leaves it spoilt.
+    result's shape and dtype, since a bad index leaves it spoilt. With one, 64-bit indices are read as they are.
     """
-    cdef bint are_integers = out is None and is_integer_vector(x) and is_integer_vector(data)
+    cdef bint are_integers = is_integer_vector(x) and is_integer_vector(data)
     if are_integers:
         x = x.astype(INT64, copy=False)
     cdef cnp.dtype dtype = <cnp.dtype>cnp.PyArray_DESCR(x)
-    # A product with a matrix repays narrowing the indices, which the general path does.
-    cdef cnp.dtype index_dtype = INT64 if x.ndim == 1 and is_plain(minor, INT64, 1) else INT32
+    # A product with a matrix usually repays narrowing the indices, which the general path does.
+    cdef cnp.dtype index_dtype = INT64 if (x.ndim == 1 or out is not None) and is_plain(minor, INT64, 1) else INT32
     if not (
         dtype in PLAIN_DTYPES and 1 <= x.ndim <= 2 and is_plain(x, dtype, x.ndim) and cnp.PyArray_SIZE(x)
         and is_plain(major, index_dtype, 1) and is_plain(minor, index_dtype, 1)

@@ -1,6 +1,7 @@
 """Products of SciPy's matrices with NumPy arrays."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from numpy import ndarray
@@ -9,9 +10,12 @@ from sparseops._api.products import matmul
 from sparseops._backends.cpu.unprepared import matmul_unprepared
 from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import HostArray
+from sparseops._core.dtypes import INT64, DType
 from sparseops._integrations.decision import UNLISTED, settings
 from sparseops._integrations.scipy import speed
 from sparseops._integrations.scipy.operands import check_matrix, result_dtype, too_small
+
+_plain = cast(Callable[[HostArray, DType], HostArray], contiguous)
 
 
 def check(a: Any, x: Any, reflected: bool) -> str | None:
@@ -46,13 +50,16 @@ def multiply(a: Any, x: HostArray, reflected: bool) -> HostArray:
 
 def _multiply(a: Any, x: HostArray, reflected: bool) -> HostArray:
     """a @ x, or if `reflected` the transpose of a.T @ x."""
-    shape, dtype = a.shape[::-1] if reflected else a.shape, result_dtype(a.data.dtype, x.dtype)
+    shape, dtype = a.shape[::-1] if reflected else a.shape, np.dtype(result_dtype(a.data.dtype, x.dtype))
     result = np.empty((*x.shape[1:], shape[0]), dtype, "F") if reflected else np.empty((shape[0], *x.shape[1:]), dtype)
     out = result.T if reflected else result
-    if x.shape[1:] == (1,):  # As a LinearOperator passes its vectors.
+    if dtype.kind == "c" and a.data.dtype.kind != "c" and np.isfinite(x).all():
+        # The real and imaginary parts are two columns. Only an infinity or NaN would spread from one to the other.
+        x, out = (each.reshape(len(each), -1).view(out.real.dtype) for each in (_plain(x, dtype), out))
+    elif x.shape[1:] == (1,):  # As a LinearOperator passes its vectors.
         x, out = x[:, 0], out[:, 0]
-    x = x.astype(dtype, copy=False)  # By our own rules, int64 with uint64 would not give float64.
     if not _multiply_directly(a, shape, reflected, x, out):
+        x = x.astype(out.dtype, copy=False)  # By our own rules, int64 with uint64 would not give float64.
         matmul(*((x.T, a) if reflected else (a, x)), out=out.T if reflected else out)
     return result
 
@@ -65,7 +72,8 @@ def _multiply_directly(a: Any, shape: tuple[int, int], reflected: bool, x: HostA
         major, minor, axis = a.indptr, a.indices, int((a.format == "csc") != reflected)
     else:
         return False
-    if x.ndim == 2 and minor.itemsize == 8:  # It would decline, and the conversions would be wasted.
+    if minor.itemsize == 8 and speed.repays_narrowing(minor.size, x, out):
         return False
-    dense: Any = contiguous(x, out.dtype)
-    return matmul_unprepared(major, minor, np.asarray(a.data, out.dtype), shape, axis, dense, out) is not None
+    widens = x.ndim == 1 and out.dtype == INT64  # That kernel reads integers of any width.
+    values = _plain(a.data, a.data.dtype if widens else out.dtype)
+    return matmul_unprepared(major, minor, values, shape, axis, _plain(x, out.dtype), out) is not None

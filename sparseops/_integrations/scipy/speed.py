@@ -9,6 +9,7 @@ import numpy as np
 
 # Multiplications that repay the general path, which narrows 64-bit indices before a product with a matrix.
 _REPAYING_NARROWING = 500_000
+_NARROWING_ROW_BYTES = 128
 # A scatter gains from rows of a whole vector. Narrower ones gain only from long columns, and barely.
 _VECTOR_BYTES = 32
 _LONG_COLUMN = 12
@@ -58,3 +59,8 @@ def regroups_left(a: Any, b: Any) -> bool:
         return room > 0
     # The result has at most an entry for each term. Where both are grouped by the inner axis, those are soon counted.
     return a.format == "csc" and np.multiply(np.diff(a.indptr), np.diff(b.indptr), dtype=float).sum() <= room
+
+
+def repays_narrowing(entries: int, x: Any, out: Any) -> bool:
+    """Whether a copy of 64-bit indices in 32 bits pays, since only those have kernels with wide vectors."""
+    return x.ndim == 2 and out[0].nbytes >= _NARROWING_ROW_BYTES
