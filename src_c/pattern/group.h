@@ -19,7 +19,7 @@ enum {
     /* The counts of more keys than this leave L2. */
     CACHED_KEYS = 1 << 18,
     /* More buckets are smaller, but each keeps three cache lines open while they fill. */
-    WANTED_BUCKETS = 1024,
+    WANTED_BUCKETS = 256,
     MAX_BUCKET_BITS = 16,
     /* Entries between prefetching a place and writing to it. */
     PLACE_AHEAD = 16,
@@ -160,8 +160,17 @@ static void starts_task(const void *job_, int64_t range) {
     }
 }
 
-/* `others` and `values` begin at the entry `begin`. Stores that miss the cache hardly overlap unless they are
- * prefetched. */
+/* Stores that miss the cache hardly overlap unless they are prefetched. Without -mprfchw, x86's builtin would
+ * fetch a line only for reading, and another core's copy would cost a second round trip. */
+STAGE void prefetch_for_store(const void *address) {
+#ifdef __x86_64__
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
+/* `others` and `values` begin at the entry `begin`. */
 STAGE void place_tile(const group_job *job, int64_t part, int64_t begin, int64_t count, int64_t readable,
                       const index_t *others, const void *values, int shift, bool prefetches, int size) {
     const index_t *keys = (const index_t *)job->g.keys + begin;
@@ -172,10 +181,10 @@ STAGE void place_tile(const group_job *job, int64_t part, int64_t begin, int64_t
     for (int64_t e = 0; e < count; e++) {
         if (prefetches && e + PLACE_AHEAD < readable) {
             const int64_t later = places[(keys[e + PLACE_AHEAD] >> shift) - first];
-            __builtin_prefetch(grouped_others + later, 1);
-            __builtin_prefetch(grouped_values + later * size, 1);
+            prefetch_for_store(grouped_others + later);
+            prefetch_for_store(grouped_values + later * size);
             if (shift)
-                __builtin_prefetch(low_keys + later, 1);
+                prefetch_for_store(low_keys + later);
         }
         const index_t key = keys[e];
         const int64_t place = places[(key >> shift) - first]++;
@@ -258,7 +267,7 @@ static int64_t choose_cut(group_job *job, int threads) {
     job->prefetches = prefetch_pays(g->keys, g->count, g->count, (int64_t)sizeof(index_t) + g->item_bytes);
     const bool is_scattered =
         job->prefetches && cut_into_parts(job, job->stretches) / job->stretches > CACHED_KEYS;
-    if (is_scattered || cut_into_parts(job, threads) - g->groups > g->count)
+    if (is_scattered || cut_into_parts(job, threads) - g->groups > 2 * g->count)
         while (job->shift < MAX_BUCKET_BITS && g->groups >> job->shift > WANTED_BUCKETS)
             job->shift++;
     const int64_t counts = cut_into_parts(job, threads > 1 ? PARTS_PER_THREAD * threads : 1);

@@ -20,7 +20,9 @@ _SUMMED = _MOVED.replace("g", "")  # and for those that they add.
 _NOT_IN_PLACE = "an array is read-only, or is not contiguous"
 # The threshold's multiples from which a pass is taken. The lighter the pass, the more entries it takes to repay
 # moving them between the cores' caches.
-_SORTING, _MOVING, _SCANNING = 1, 5, 10
+_SORTING, _MOVING, _SCANNING, _INTERLEAVING = 1, 5, 10, 15
+# Threads interleave their writes in the cache lines of result rows that are shorter than this.
+_SHORT_ROW = 16
 # With more rows than this for each entry, passing over the rows takes most of the time, and SciPy is as fast.
 _ROWS_PER_ENTRY = 4
 _MOSTLY_EMPTY = "as fast in SciPy: far more rows than entries"
@@ -31,11 +33,10 @@ _FEW_ROWS = 32
 def check_transpose(rows: int, columns: int, indptr: Any, indices: Any, data: Any, *results: Any) -> str | None:
     """A reason to leave a conversion between CSR and CSC, or None."""
     return (
-        _check_size(data, _MOVING)
+        _check_regrouping(data, rows, columns)
         or _check_arrays((indptr, indices, *results[:2]), (data, results[2]), results, _MOVED)
         or _check_indptr(rows, indptr)
         or _check_results(columns, indptr.item(-1), *results)
-        or _check_merge(rows)
     )
 
 
@@ -50,11 +51,10 @@ def transpose(rows: int, columns: int, indptr: Any, indices: Any, data: Any, *re
 def check_compress(rows: int, columns: int, nnz: int, row: Any, column: Any, data: Any, *results: Any) -> str | None:
     """A reason to leave a conversion from COO, or None."""
     return (
-        _check_size(data, _MOVING)
+        _check_regrouping(data, columns, rows)
         or _check_arrays((row, column, *results[:2]), (data, results[2]), results, _MOVED)
         or (None if nnz == row.size == column.size == data.size else MALFORMED)
         or _check_results(rows, nnz, *results)
-        or _check_merge(columns)
     )
 
 
@@ -161,8 +161,12 @@ def _check_size(entries: Any, multiple: int) -> str | None:
     return too_small(least, "entries") if getattr(entries, "size", least) < least else None
 
 
-def _check_merge(rows: int) -> str | None:
-    return "as fast in SciPy: few rows or columns" if settings.threshold and rows <= _FEW_ROWS else None
+def _check_regrouping(data: Any, old_rows: int, new_rows: int) -> str | None:
+    if reason := _check_size(data, _MOVING):
+        return reason
+    if settings.threshold and old_rows <= _FEW_ROWS:
+        return "as fast in SciPy: few rows or columns"
+    return _check_size(data, _INTERLEAVING) if getattr(data, "size", 0) < _SHORT_ROW * new_rows else None
 
 
 def _check_arrays(
