@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 
 files = $(shell find $(1) -type f \( $(foreach suffix,$(2),-name '*.$(suffix)' -o) -false \))
-CPU_TESTS := -m "not cuda and not stand_in"
+CPU_TESTS := -m "not (cuda or gpu or hardware or stand_in)"
 KERNEL_TESTS := tests/products tests/graph tests/elementwise
 LESSER_ISAS := from sparseops._backends.cpu.runtime import ISA, ISA_NAMES as names; print(*names[:names.index(ISA)])
 HAS_NVCC := $(BIN)/python -c 'import runpy; exit(not runpy.run_path("src_cuda/build.py")["find_nvcc"]())'
@@ -51,14 +51,14 @@ test-scipy: build $(VENV)/group-test
 	    -k "linalg or mul or dot or matvec or matmat or pow or $(SCIPY_CONVERSIONS)" $(ARGS)
 
 test-stand-in: build $(VENV)/group-test
-	tests/cuda_host/run --every-kernel $(BIN)/pytest -m "cuda or stand_in" $(ARGS)
+	tests/cuda_host/run --every-kernel $(BIN)/pytest -m "cuda or gpu or stand_in" $(ARGS)
 
 # Without the pool each array is an allocation of its own, so that the sanitizer knows its bounds.
 test-gpu: build $(VENV)/group-test $(VENV)/group-gpu
 	$(BIN)/python src_cuda/build.py
 	$(BIN)/pytest --no-skip -m "not stand_in" $(ARGS)
 	SPARSEOPS_CUDA_POOL=0 compute-sanitizer --error-exitcode 1 --report-api-errors no \
-	    $(BIN)/pytest --no-skip -m "(cuda or gpu) and not stand_in" $(ARGS)
+	    $(BIN)/pytest --no-skip -m "(cuda or gpu or hardware) and not stand_in" $(ARGS)
 	$(BIN)/sparseops bench --device cuda
 
 lint: $(VENV)/group-lint

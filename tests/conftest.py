@@ -1,5 +1,7 @@
 import os
+from contextlib import nullcontext
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import sparseops as so
 from sparseops._backends.cpu import runtime
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+ON_STAND_IN = "CUDA_HOST_BUILD" in os.environ
 
 
 def pytest_addoption(parser):
@@ -44,19 +47,17 @@ def pytest_collection_modifyitems(config, items):
 @cache
 def reasons_to_skip():
     """For each CUDA marker, why its tests cannot run here, if they cannot."""
-    cuda, on_stand_in = so.info()["cuda"], "CUDA_HOST_BUILD" in os.environ
-    if on_stand_in:
+    cuda = so.info()["cuda"]
+    if ON_STAND_IN:
         assert cuda["available"], cuda["reason"]
-        return {"gpu": "needs a real GPU, not the stand-in driver"}
-    reasons = {} if cuda["available"] else dict.fromkeys(("cuda", "gpu"), cuda["reason"])
+        return {"hardware": "needs a real GPU, not the stand-in driver"}
+    reasons = {} if cuda["available"] else dict.fromkeys(("cuda", "gpu", "hardware"), cuda["reason"])
     return reasons | {"stand_in": "needs the stand-in driver: use tests/cuda_host/run"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and "gpu" in reasons_to_skip():
-        pytest.skip(reasons_to_skip()["gpu"])
-    for marker in ("cuda", "stand_in"):
+    for marker in ("cuda", "gpu", "hardware", "stand_in"):
         if item.get_closest_marker(marker) and marker in reasons_to_skip():
             missing(item.config, reasons_to_skip()[marker])
 
@@ -65,6 +66,26 @@ def pytest_runtest_setup(item):
 def device(request):
     """Runs a test on each device. Call the library through it: `device.matmul(a, x)` takes and returns NumPy."""
     return Device(request.param)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def on(request):
+    """Runs a test with PyTorch's tensors on each device."""
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def cuda_tensors(request):
+    """Gives CUDA tensors to a test that is marked `gpu`. On the stand-in, CPU tensors play them."""
+    context = nullcontext()
+    if request.node.get_closest_marker("gpu"):
+        torch = pytest.importorskip("torch")
+        if ON_STAND_IN:
+            context = import_module("cuda_host.tensors").playing_cuda()
+        elif not torch.cuda.is_available():
+            missing(request.config, "this PyTorch was built without CUDA")
+    with context:
+        yield
 
 
 @pytest.fixture

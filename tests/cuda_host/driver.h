@@ -45,6 +45,8 @@ void drain_streams();
 
 // memory.cpp
 
+// Whether device memory is host memory, and work runs as soon as it is queued: see tensors.py.
+extern bool is_memory_shared;
 // Makes the allocations that the argument words point into accessible during `kernel`, and no others.
 // Returns the kernel's fault, or a breach of the guard bytes, or "".
 std::string with_memory(const std::vector<uint64_t> &arguments, CUcontext context,

@@ -11,6 +11,9 @@
 #include "driver.h"
 
 namespace cuda_host {
+
+bool is_memory_shared;
+
 namespace {
 
 // NaN in every float type, and -1 as an index.
@@ -28,7 +31,12 @@ struct Allocation {
     size_t span, size;
     CUcontext context;
 
-    void allow(bool access) const { mprotect(pages, span, access ? PROT_READ | PROT_WRITE : PROT_NONE); }
+    void protect(bool access) const { mprotect(pages, span, access ? PROT_READ | PROT_WRITE : PROT_NONE); }
+
+    void allow(bool access) const {
+        if (!is_memory_shared)
+            protect(access);
+    }
 
     bool guards_intact() const {
         const auto intact = [](char byte) { return byte == GUARD; };
@@ -60,7 +68,7 @@ CUresult enqueue_transfer(CUstream stream, std::vector<uint64_t> addresses, size
                           std::function<void()> transfer) {
     return in_context([&] {
         for (const CUdeviceptr address : addresses)
-            if (size && !find(address, size))
+            if (size && !is_memory_shared && !find(address, size))
                 return fail(CUDA_ERROR_INVALID_VALUE, "the range is not device memory");
         return enqueue(stream, [=] {
             return with_memory(addresses, nullptr, [&] { return transfer(), std::string(); });
@@ -95,6 +103,14 @@ std::string with_memory(const std::vector<uint64_t> &arguments, CUcontext contex
 
 using namespace cuda_host;
 
+extern "C" void cuda_host_share_memory(bool is_shared) {
+    const std::lock_guard guard(driver_lock);
+    drain_streams();
+    is_memory_shared = is_shared;
+    for (const auto &[address, allocation] : allocations)
+        allocation.protect(is_shared);
+}
+
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
     return in_context([&] {
         if (size == 0)
@@ -107,7 +123,7 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
             return fail(CUDA_ERROR_OUT_OF_MEMORY, "out of memory");
         char *pages = static_cast<char *>(mapping) + PAGE;
         const Allocation fresh{pages, pages + span - padded, span, size, current_context()};
-        fresh.allow(true);
+        fresh.protect(true);
         memset(pages, GUARD, span);
         memset(fresh.data, POISON, size);
         fresh.allow(false);

@@ -87,6 +87,8 @@ CUresult enqueue(CUstream stream, std::function<std::string()> work) {
     if (own->queue.size() >= LONGEST_QUEUE)
         Mark(own).reach();
     own->queue.push_back(std::move(work));
+    if (is_memory_shared)
+        Mark(own).reach();
     return CUDA_SUCCESS;
 }
 

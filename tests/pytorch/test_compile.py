@@ -49,7 +49,7 @@ def samples(on):
         "edge_softmax": [(*g, new(7, 2))],
         "attention": [(*g, new(5, 2, 3), new(4, 2, 3), new(4, 2, 2), new(7), None)],
         "attention_gradients": [(*g, new(5, 3), new(4, 3), new(4, 2), new(7), new(5, 2), None, True)],
-        "dropout_survivors": [(*g, torch.tensor(7), 3, 0.5)],
+        "dropout_survivors": [(*g, torch.tensor(7, device=on), 3, 0.5)],
         "pow": [(new(3, 2).T, new(2), 0, None)],
         "maximum": [(None, new(3), -1, 1.0)],
         "checked_pattern": [(*g[:4], "coo", "")],
@@ -63,6 +63,10 @@ def samples(on):
 
 @pytest.mark.parametrize("name", samples("cpu"))
 def test_opcheck(on, name):
+    if (on, name) == ("cuda", "matmul_topk"):
+        with pytest.raises(ValueError, match="runs on the CPU only"):
+            torch.ops.sparseops.matmul_topk(*samples(on)[name][0])
+        return
     for arguments in samples(on)[name]:
         results = torch.library.opcheck(getattr(torch.ops.sparseops, name).default, tuple(arguments))
         assert set(results.values()) == {"SUCCESS"}

@@ -33,9 +33,9 @@ def _scaled(steps: Shape, itemsize: int) -> Shape:
     return tuple([step * itemsize for step in steps])
 
 
-def _maker(gpu: Gpu, shape: Shape, dtype_name: str) -> Callable[[], Any]:
+def _maker(gpu: Gpu, shape: Shape, steps: Shape, dtype_name: str) -> Callable[[], Any]:
     torch = sys.modules["torch"]
-    return partial(torch.empty, shape, dtype=getattr(torch, dtype_name), device=torch.device(gpu.name))
+    return partial(torch.empty_strided, shape, steps, dtype=getattr(torch, dtype_name), device=torch.device(gpu.name))
 
 
 class _Tensors:
@@ -64,26 +64,25 @@ class _Tensors:
         shift = (dense.pointer - tensor.data_ptr()) // dense.itemsize
         if (tensor.shape, tensor.stride(), shift) == (dense.shape, steps, 0):
             return tensor
-        return tensor.as_strided(dense.shape, steps, tensor.storage_offset() + shift)
+        # Autograd refuses an edit in place of a view that a function returns. Detached, it counts as no view.
+        return tensor.as_strided(dense.shape, steps, tensor.storage_offset() + shift).detach()
 
     @recorded
     def allocate(self, gpu: Gpu, shape: Shape, dtype: DType) -> DeviceArray:
         torch, (strides, _) = sys.modules["torch"], contiguous_layout(shape, dtype)
         try:
-            tensor = _maker(gpu, shape, name_of(dtype))()
+            tensor = _maker(gpu, shape, contiguous_strides(shape), name_of(dtype))()
         except torch.cuda.OutOfMemoryError as error:  # A RuntimeError.
             raise MemoryError(f"{gpu.name} is out of memory: {error}") from None
         memory = Memory(gpu, self, tensor, current_stream(gpu.ordinal))
         return DeviceArray(memory, tensor.data_ptr(), shape, strides, dtype)
 
     def maker(self, dense: DeviceArray) -> Allocator:
-        shape, steps = dense.shape, tuple(stride // dense.itemsize for stride in dense.strides)
-        make = _maker(dense.memory.gpu, shape, name_of(dense.dtype))
-        is_contiguous = steps == contiguous_strides(shape)
-        return make if is_contiguous else lambda: make().as_strided(shape, steps), methodcaller("data_ptr")
+        steps = tuple(stride // dense.itemsize for stride in dense.strides)
+        return _maker(dense.memory.gpu, dense.shape, steps, name_of(dense.dtype)), methodcaller("data_ptr")
 
     def reserver(self, gpu: Gpu, size: int) -> Allocator:
-        return _maker(gpu, (size,), "uint8"), methodcaller("data_ptr")
+        return _maker(gpu, (size,), (1,), "uint8"), methodcaller("data_ptr")
 
 
 TENSORS = _Tensors()

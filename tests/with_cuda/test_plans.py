@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse
-from cuda import imitations
+from with_cuda import imitated_cupy, imitations
 
 import sparseops as so
 from sparseops._adapters.dense import as_dense
@@ -73,7 +73,7 @@ def python_calls(function, *arguments):
             return
         elif hidden:
             their_blocks.update([id(frame.f_locals["self"])] if name == "Block.__init__" else [])
-        elif file == imitations.__file__:
+        elif file in (imitations.__file__, imitated_cupy.__file__):
             hidden.append(frame)
         elif name != "Block.__del__" or id(frame.f_locals["self"]) not in their_blocks:
             names.append(name)

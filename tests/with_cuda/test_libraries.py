@@ -6,7 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.sparse
-from cuda.imitations import DLPack, Interface, OldDLPack, Untouchable, imitate_cupy_sparse
+from with_cuda.imitated_cupy import imitate_cupy_sparse
+from with_cuda.imitations import DLPack, Interface, OldDLPack, Untouchable
 
 import sparseops as so
 from sparseops._adapters.dense import as_dense
@@ -155,7 +156,7 @@ class TestCuPyMasks:
 
     @pytest.mark.parametrize("format", ["dia", "csr", "coo"])
     def test_result_has_the_masks_class_and_entries(self, monkeypatch, put, format):
-        mask = imitate_cupy_sparse(monkeypatch, put)(self.BANDS.asformat(format))
+        mask = imitate_cupy_sparse(monkeypatch)(self.BANDS.asformat(format))
         result = so.masked_matmul(put(X), put(X[:5].T), mask)
         assert type(result) is type(mask)
         np.testing.assert_array_equal(result.get().toarray(), (X @ X[:5].T) * (self.BANDS.toarray() != 0))
@@ -163,7 +164,7 @@ class TestCuPyMasks:
     @pytest.mark.parametrize("format", ["dia", "csr", "coo"])
     @pytest.mark.parametrize(("dtype", "result"), [("i4", "int64"), ("?", "int64"), ("f2", "float16")])
     def test_dtype_that_cupy_cannot_hold_is_refused_with_a_remedy(self, monkeypatch, put, format, dtype, result):
-        mask = imitate_cupy_sparse(monkeypatch, put)(self.BANDS.asformat(format))
+        mask = imitate_cupy_sparse(monkeypatch)(self.BANDS.asformat(format))
         x, y = X.astype(dtype), X[:5].T.astype(dtype)
         with pytest.raises(TypeError, match=rf"cannot hold {result} values. Pass sparseops.asparse\(mask\)"):
             so.masked_matmul(put(x), put(y), mask)
@@ -171,7 +172,7 @@ class TestCuPyMasks:
 
     def test_integer_diagonals_are_refused(self, monkeypatch, put):
         with pytest.raises(TypeError, match="x has int32 diagonals"):
-            so.mv(imitate_cupy_sparse(monkeypatch, put)(self.BANDS.astype("i4")), put(X[:5, 0]))
+            so.mv(imitate_cupy_sparse(monkeypatch)(self.BANDS.astype("i4")), put(X[:5, 0]))
 
 
 def test_sparse_times_sparse_has_the_values_of_its_operands_library(put):
@@ -184,13 +185,13 @@ def test_sparse_times_sparse_has_the_values_of_its_operands_library(put):
 
 @pytest.mark.parametrize("put", ["cupy"], indirect=True)
 def test_a_product_of_cupy_matrices_is_one(monkeypatch, put):
-    a = imitate_cupy_sparse(monkeypatch, put)(scipy.sparse.coo_array(DENSE))
+    a = imitate_cupy_sparse(monkeypatch)(scipy.sparse.coo_array(DENSE))
     product = so.matmul(a, a)
     assert {type(each) for each in (product.data, product.indices, product.indptr)} == {type(a.data)}
     np.testing.assert_array_equal(product.get().toarray(), DENSE @ DENSE)
 
 
-@pytest.mark.gpu
+@pytest.mark.hardware
 class TestRealLibraries:
     @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
     def test_torch_on_a_side_stream(self, dtype):

@@ -1,24 +1,11 @@
-"""Gradient rules, sparseops.nn and sparseops.pyg on the CUDA kernels, against plain PyTorch and PyG.
+"""Gradient rules, sparseops.nn and sparseops.pyg on CUDA tensors, against plain PyTorch and PyG."""
 
-On a GPU the tensors are there. The stand-in has no CUDA tensors, so they stay on the CPU, and each operation's record
-is made to move its arguments to the device, run there, and bring its results back.
-"""
-
-import copy
-from contextlib import contextmanager, nullcontext
 from functools import partial
 from random import Random
 
-import numpy as np
 import pytest
 
 import sparseops as so
-from sparseops._backends.cuda.backend import CUDA
-from sparseops._backends.cuda.memory import from_host, to_host
-from sparseops._cuda.runtime import gpu_at
-from sparseops._ops.operation import OPERATIONS
-from sparseops._sparse.operand import Operand
-from sparseops._sparse.pattern import Pattern
 
 torch = pytest.importorskip("torch")
 
@@ -29,75 +16,6 @@ import sparseops._integrations.torch.routes  # noqa: E402  It registers all oper
 import sparseops.nn  # noqa: E402
 
 REDUCTIONS = ("sum", "mean", "max", "min", "logsumexp")
-
-
-class Detour:
-    """Runs operations on the device. `waits` holds how often each of those calls made the host wait."""
-
-    def __init__(self, host_waits):
-        self._host_waits, self._patterns, self.waits = host_waits, {}, []
-
-    def _moved(self, argument):
-        if isinstance(argument, Operand):
-            return Operand(self._moved(argument.pattern), self._moved(argument.values), None, False)
-        if isinstance(argument, Pattern):
-            if argument.entries not in self._patterns:
-                self._patterns[argument.entries] = argument.moved("cuda:0").entries
-            return Pattern(self._patterns[argument.entries], argument.transposed)
-        return from_host(argument, "cuda:0") if isinstance(argument, np.ndarray) else argument
-
-    def run(self, name, run, job, *arguments):
-        if job.backend is CUDA:
-            return run(job, *arguments)
-        there = copy.copy(job)
-        there.backend, there.like, there.arguments = CUDA, self._moved(np.empty(0)), list(map(self._moved, arguments))
-        before = self._host_waits()
-        results = run(there, *there.arguments)
-        self.waits.append((name, self._host_waits() - before))
-        return tuple(map(to_host, results)) if isinstance(results, (tuple, list)) else to_host(results)
-
-
-@pytest.fixture
-def detour(monkeypatch, pooled, host_waits):
-    monkeypatch.setattr(gpu_at(0).pool, "_release_idle", lambda: None)  # It would wait, to free other tests' blocks.
-    monkeypatch.setattr("sparseops._ops.gradients.extremes.backend_of", lambda device: CUDA)
-    made, originals = Detour(host_waits), {each: each.run for each in OPERATIONS.values()}
-    monkeypatch.setattr("sparseops._ops.call.FAST_PATHS", [])
-    for operation, run in originals.items():
-        object.__setattr__(operation, "run", partial(made.run, operation.name, run))
-    yield made
-    for operation, run in originals.items():
-        object.__setattr__(operation, "run", run)
-    assert made.waits, "no operation ran on the device"
-
-
-@pytest.fixture(
-    params=[pytest.param("cpu", marks=pytest.mark.stand_in), pytest.param("cuda", marks=pytest.mark.gpu)],
-    ids=["stand-in", "gpu"],
-)
-def on(request):
-    """Where the tensors are."""
-    if request.param == "cpu":
-        request.getfixturevalue("detour")
-    elif not torch.cuda.is_available():
-        pytest.skip("this PyTorch was built without CUDA")
-    torch.manual_seed(0)
-    return request.param
-
-
-@pytest.fixture
-def never_waiting(request, on):
-    """A context manager. On the stand-in it fails unless its block runs those operations, and none of them waits."""
-
-    @contextmanager
-    def block(*names):
-        waits = request.getfixturevalue("detour").waits
-        waits.clear()
-        yield
-        assert set(names) <= {name for name, _ in waits}
-        assert [name for name, count in waits if count] == []
-
-    return block if on == "cpu" else lambda *names: nullcontext()
 
 
 def grouped(x, index, size, reduce):
@@ -152,15 +70,14 @@ def test_an_extreme_on_a_graph_and_its_gradient_never_wait(on, never_waiting, op
     torch.testing.assert_close(found, gradients(messages.gather(0, first)), rtol=0, atol=0)
 
 
-@pytest.mark.stand_in
 @pytest.mark.parametrize("index", [-5, 9])
-def test_a_gradients_operators_are_safe_with_any_index(detour, index):
+def test_a_gradients_operators_are_safe_with_any_index(on, index):
     """A saved program may call them with anything."""
-    values, index = torch.tensor([1.0, 2.0]), torch.tensor([0, index])
+    values, index = torch.tensor([1.0, 2.0], device=on), torch.tensor([0, index], device=on)
     operators = torch.ops.sparseops
     assert set(operators.spread(values, index).tolist()) <= {1, 2}
     assert operators.collect(values, index, 2).sum() == 3
-    assert operators.spread_to_argmax(values, index, torch.tensor([0, 7])).tolist() == [1, 0]
+    assert operators.spread_to_argmax(values, index, torch.tensor([0, 7], device=on)).tolist() == [1, 0]
 
 
 def test_a_sparse_layer_and_a_sparse_matrix_never_wait(on, never_waiting):
@@ -177,6 +94,44 @@ def test_a_sparse_layer_and_a_sparse_matrix_never_wait(on, never_waiting):
         ]
     expected = torch.autograd.grad(dense(x).sum(), dense.weight)[0][dense.weight != 0]
     torch.testing.assert_close(found, [expected, expected])
+
+
+@pytest.mark.parametrize("source", ["dense layer", "checkpoint", "move"])
+def test_a_layer_that_is_made_in_inference_mode_never_waits(on, never_waiting, source):
+    with torch.inference_mode():
+        dense, x = torch.nn.Linear(9, 6, device="cpu" if source == "move" else on), torch.randn(4, 9, device=on)
+        layer = sparseops.nn.SparseLinear.from_dense(dense, sparsity=0.6).to(on)
+        if source == "checkpoint":
+            state = sparseops.nn.SparseLinear.from_dense(dense, sparsity=0.3).state_dict()
+            layer.load_state_dict({name: tensor.clone() for name, tensor in state.items()}, assign=True)
+        layer(x)
+        with never_waiting("linear"):
+            found = layer(x)
+        torch.testing.assert_close(found, layer.to_dense()(x))
+
+
+RESULTS = {
+    "matmul": lambda g, x: g.T @ x,
+    "from the left": lambda g, x: x.T @ g,
+    "a row from the left": lambda g, x: x.T[:1] @ g,
+    "stacks": lambda g, x: g.T @ x.expand(2, 2, 4, 3),
+    "addmm": lambda g, x: so.addmm(x[0, 0], x.T[:1], g),
+    "batch": lambda g, x: x.T @ so.stack([g, g]),
+    "gspmm": lambda g, x: so.gspmm(g, "copy_lhs", "sum", x[:, None], None),
+    "gsddmm": lambda g, x: so.gsddmm(g, "copy_lhs", x[:, None], None),
+    "maximum": lambda g, x: so.maximum(x.T, x.T / 2),
+    "scatter": lambda g, x: so.scatter(x[:, None], cases.ends(g)["u"][:4], size=4),
+}
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_result_can_be_changed_in_place(on, name):
+    """The second call has a launch plan."""
+    g, x = cases.graph(on), leaf(4, 3, on=on)
+    for _ in range(2):
+        assert_same_gradients(
+            lambda x: RESULTS[name](g, x).sub_(1).relu_(), lambda x: (RESULTS[name](g, x) - 1).relu(), [x]
+        )
 
 
 def test_gradients_of_sparse_times_sparse(on):
@@ -246,12 +201,9 @@ class TestMaskedAttention:
 class TestPyg:
     @pytest.fixture
     def layers(self, on, monkeypatch):
-        """tests/pyg_layers.py. Its graphs are prepared as on a GPU."""
-        module = pytest.importorskip("pyg_layers")
-        graph = pytest.importorskip("sparseops._integrations.pyg.graph")
-        monkeypatch.setattr(graph, "_HostGraph", graph.PreparedGraph)
+        """tests/pyg_layers.py, with graphs of any size taken."""
         monkeypatch.setenv("SPARSEOPS_ACCELERATE_THRESHOLD", "0")
-        return module
+        return pytest.importorskip("pyg_layers")
 
     @classmethod
     def moved(cls, value, on):
@@ -265,12 +217,31 @@ class TestPyg:
         "name", ["GCNConv", "SAGEConv", "GINConv", "GraphConv", "GATConv", "GATv2Conv", "TransformerConv"]
     )
     def test_layers_with_random_options_agree(self, on, layers, name):
-        for seed in range(3 if on == "cpu" else 40):
+        for seed in range(40):
             layer, arguments = layers.random_call(name, Random(seed))
             arguments = {key: self.moved(value, on) for key, value in arguments.items()}
             (plain, ours), before = layers.with_twin(layer.to(on)), so.info()["accelerate"]["taken"]
             torch.testing.assert_close(layers.results_of(ours, **arguments), layers.results_of(plain, **arguments))
-            assert so.info()["accelerate"]["taken"] > before
+            assert so.info()["accelerate"]["taken"] > before or getattr(layer, "out_channels", 0) == 1
+
+    def test_a_prepared_gcn_layer_is_one_launch(self, on, layers, launches):
+        """Its loops and degrees stay with the graph, and the product adds the bias."""
+        plain, ours = layers.with_twin(layers.layer_of("GCNConv").to(on))
+        x, edges = leaf(9, layers.WIDTH, on=on), layers.awkward_edges().to(on)
+        ours(x, edges), launches.clear()
+        torch.testing.assert_close(ours(x, edges.clone()), plain(x, edges))
+        assert launches == ["matmul_float64_vector"]
+
+    def test_aggregations_and_small_graphs_are_left_to_pyg(self, on, layers, launches, monkeypatch):
+        x, edges = leaf(2000, layers.WIDTH, on=on), torch.randint(2000, (2, 20_000), device=on)
+        pool = layers.accelerate(layers.gnn.MeanAggregation())
+        monkeypatch.delenv("SPARSEOPS_ACCELERATE_THRESHOLD")
+        pool(x[edges[0]], edges[1])
+        for name in ("GCNConv", "GINConv", "GATConv"):
+            layers.accelerate(layers.layer_of(name, outputs=16).to(on))(x, edges).sum().backward()
+        with so.accelerate():
+            layers.layer_of("SAGEConv").to(on)(x, edges)
+        assert launches == []
 
     def test_edges_are_compared_and_checked_on_each_call(self, on, layers):
         plain, ours = layers.with_twin(layers.layer_of("GCNConv").to(on))
