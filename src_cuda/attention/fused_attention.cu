@@ -5,7 +5,8 @@
 struct ForwardArguments {
     Rows rows; // The queries. Their `weighed` receives the result.
     Pass pass;
-    Planes softmax; // Wide: each query's largest score, and the inverse of its softmax's denominator.
+    Planes softmax;       // Wide: each query's largest score, and the inverse of its softmax's denominator.
+    int64_t is_unrounded; // Whether the result is wide too.
 };
 
 template <class T, int N> struct Forward : Head<T, N>, SumsWithWeights<Wide<T>, N> {
@@ -14,11 +15,11 @@ template <class T, int N> struct Forward : Head<T, N>, SumsWithWeights<Wide<T>, 
     using Real = Wide<T>;
     using State = WeightedSum<Real, N>;
 
-    const Planes &softmax;
+    const ForwardArguments &a;
     uint64_t salts;
 
-    INLINE Forward(const ForwardArguments &a, int64_t own_row, int64_t slice, int column)
-        : Base(a.pass, a.rows, own_row, slice, column), softmax(a.softmax),
+    INLINE Forward(const ForwardArguments &arguments, int64_t own_row, int64_t slice, int column)
+        : Base(arguments.pass, arguments.rows, own_row, slice, column), a(arguments),
           salts(p.dropout.salts_of(item * p.own_heads.value + head)) {}
 
     INLINE void add(State &state, const Edge (&entries)[STEP], int count) const {
@@ -44,12 +45,14 @@ template <class T, int N> struct Forward : Head<T, N>, SumsWithWeights<Wide<T>, 
     INLINE void finish(State state, int64_t) const {
         if (feature == 0) {
             const Real saved[] = {state.denominator.maximum, state.denominator.normalized(1)};
-            store(softmax.row<Real>(item, head, row), saved);
+            store(a.softmax.row<Real>(item, head, row), saved);
         }
 #pragma unroll
         for (Real &sum : state.sum)
             sum = state.denominator.normalized(sum);
-        if (feature < p.width)
+        if (feature < p.width && a.is_unrounded)
+            store(p.own.weighed.template row<Real>(item, head, row) + feature, state.sum);
+        else if (feature < p.width)
             store(p.own.weighed.template row<T>(item, head, row) + feature, state.sum);
     }
 };
@@ -62,8 +65,8 @@ template <class Real> struct alignas(16) Terms {
 };
 
 struct TermArguments {
-    Planes out, grad, softmax;
-    void *terms; // (items, heads, queries)
+    Planes out, grad, softmax; // Only `grad` is not wide.
+    void *terms;               // (items, heads, queries)
     int64_t size, width, log2_group;
     Divisor heads, queries;
 };
@@ -75,12 +78,13 @@ template <class T> INLINE void write_terms(const TermArguments &a) {
         const int64_t place = lesser(thread >> log2_group, a.size - 1), plane = a.queries.quotient(place);
         const int64_t item = a.heads.quotient(plane), head = plane - item * a.heads.value;
         const int64_t query = place - plane * a.queries.value;
-        const T *const out = a.out.row<T>(item, head, query), *const grad = a.grad.row<T>(item, head, query);
+        const Wide<T> *const out = a.out.row<Wide<T>>(item, head, query);
+        const T *const grad = a.grad.row<T>(item, head, query);
         const Wide<T> *const saved = a.softmax.row<Wide<T>>(item, head, query);
         Wide<T> mean[1] = {};
 #pragma unroll 2
         for (int64_t k = member; k < a.width; k += group)
-            mean[0] = multiply_add(widen(out[k]), widen(grad[k]), mean[0]);
+            mean[0] = multiply_add(out[k], widen(grad[k]), mean[0]);
         sum_over_group(mean, group);
         if (member == 0 && thread < threads)
             static_cast<Terms<Wide<T>> *>(a.terms)[place] = {saved[0], saved[1], mean[0], 0};

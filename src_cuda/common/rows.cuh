@@ -92,16 +92,22 @@ template <class Reduction, class State>
 INLINE void merge_slots(State &state, const State *slots, int64_t stride, const Share &share, int walker,
                         int walkers) {
     constexpr int COUNT = sizeof(State) <= 16 ? STEP : sizeof(State) <= 32 ? 2 : 1;
+    const int length = int(share.length);
 #pragma unroll 1
-    for (int64_t first = walker; first < share.length; first += COUNT * walkers) {
-        State part[COUNT];
+    for (int first = walker; first < length;) {
+        State run = Reduction::start();
+#pragma unroll 1
+        for (const int end = lesser(first + LONGEST_RUN * walkers, length); first < end;
+             first += COUNT * walkers) {
+            State part[COUNT];
 #pragma unroll
-        for (int i = 0; i < COUNT; ++i)
-            part[i] = slots[(share.begin + lesser(first + i * walkers, share.length - 1)) * stride];
+            for (int i = 0; i < COUNT; ++i)
+                part[i] = slots[(share.begin + lesser(first + i * walkers, length - 1)) * stride];
 #pragma unroll
-        for (int i = 0; i < COUNT; ++i)
-            state =
-                Reduction::merge(state, first + i * walkers < share.length ? part[i] : Reduction::start());
+            for (int i = 0; i < COUNT; ++i)
+                run = Reduction::merge(run, first + i * walkers < length ? part[i] : Reduction::start());
+        }
+        state = Reduction::merge(state, run);
     }
 }
 

@@ -20,6 +20,9 @@ constexpr int WARP = 32;
 constexpr unsigned WHOLE_WARP = ~0u;
 // Entries that a thread has in flight at once. More hides more latency, and takes more registers.
 constexpr int STEP = 4;
+// A thread adds this many terms one after another, and then adds their sum to those of the runs before. One
+// float32 sum of 20,000 equal terms would be off by 2e-4. Shorter runs make the sum of the runs longer.
+constexpr int LONGEST_RUN = 2048;
 
 INLINE int64_t grid_thread() { return int64_t(blockIdx.x) * BLOCK + threadIdx.x; }
 INLINE int64_t grid_threads() { return int64_t(gridDim.x) * BLOCK; }

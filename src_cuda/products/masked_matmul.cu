@@ -30,6 +30,29 @@ INLINE void find_runs(const DotArguments &a, int64_t first, int64_t position, co
     }
 }
 
+// Adds the products of N items from `k` on to each entry's sum.
+template <class T, int N>
+INLINE void add_products(const T *(&near)[STEP], const T *(&far)[STEP], int64_t k, Wide<T> (&sum)[STEP]) {
+    // Each load has a predicate of its own, so that groups with different rows stay together.
+    Packed<T, N> left[STEP] = {}, right[STEP];
+#pragma unroll
+    for (int i = 0; i < STEP; ++i) {
+        right[i] = Packed<T, N>::at(far[i] + k);
+        if (i == 0 || near[i] != near[i - 1])
+            left[i] = Packed<T, N>::at(near[i] + k);
+    }
+#pragma unroll
+    for (int i = 1; i < STEP; ++i)
+        if (near[i] == near[i - 1])
+            left[i] = left[i - 1];
+#pragma unroll
+    for (int j = 0; j < N; ++j) {
+#pragma unroll
+        for (int i = 0; i < STEP; ++i)
+            sum[i] = multiply_add(left[i][j], right[i][j], sum[i]);
+    }
+}
+
 template <class T, int N> INLINE void dot_rows(const DotArguments &a) {
     const int log2_group = int(a.log2_group), group = 1 << log2_group, member = threadIdx.x & (group - 1);
     const int64_t threads = (a.nnz + STEP - 1) / STEP * a.positions.value << log2_group;
@@ -41,25 +64,14 @@ template <class T, int N> INLINE void dot_rows(const DotArguments &a) {
             const T *near[STEP], *far[STEP];
             find_runs(a, first, position, near, far);
 #pragma unroll 1
-            for (int64_t k = member * N; k < a.depth; k += group * N) {
-                // Each load has a predicate of its own, so that groups with different rows stay together.
-                Packed<T, N> left[STEP] = {}, right[STEP];
+            for (int64_t k = member * N; k < a.depth;) {
+                Wide<T> run[STEP] = {};
+#pragma unroll 1
+                for (int done = 0; done < LONGEST_RUN && k < a.depth; done += N, k += group * N)
+                    add_products<T, N>(near, far, k, run);
 #pragma unroll
-                for (int i = 0; i < STEP; ++i) {
-                    right[i] = Packed<T, N>::at(far[i] + k);
-                    if (i == 0 || near[i] != near[i - 1])
-                        left[i] = Packed<T, N>::at(near[i] + k);
-                }
-#pragma unroll
-                for (int i = 1; i < STEP; ++i)
-                    if (near[i] == near[i - 1])
-                        left[i] = left[i - 1];
-#pragma unroll
-                for (int j = 0; j < N; ++j) {
-#pragma unroll
-                    for (int i = 0; i < STEP; ++i)
-                        sum[i] = multiply_add(left[i][j], right[i][j], sum[i]);
-                }
+                for (int i = 0; i < STEP; ++i)
+                    sum[i] = sum[i] + run[i];
             }
         }
         sum_over_group(sum, group);

@@ -1,6 +1,7 @@
 // Sparse matrix times a batch of dense ones. A lane holds N adjacent columns of an output row.
 #include "common/numbers.cuh"
 #include "common/rows.cuh"
+#include "epilogue.cuh"
 
 struct MatmulArguments {
     Rows rows;
@@ -8,8 +9,9 @@ struct MatmulArguments {
     const void *values; // (nnz,), or null for ones
     const void *x;      // (batch, n, width)
     int64_t batch_stride, row_stride, batch;
-    Divisor packs; // width / N
-    void *out;     // (batch, rows, width)
+    Divisor packs;     // width / N
+    void *out;         // (batch, rows, width)
+    Epilogue epilogue; // A batch has none.
 };
 
 template <class T, int N> struct Product : Summing<Wide<T>, N> {
@@ -66,9 +68,18 @@ template <class T, int N> struct Product : Summing<Wide<T>, N> {
         }
     }
 
-    INLINE void finish(const State &state, int64_t) const {
-        if (busy)
-            store(out, state.sum);
+    INLINE void finish(State state, int64_t) const {
+        if (!busy)
+            return;
+        if (a.epilogue.is_on) {
+            // From the address, so that the walk holds no more registers for this.
+            const int64_t place = (out - static_cast<T *>(a.out)) / N, row = a.packs.quotient(place);
+            const int64_t column = (place - row * a.packs.value) * N;
+#pragma unroll
+            for (int j = 0; j < N; ++j)
+                state.sum[j] = a.epilogue.apply<T>(state.sum[j], row, column + j);
+        }
+        store(out, state.sum);
     }
 };
 

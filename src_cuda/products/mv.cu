@@ -4,6 +4,7 @@
 // every thread an equal run, whatever the lengths of the rows.
 #include "common/indexing.cuh"
 #include "common/numbers.cuh"
+#include "epilogue.cuh"
 
 // Items for each thread; the back end's products.py has the same figure. More spreads the cost of the
 // search, and takes more shared memory. Odd, so that neighbouring runs start in different banks.
@@ -20,7 +21,12 @@ struct MvArguments {
     void *out;
     // (tiles, 2), wide: a tile's part of the first row that ends in it, and of the row that it leaves open
     void *parts;
+    Epilogue epilogue;
 };
+
+template <class T> INLINE void finish_row(const MvArguments &a, int64_t row, Wide<T> sum) {
+    static_cast<T *>(a.out)[row] = T(a.epilogue.is_on ? a.epilogue.apply<T>(sum, row, 0) : sum);
+}
 
 // Coalesced loads of the tile's entries, all in flight together. Past `count`, the products are never read.
 template <class T, class Index>
@@ -86,7 +92,6 @@ template <class T> INLINE void multiply_tiles(const MvArguments &a) {
         const int64_t first_row = a.tile_rows[tile], first_entry = tile * TILE - first_row;
         const int rows = int(a.tile_rows[tile + 1] - first_row);
         const int items = int(lesser<int64_t>(TILE, a.items - tile * TILE));
-        T *const out = static_cast<T *>(a.out) + first_row;
         // Most tiles have at most one row for each thread. Asked for first, its end arrives with the entries.
         const int64_t end_of_own = int(threadIdx.x) < rows ? a.indptr[first_row + threadIdx.x + 1] : 0;
         if (items > rows && a.indices.wide)
@@ -114,7 +119,7 @@ template <class T> INLINE void multiply_tiles(const MvArguments &a) {
             if (row == own_row)
                 own_sum = sum;
             else
-                out[row] = T(sum);
+                finish_row<T>(a, first_row + row, sum);
             sum = {};
             end = ends[++row];
         }
@@ -130,7 +135,7 @@ template <class T> INLINE void multiply_tiles(const MvArguments &a) {
             if (own_row == 0 && tile > 0)
                 parts[2 * tile] = own_sum;
             else
-                out[own_row] = T(own_sum);
+                finish_row<T>(a, first_row + own_row, own_sum);
         }
         if (threadIdx.x == BLOCK - 1)
             parts[2 * tile + 1] = with_earlier_warps(sum, row);
@@ -150,7 +155,7 @@ template <class T> INLINE void join_tiles(const MvArguments &a) {
             sum[0] = sum[0] + parts[2 * earlier + 1];
         sum_over_group(sum, WARP);
         if (lane() == 0)
-            static_cast<T *>(a.out)[row] = T(sum[0] + parts[2 * tile]);
+            finish_row<T>(a, row, sum[0] + parts[2 * tile]);
     }
 }
 

@@ -73,12 +73,15 @@ template <class T> struct Dots : Summing<Wide<T>, 1> {
     INLINE Entry probe(int64_t at) const {
         const Lines &shorter = a.sides[right_is_shorter], &longer = a.sides[!right_is_shorter];
         const int64_t inner = shorter.minor[at];
-        Entry sum = {};
+        Entry sum = {}, run = {};
 #pragma unroll 1
         for (int64_t found = lower_bound(longer.minor, searched.begin, searched.end, inner);
-             found < searched.end && longer.minor[found] == inner; ++found)
-            sum = multiply_add(shorter.value<T>(at), longer.value<T>(found), sum);
-        return sum;
+             found < searched.end && longer.minor[found] == inner; ++found) {
+            if (found % LONGEST_RUN == 0)
+                sum = sum + run, run = {};
+            run = multiply_add(shorter.value<T>(at), longer.value<T>(found), run);
+        }
+        return sum + run;
     }
 
     // One probe after another, so that the code of the search is there only once.

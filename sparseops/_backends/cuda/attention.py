@@ -79,7 +79,17 @@ class _Call:
 
     def forward(self, by_query: _Groups, out: DeviceArray, softmax: DeviceArray) -> None:
         sides, state = (self._query, self._planes(out), self._keys), 2 + max(self._pack, 2)
-        self._run("forward", by_query, sides, self._heads, self._width, state, self._planes(softmax))
+        fields = self._planes(softmax), out.dtype != self._dtype
+        self._run("forward", by_query, sides, self._heads, self._width, state, fields)
+
+    def unrounded_forward(self, by_query: _Groups, grad: DeviceArray) -> _Arrays:
+        """The result and the softmax, for `backward`.
+
+        A score's gradient is a small difference from a mean, which a result in half precision would spoil.
+        """
+        saved = [empty((*grad.shape[:-1], width), accumulator(self._dtype), grad) for width in (self._width, 2)]
+        self.forward(by_query, *saved)
+        return saved
 
     def backward(
         self,
@@ -89,7 +99,7 @@ class _Call:
         gradients: _Arrays,
         to_scores: DeviceArray | None = None,
     ) -> None:
-        """From the entries by query and by key, and what `forward` wrote."""
+        """From the entries by query and by key, and what `forward` wrote, unrounded."""
         (out, softmax), (to_query, to_key, to_value) = map(self._planes, saved), map(self._planes, gradients)
         to_out, size = self._packs(grad), self._items * self._heads * self._queries
         terms, log2_group = empty((size, 4), accumulator(self._dtype), grad), log2_columns_for(self._width // STEP)
@@ -125,8 +135,10 @@ def masked_attention_gradients(call: MaskedAttention[DeviceArray], grad: DeviceA
     if not grad.size:
         _clear(gradients)
         return
-    mask = prepared_mask(call.mask)
-    _masked_call(call).backward((mask.by_query, mask.by_key), (call.out, call.softmax), grad, gradients)
+    mask, passes = prepared_mask(call.mask), _masked_call(call)
+    is_rounded = call.out.dtype != call.softmax.dtype
+    saved = passes.unrounded_forward(mask.by_query, grad) if is_rounded else (call.out, call.softmax)
+    passes.backward((mask.by_query, mask.by_key), saved, grad, gradients)
 
 
 def attention(
@@ -138,17 +150,12 @@ def attention(
     bias: DeviceArray | None,
     out: DeviceArray,
 ) -> None:
-    _graph_forward(graph, (query, key, value), scale, bias, out)
-
-
-def _graph_forward(
-    graph: CheckedPattern[DeviceArray], operands: _Arrays, scale: float, bias: DeviceArray | None, out: DeviceArray
-) -> tuple[_Call, _Arrays]:
-    """Write `out`, and give the call with what its backward pass needs."""
     saved = _heads_first(out, empty((*out.shape[:2], 2), accumulator(out.dtype), out))
-    call = _Call(_heads_first(*operands), scale, bias, _dropout(0, None))
-    call.forward(graph.groups(1), *saved)
-    return call, saved
+    _graph_call((query, key, value), scale, bias).forward(graph.groups(1), *saved)
+
+
+def _graph_call(operands: _Arrays, scale: float, bias: DeviceArray | None) -> _Call:
+    return _Call(_heads_first(*operands), scale, bias, _dropout(0, None))
 
 
 def attention_gradients(
@@ -164,9 +171,8 @@ def attention_gradients(
     if not grad.size:
         _clear(gradients if to_scores is None else [*gradients, to_scores])
         return
-    call, saved = _graph_forward(graph, operands, scale, bias, empty(grad.shape, grad.dtype, grad))
-    groups, (to_out,) = (graph.groups(1), graph.groups(0)), _heads_first(grad)
-    call.backward(groups, saved, to_out, _heads_first(*gradients), to_scores)
+    call, groups, (to_out,) = _graph_call(operands, scale, bias), (graph.groups(1), graph.groups(0)), _heads_first(grad)
+    call.backward(groups, call.unrounded_forward(groups[0], to_out), to_out, _heads_first(*gradients), to_scores)
 
 
 def dropout_survivors(mask: CheckedPattern[DeviceArray], dropout: float, seed: DeviceArray, out: DeviceArray) -> None:

@@ -21,7 +21,7 @@ from sparseops._backends.cuda.launch import (
     variant,
 )
 from sparseops._backends.cuda.launch_plans import LaunchPlans
-from sparseops._backends.cuda.memory import copy, empty, once
+from sparseops._backends.cuda.memory import once
 from sparseops._backends.cuda.pattern import rows_ended
 from sparseops._backends.cuda.rows import log2_columns_for, planned, reduce_packs
 from sparseops._backends.interface import CheckedPattern, Epilogue, Features, Plans, RowGroups, SparseOperand
@@ -37,6 +37,7 @@ DOT_BYTES = 128
 # A longer dot product gets more lanes, so that each makes about this many loads from a row.
 DOT_LOADS = 4
 
+_NO_EPILOGUE = bytes(4 * 8 + 2 * VECTOR_BYTES)
 _ONE_POSITION = LoopNest((1,), ((0,), (0,)))
 
 
@@ -49,14 +50,16 @@ class ValuePlans(Plans):
     by_row: dict[tuple[bool, DType], DeviceArray | None] = field(default_factory=dict)
 
 
-def _mv(groups: RowGroups[DeviceArray], values: DeviceArray | None, x: DeviceArray, out: DeviceArray) -> None:
+def _mv(
+    groups: RowGroups[DeviceArray], values: DeviceArray | None, x: DeviceArray, out: DeviceArray, epilogue: Field
+) -> None:
     tiles, matrix = planned(groups, _plan_tiles)
     # This is small and never leaves the default stream, so the pool is quicker than the caller's library.
     parts = GPU_ARRAYS.allocate(out.memory.gpu, (tiles, 2), accumulator(out.dtype))
     steps = [(variant("mv", out.dtype), tiles * BLOCK, b"")]
     if tiles > 1:
         steps.append((variant("mv_join", out.dtype), (tiles - 1) * WARP, b""))
-    launch_steps("mv", steps, matrix, values, x, x.strides[0], out, parts)
+    launch_steps("mv", steps, matrix, values, x, x.strides[0], out, parts, epilogue)
 
 
 def _plan_tiles(groups: RowGroups[DeviceArray]) -> tuple[int, Prepacked]:
@@ -79,44 +82,40 @@ def _values_by_row(a: SparseOperand[DeviceArray], dtype: DType) -> DeviceArray |
 def matmul(
     a: SparseOperand[DeviceArray], x: DeviceArray, out: DeviceArray, epilogue: Epilogue[DeviceArray] | None = None
 ) -> None:
-    if epilogue is not None:
-        _addmm(a, x, out, epilogue)
-        return
     if x.ndim == 1 and a.pattern.plans is None:  # Narrowing the indices costs more than one pass over them saves.
         a.pattern.keep_index_width()
-    multiply_groups(a.pattern.groups(0), _values_by_row(a, out.dtype), x, out)
+    finish = _NO_EPILOGUE if epilogue is None else _epilogue(epilogue, out)
+    multiply_groups(a.pattern.groups(0), _values_by_row(a, out.dtype), x, out, finish)
 
 
-def _addmm(a: SparseOperand[DeviceArray], x: DeviceArray, out: DeviceArray, epilogue: Epilogue[DeviceArray]) -> None:
-    """The product, unrounded, and then a pass over it."""
-    dtype, (alpha, beta, addend) = accumulator(out.dtype), epilogue
-    is_in_place = dtype == out.dtype and (addend is None or addend.pointer != out.pointer)
-    product = out if is_in_place else empty(out.shape, dtype, out)
-    if x.dtype != dtype:
-        copy(x, x := empty(x.shape, dtype, x))
-    matmul(a, x, product)
+def _epilogue(epilogue: Epilogue[DeviceArray], out: DeviceArray) -> Field:
+    """An `Epilogue`."""
+    alpha, beta, addend = epilogue
     strides = () if addend is None else stretched_strides(addend.shape, addend.strides, out.ndim)
-    steps, columns = tuple(each // out.itemsize for each in (*strides, 0, 0)[:2]), divisor(out.size // out.shape[0])
-    factors = np.array([alpha, beta], dtype).tobytes().ljust(2 * VECTOR_BYTES, b"\0")
-    launch("addmm", variant("epilogue", out.dtype), out.size, product, addend, steps, out, out.size, columns, factors)
+    steps = tuple(each // out.itemsize for each in (*strides, 0, 0)[:2])
+    return True, addend, steps, np.array([alpha, beta], accumulator(out.dtype)).tobytes().ljust(2 * VECTOR_BYTES, b"\0")
 
 
 def multiply_groups(
-    groups: RowGroups[DeviceArray], values: DeviceArray | None, x: DeviceArray, out: DeviceArray
+    groups: RowGroups[DeviceArray],
+    values: DeviceArray | None,
+    x: DeviceArray,
+    out: DeviceArray,
+    epilogue: Field = _NO_EPILOGUE,
 ) -> None:
     if x.ndim == 1:
-        _mv(groups, values, x, out)
+        _mv(groups, values, x, out, epilogue)
         return
     if x.ndim == 2:
         x, out = x.reshape((1, *x.shape)), out.reshape((1, *out.shape))
     batch, _, width = out.shape
     if batch == width == 1:
-        _mv(groups, values, x.strided(x.shape[1:2], x.strides[1:2]), out)
+        _mv(groups, values, x.strided(x.shape[1:2], x.strides[1:2]), out, epilogue)
         return
     pack = pack_size(x, out)
     dense = x, x.strides[0] // x.itemsize, x.strides[1] // x.itemsize, batch, divisor(width // pack)
     state_bytes = pack * accumulator(out.dtype).itemsize
-    fields = indices(groups.indices), values, *dense, out
+    fields = indices(groups.indices), values, *dense, out, epilogue
     reduce_packs("matmul", variant("matmul", out.dtype, pack), groups, batch * width // pack, state_bytes, *fields)
 
 
