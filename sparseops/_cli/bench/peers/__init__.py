@@ -34,6 +34,7 @@ _PEERS = {
     "dgl": ("with_dgl", ("cpu",), ("masked_product", "graph")),
     "paddle": ("with_paddle", ("cpu",), ("elementwise",)),
     "cupy": ("with_cupy", ("cuda",), ("product", "elementwise", "addmm", *_SPGEMM, "scatter")),
+    "cusparse": ("with_cusparse", ("cuda",), ("product", "masked_product")),
 }
 REQUIRED = ("scipy", "numpy")
 OPTIONAL = tuple(name for name in _PEERS if name not in REQUIRED)
