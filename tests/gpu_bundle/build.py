@@ -50,7 +50,7 @@ def main(wheel, folder):
     shutil.copytree(shared, folder / "shared", ignore=shutil.ignore_patterns("__pycache__", ".*"))
     shutil.copy(HERE / "run.py", folder / "run")
     size = sum(file.stat().st_size for file in folder.rglob("*"))
-    print(f"{folder} holds {size / 1e6:.1f} MB. Copy it to the GPU machine, and there type: {folder}/run test")
+    print(f"{folder} holds {size / 1e6:.1f} MB. Copy it to the GPU machine, and there type: {folder}/run smoke")
     return f"gpu-bundle: that is over the limit of {MOST_BYTES / 1e6:.0f} MB" if size > MOST_BYTES else 0
 
 
