@@ -35,6 +35,8 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def is_wanted(item, config):
+    if ON_STAND_IN and item.get_closest_marker("hardware"):
+        return False
     is_large, needs_paddle = (item.get_closest_marker(name) is not None for name in ("large", "paddle"))
     return (config.getoption("--large") or not is_large) and needs_paddle == config.getoption("--paddle")
 
@@ -50,7 +52,7 @@ def reasons_to_skip():
     cuda = so.info()["cuda"]
     if ON_STAND_IN:
         assert cuda["available"], cuda["reason"]
-        return {"hardware": "needs a real GPU, not the stand-in driver"}
+        return {}
     reasons = {} if cuda["available"] else dict.fromkeys(("cuda", "gpu", "hardware"), cuda["reason"])
     return reasons | {"stand_in": "needs the stand-in driver: use tests/cuda_host/run"}
 
