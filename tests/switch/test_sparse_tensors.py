@@ -177,10 +177,22 @@ def test_results_gradients_and_exceptions_are_pytorchs(name):
 @pytest.mark.parametrize("layout", ["uncoalesced", "csr"])
 def test_larger_operands_are_taken_by_default_in_both_passes(monkeypatch, name, layout):
     monkeypatch.delenv("SPARSEOPS_ACCELERATE_THRESHOLD")
-    expected = observed(CALLS[name], Operands(3, layout, torch.float64, (500, 300, 40)))
+    monkeypatch.setattr(Operands, "leaf", lambda o, tensor: o.leaves.append(tensor.requires_grad_()) or tensor)
+    case = 3, layout, torch.float64, (700, 24, 700) if name == "sampled_addmm" else (700, 700, 24)
+    expected = observed(CALLS[name], Operands(*case))
     with accelerated() as calls:
-        assert_same(observed(CALLS[name], Operands(3, layout, torch.float64, (500, 300, 40))), expected)
-    assert outcomes(calls) == (set() if expected[0][0] is None else {"taken"})
+        assert_same(observed(CALLS[name], Operands(*case)), expected)
+    if (name, layout) == ("mv", "csr") and torch.backends.mkl.is_available():
+        assert "taken" in outcomes(calls)  # The backward pass. In the forward one MKL is as fast.
+    else:
+        assert outcomes(calls) == (set() if expected[0][0] is None else {"taken"})
+
+
+def test_an_extreme_with_no_gradient_is_left_by_default(monkeypatch):
+    monkeypatch.delenv("SPARSEOPS_ACCELERATE_THRESHOLD")
+    with accelerated() as calls:
+        torch.sparse.mm(ring(torch.sparse_csr, 100_000), torch.ones(100_000, 2), "amax")
+    assert calls == {("mm with reduce", "PyTorch is as fast at amax and amin with no gradient"): 1}
 
 
 def ring(layout, size=1000):
@@ -338,11 +350,11 @@ def test_pytorchs_other_modes_give_what_they_gave(layout, run):
 
 def test_the_report_says_why_a_call_was_left(monkeypatch):
     monkeypatch.delenv("SPARSEOPS_ACCELERATE_THRESHOLD")
-    a, x = ring(torch.sparse_coo), torch.ones(1000, 64)
+    a, x = ring(torch.sparse_coo, 4000), torch.ones(4000, 64)
     with accelerated() as calls:
         ring(torch.sparse_coo, 4) @ x[:4]
         a.int() @ x.int()
-        torch.eye(1000).to_sparse_bsr(2) @ x
+        ring(torch.sparse_csr, 4000).to_sparse_bsr(1) @ x
         x.T @ x
     assert sorted(calls.values()) == [1, 1, 1]
     for word, outcome in zip(("small", "int32", "sparse_bsr"), sorted(outcomes(calls)), strict=True):

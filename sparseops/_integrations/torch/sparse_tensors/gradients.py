@@ -13,6 +13,7 @@ from sparseops._adapters.torch_private import is_in_forward_mode, is_transformin
 from sparseops._adapters.torch_tracing import has_no_memory
 from sparseops._integrations import decision
 from sparseops._integrations.torch.index_cache import pattern_in, prepared_in
+from sparseops._integrations.torch.sparse_tensors import speed
 from sparseops._integrations.torch.sparse_tensors.operands import (
     COO,
     DENSE,
@@ -21,7 +22,6 @@ from sparseops._integrations.torch.sparse_tensors.operands import (
     check_operands,
     coo_tensor,
     index_tensors,
-    too_small,
 )
 from sparseops._integrations.torch.sparse_tensors.products import sampled_product
 
@@ -36,7 +36,7 @@ def sparse_addmm(
         if (reason := _check(input, mat1, mat2, beta, alpha)) is None:
             return _SparseAddmm.apply(input, mat1, mat2, beta, alpha)
         decision.count(LIBRARY, OPERATION, reason)
-    return original(input, mat1, mat2, beta=beta, alpha=alpha)
+    return original.call_boxed(original.keys, input, mat1, mat2, beta=beta, alpha=alpha)
 
 
 def _check(input: Tensor, mat1: Tensor, mat2: Tensor, beta: complex, alpha: complex) -> str | None:
@@ -48,9 +48,7 @@ def _check(input: Tensor, mat1: Tensor, mat2: Tensor, beta: complex, alpha: comp
         return "the other operands are not dense matrices"
     if isinstance(beta, complex) or isinstance(alpha, complex):
         return "beta or alpha is complex"
-    if mat1.shape[0] * mat2.numel() < decision.settings.threshold or not (mat1._nnz() and mat2.numel()):
-        return too_small(decision.settings.threshold)
-    return None
+    return speed.check_dense_gradient(mat1, mat2)
 
 
 def _are_intercepted(*tensors: Tensor) -> bool:

@@ -2,16 +2,14 @@
 
 import threading
 from collections.abc import Callable
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from sparseops._adapters.torch import TORCH
+from sparseops._adapters.tensor_memory import view_tensor
 from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import has_bfloat16
-from sparseops._integrations.decision import Small
 from sparseops._integrations.torch.index_cache import pattern_in, valid_pattern_in
 from sparseops._sparse.pattern import Pattern
 
@@ -24,22 +22,29 @@ _LAYOUT_NAMES = {COO: "COO", CSR: "CSR", CSC: "CSC", DENSE: "dense"}
 _DTYPES = frozenset((*FLOATS, torch.complex64, torch.complex128, torch.int64))
 
 
-class Original(NamedTuple):
-    """PyTorch's own kernel, for the call in hand."""
+class _Thread(threading.local):
+    is_in_original = False
 
-    operator: str
-    call_boxed: Callable[..., Any]
-    keys: Any
+
+THREAD = _Thread()
+
+
+class Original:
+    """PyTorch's own kernel, for the call in hand. The kernels that it calls in turn are PyTorch's too."""
+
+    __slots__ = ("call_boxed", "keys", "operator")
+
+    def __init__(self, operator: str, call_boxed: Callable[..., Any], keys: Any) -> None:
+        self.operator, self.call_boxed, self.keys = operator, call_boxed, keys
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.call_boxed(self.keys, *args, **kwargs)
+        try:
+            THREAD.is_in_original = True
+            return self.call_boxed(self.keys, *args, **kwargs)
+        finally:
+            THREAD.is_in_original = False
 
 
-class _Probing(threading.local):
-    is_active = False
-
-
-PROBING = _Probing()
 _examples: dict[tuple[Any, ...], Any] = {}
 
 
@@ -50,19 +55,17 @@ def example_result(original: Original, *args: Any) -> Any:
     """
     key = original.operator, *[_kind(each) if isinstance(each, Tensor) else each for each in args]
     if key not in _examples:
-        PROBING.is_active = True
         try:
             _examples[key] = original(*[_example(each) if isinstance(each, Tensor) else each for each in args])
         except RuntimeError:
             _examples[key] = None
-        finally:
-            PROBING.is_active = False
     return _examples[key]
 
 
 def _kind(tensor: Tensor) -> tuple[Any, ...]:
-    layout = tensor.layout
-    return layout, tensor.dtype, tensor.ndim if layout is DENSE or layout is COO else index_tensors(tensor)[0].dtype
+    if (layout := tensor.layout) is DENSE or layout is COO:
+        return layout, tensor.dtype, tensor.ndim
+    return layout, tensor.dtype, (tensor.crow_indices() if layout is CSR else tensor.ccol_indices()).dtype
 
 
 def _example(tensor: Tensor) -> Tensor:
@@ -110,11 +113,6 @@ def check_support(original: Original, *args: Any) -> str | None:
     return f"PyTorch refuses these layouts ({layouts}) in {args[0].dtype}"
 
 
-@cache
-def too_small(threshold: int) -> Small:
-    return Small(f"small: under {threshold or 1:,} multiplications")
-
-
 def index_tensors(sparse: Tensor) -> tuple[Tensor, Tensor]:
     """The rows and columns of a COO tensor, or the indptr and indices of a compressed one."""
     if sparse.layout is COO:
@@ -144,7 +142,7 @@ def compressed_pattern(sparse: Tensor) -> Pattern:
 
 
 def view(tensor: Tensor) -> Dense:
-    return TORCH.view(tensor, "an operand")
+    return view_tensor(tensor, "an operand")
 
 
 def coo_tensor(indices: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:

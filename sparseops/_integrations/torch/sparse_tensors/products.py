@@ -4,14 +4,12 @@ Each pair of functions is a test and a replacement, which take PyTorch's own ker
 PyTorch allocates every result, so that it owns its memory and can be resized.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.torch import TORCH
-from sparseops._integrations.decision import settings
+from sparseops._integrations.torch.sparse_tensors import speed
 from sparseops._integrations.torch.sparse_tensors.operands import (
     COO,
     CSC,
@@ -28,7 +26,6 @@ from sparseops._integrations.torch.sparse_tensors.operands import (
     example_result,
     index_tensors,
     pattern_of,
-    too_small,
     values_of,
     view,
 )
@@ -37,26 +34,16 @@ from sparseops._ops.products import ADDMM, MASKED_MATMUL, MATMUL, RADDMM, RMATMU
 from sparseops._ops.spgemm import SPGEMM
 from sparseops._sparse.pattern import Pattern
 
-# PyTorch spends about this many multiplications' time on each entry that it does not find grouped by row.
-_UNGROUPED_ENTRY_COST = 32
-
 
 def check_product(mat1: Tensor, mat2: Tensor) -> str | None:
     """A reason to leave mat1 @ mat2, in whichever operator, or None. Small calls pay for each step before their own."""
     if mat1.ndim != 2 or mat2.ndim not in (1, 2) or mat1.shape[1] != mat2.shape[0]:
         return check_operands(mat1, mat2) or MISMATCHED
-    left, right = mat1.layout, mat2.layout
-    if left is not DENSE:
-        width = 1 if right is not DENSE or mat2.ndim == 1 else mat2.shape[1]
-        work = width and mat1._nnz() * (width if left is CSR and right is DENSE else max(width, _UNGROUPED_ENTRY_COST))
-    elif right is not DENSE:
-        width = mat1.shape[0]
-        work = width and mat2._nnz() * (width if right is CSC else max(width, _UNGROUPED_ENTRY_COST))
+    if mat2.layout is DENSE:
+        reason = "only the term that is added is sparse" if mat1.layout is DENSE else speed.check_left(mat1, mat2)
     else:
-        return "only the term that is added is sparse"
-    if work < settings.threshold or not work:
-        return too_small(settings.threshold)
-    return check_operands(mat1, mat2)
+        reason = speed.check_right(mat1, mat2) if mat1.layout is DENSE else speed.check_both(mat1, mat2)
+    return reason or check_operands(mat1, mat2)
 
 
 def check_mm(original: Original, mat1: Tensor, mat2: Tensor) -> str | None:
@@ -98,7 +85,7 @@ def check_into(
         return "out is not a plain dense tensor of the operands' dtype"
     if out.shape != (mat1.shape[0], *mat2.shape[1:]) or not out.is_contiguous():
         return "out is not contiguous, or must be resized"
-    return check_support(original._replace(call_boxed=_with_new_out(original)), input, mat1, mat2)
+    return check_support(_with_new_out(original), input, mat1, mat2)
 
 
 def into(
@@ -108,9 +95,13 @@ def into(
     return original(input, mat1, mat2, beta=beta, alpha=alpha, out=out) if result is None else result
 
 
-def _with_new_out(original: Original) -> Callable[..., Tensor]:
+def _with_new_out(original: Original) -> Original:
     """A kernel that takes `out`, as `example_result` can call it."""
-    return lambda _, input, mat1, mat2: original(input, mat1, mat2, out=input.new_empty((2,) * mat2.ndim))
+
+    def call_boxed(keys: object, input: Tensor, mat1: Tensor, mat2: Tensor) -> Tensor:
+        return original.call_boxed(keys, input, mat1, mat2, out=input.new_empty((2,) * mat2.ndim))
+
+    return Original(original.operator, call_boxed, original.keys)
 
 
 def _check_sum(input: Tensor, mat1: Tensor, mat2: Tensor, rank: int, beta: complex, alpha: complex) -> str | None:
@@ -178,8 +169,8 @@ def check_sampled_addmm(
         return "the factors are batched"
     if mat1.shape[1] != mat2.shape[0] or mask.shape != (mat1.shape[0], mat2.shape[1]):
         return MISMATCHED
-    if (work := mask._nnz() * mat1.shape[1]) < settings.threshold or not work:
-        return too_small(settings.threshold)
+    if reason := speed.check_rows(mask, mat1.shape[1]):
+        return reason
     return check_factors(mask.dtype, beta, alpha) or check_support(original, mask, mat1, mat2)
 
 

@@ -11,22 +11,25 @@ import sparseops._ops.entries  # noqa: F401
 from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.torch import TORCH
 from sparseops._backends.interface import EXTREMES
+from sparseops._integrations.torch.sparse_tensors import speed
 from sparseops._integrations.torch.sparse_tensors.operands import (
     CSR,
     DENSE,
     FLOATS,
+    MISMATCHED,
     Original,
+    check_operands,
     check_support,
     compressed_pattern,
     compressed_tensor,
     index_tensors,
     view,
 )
-from sparseops._integrations.torch.sparse_tensors.products import check_product
 from sparseops._ops.call import execute
 from sparseops._ops.gradients.rule import Backward
 from sparseops._ops.messages import GSPMM, GSPMM_ARGMAX
 from sparseops._ops.operation import OPERATIONS
+from sparseops._ops.products import MATMUL
 from sparseops._sparse.pattern import AnyPattern
 
 _REDUCTIONS = {"sum": "sum", "mean": "mean", "amax": "max", "max": "max", "amin": "min", "min": "min"}
@@ -35,25 +38,38 @@ _REDUCTIONS = {"sum": "sum", "mean": "mean", "amax": "max", "max": "max", "amin"
 def _check_operands(sparse: Tensor, dense: Tensor, reduce: str) -> str | None:
     if sparse.layout is not CSR or dense.layout is not DENSE or dense.ndim != 2:
         return "reduce needs a CSR tensor and a dense matrix"
-    if reason := check_product(sparse, dense):
+    if reason := check_operands(sparse, dense):
         return reason
+    if sparse.shape[1] != dense.shape[0]:
+        return MISMATCHED
     if sparse.dtype not in FLOATS:
         return f"the dtype is {sparse.dtype}; reduce takes floats"
     return None if reduce in _REDUCTIONS else "reduce is not sum, mean, amax or amin"
 
 
 def check_forward(original: Original, sparse: Tensor, dense: Tensor, reduce: str) -> str | None:
-    return _check_operands(sparse, dense, reduce) or check_support(original, sparse, dense, reduce)
+    if reason := _check_operands(sparse, dense, reduce):
+        return reason
+    check_speed = speed.check_rows
+    if _REDUCTIONS[reduce] in EXTREMES:
+        check_speed = speed.check_reduce_gradient if _expects_backward(sparse, dense) else speed.check_extreme
+    return check_speed(sparse, dense.shape[1]) or check_support(original, sparse, dense, reduce)
+
+
+def _expects_backward(sparse: Tensor, dense: Tensor) -> bool:
+    return torch.is_grad_enabled() and (sparse.requires_grad or dense.requires_grad)
 
 
 def forward(original: Original, sparse: Tensor, dense: Tensor, reduce: str) -> tuple[Tensor, Tensor]:
     """The result, and for an extreme that a backward pass will follow, the entry that gave each element."""
     graph, operands = compressed_pattern(sparse).T, (view(dense), view(sparse.values()))
     options, indices = ("mul", _REDUCTIONS[reduce]), sparse.col_indices()
-    expects_backward = torch.is_grad_enabled() and (sparse.requires_grad or dense.requires_grad)
-    if not (expects_backward and options[1] in EXTREMES):
+    if not (options[1] in EXTREMES and _expects_backward(sparse, dense)):
         out = dense.new_empty((sparse.shape[0], dense.shape[1]))
-        execute(GSPMM, (graph,), operands, options, view(out), NUMPY)
+        if reduce == "sum":
+            execute(MATMUL, (graph.T,), operands[::-1], (), view(out), NUMPY)
+        else:
+            execute(GSPMM, (graph,), operands, options, view(out), NUMPY)
         return out, indices.new_empty(0)
     extremes, entries = execute(GSPMM_ARGMAX, (graph,), operands, options, None, TORCH)
     if not all(bound.isfinite() for bound in extremes.aminmax()):  # PyTorch names another entry for these than we do.
@@ -64,7 +80,7 @@ def forward(original: Original, sparse: Tensor, dense: Tensor, reduce: str) -> t
 def check_backward(
     original: Original, sparse: Tensor, grad: Tensor, dense: Tensor, reduce: str, entries: Tensor, needed: list[bool]
 ) -> str | None:
-    if reason := _check_operands(sparse, dense, reduce):
+    if reason := _check_operands(sparse, dense, reduce) or speed.check_reduce_gradient(sparse, dense.shape[1]):
         return reason
     shape = sparse.shape[0], dense.shape[1]
     if grad.layout is not DENSE or grad.dtype is not dense.dtype or grad.shape != shape:

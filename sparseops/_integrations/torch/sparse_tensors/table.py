@@ -14,7 +14,7 @@ from sparseops._core.tracking import opaque
 from sparseops._integrations import decision
 from sparseops._integrations.patching import Function, replace_kernels
 from sparseops._integrations.torch.sparse_tensors import gradients, products, reductions
-from sparseops._integrations.torch.sparse_tensors.operands import LIBRARY, PROBING, Original
+from sparseops._integrations.torch.sparse_tensors.operands import LIBRARY, THREAD, Original
 
 _COO, _COMPRESSED = ("SparseCPU",), ("SparseCsrCPU",)
 
@@ -51,7 +51,7 @@ def _as_kernel(operator: str, route: Function, call_boxed: Function) -> Function
 
     @opaque
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if PROBING.is_active:
+        if THREAD.is_in_original:
             return call_boxed(keys, *args, **kwargs)
         return route(Original(operator, call_boxed, keys), *args, **kwargs)
 
