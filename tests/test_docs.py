@@ -26,6 +26,7 @@ OPTIONAL = {
     "pyg": "torch_geometric",
     "sklearn": "sklearn",
     "torch": "torch",
+    "torch_scatter": "torch",
     "nn": "torch",
 }
 # What pruned_bert.py uses of `transformers`, around a tiny model that needs no download.

@@ -20,7 +20,7 @@ def source(settings: "dict[str, Any]", *, report: bool = False) -> str:
     """Code for a new interpreter, which calls `switch.resume(**settings)` when a covered library is imported."""
     from sparseops._integrations.switch import SUPPLIED, TABLES
 
-    arguments = sorted({"sparseops", *TABLES}), SUPPLIED, settings, report
+    arguments = sorted(TABLES), SUPPLIED, settings, report
     with open(__file__, encoding="utf-8") as file:
         return f"{file.read()}\nDeferred{arguments!r}"
 

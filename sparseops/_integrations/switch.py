@@ -21,6 +21,7 @@ TABLES = {
     "joblib.executor": "workers.joblib",
     "multiprocessing.popen_fork": "workers.multiprocessing",  # Every start method imports it.
     "torch": "torch.sparse_tensors.table",
+    "sparseops": "torch_scatter.supply",  # At once, since it waits for no library.
 }
 # Modules that a table supplies if they are not installed.
 SUPPLIED = ("torch_scatter",)

@@ -1,0 +1,174 @@
+"""The calls that run on our kernels. The functions at the end give None for a call that they leave to PyTorch.
+
+Each takes the tensor, its index or indptr, and the axis, which is never negative.
+"""
+
+import operator
+from functools import cache
+from math import isnan, nan, prod
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from sparseops._adapters.tensor_memory import view_tensor
+from sparseops._backends.interface import EXTREMES
+from sparseops._integrations.decision import UNLISTED, Small
+from sparseops._integrations.torch_scatter.layout import broadcast
+from sparseops._integrations.torch_scatter.routing import BOUNDS, check_mode, expects_backward, routed, run_operation
+from sparseops._integrations.torch_scatter.rows import Rows, is_by_row, varying_axes
+from sparseops._ops.groups import GATHER, SCATTER, SCATTER_SOFTMAX, SEGMENT
+
+# The extremes of the groups, their argmax, and whether all of them are known to beat the dtype's limit.
+Attained: TypeAlias = tuple[Tensor, Tensor, bool]
+
+# With fewer elements, PyTorch has finished a sum before our kernel would have begun. A smaller softmax takes the same
+# steps as in a scripted program, and so gives the same bits, which torch_scatter's own tests ask for.
+FEWEST_ELEMENTS = 4096
+# It takes this many times as many to repay a backward pass in Python, or to beat PyTorch's loop over single numbers.
+_HANDICAP = 32
+# An index that varies beyond its axis must be flattened. For a sum that pays only if a key serves this many elements.
+NARROWEST_ROW = 8
+# Up to this many elements, NumPy finds the least sooner than PyTorch can start.
+_FEW_RESULTS = 1 << 15
+
+
+def _check_size(elements: int, fewest: int) -> Small | None:
+    return _too_small(fewest or 1) if elements < fewest or not elements else None
+
+
+@cache
+def _too_small(fewest: int) -> Small:
+    return Small(f"small: under {fewest:,} elements" if fewest > 1 else "small: no elements")
+
+
+def _as_size(size: Any) -> int | None:
+    """Programs often pass ``index.max() + 1``, which is a tensor."""
+    return size if size is None or isinstance(size, int) else operator.index(size)
+
+
+def _argmax_kind(src: Tensor, reduce: str) -> str:
+    return "narrow" if reduce in EXTREMES and expects_backward(src) else "none"
+
+
+def _worst(values: Tensor, reduce: str) -> float:
+    """The worst of the groups' extremes, which is NaN if any of them is."""
+    if values.numel() <= _FEW_RESULTS and values.itemsize >= 4:
+        array = view_tensor(values, "the result")
+        return array.item(array.argmin() if reduce == "max" else array.argmax())
+    values = values.detach() if values.requires_grad else values
+    return (values.min() if reduce == "max" else values.max()).item()
+
+
+def _beats_limit(worst: float, values: Tensor, reduce: str) -> bool:
+    lowest, highest = BOUNDS[values.dtype]
+    return worst > lowest if reduce == "max" else worst < highest
+
+
+def _if_ordinary(values: Tensor, reduce: str) -> Tensor | None:
+    """Our kernels pass on a NaN and the dtype's limit, where torch_scatter does not."""
+    return values if _beats_limit(_worst(values, reduce), values, reduce) else None
+
+
+def _attained(values: Tensor, rows: Tensor, places: Tensor, length: int, reduce: str) -> Attained | None:
+    """None if a NaN has won. Compiled code has replaced those beforehand."""
+    worst = nan if is_dynamo_compiling() else _worst(values, reduce)
+    if isnan(worst) and not is_dynamo_compiling():
+        return None
+    return values, torch.where(rows < 0, length, places), _beats_limit(worst, values, reduce)
+
+
+def _check_scatter(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str) -> str | None:
+    if reduce in EXTREMES:
+        return _check_size(src.numel(), 1)
+    is_handicapped = src.ndim == 1 or expects_backward(src)
+    if reason := _check_size(src.numel(), FEWEST_ELEMENTS * _HANDICAP if is_handicapped else FEWEST_ELEMENTS):
+        return reason
+    if not is_by_row(src, index, dim):
+        axes = varying_axes(broadcast(index, src, dim), dim)
+        if prod(src.shape[axes:]) < NARROWEST_ROW and prod(src.shape[:axes]) > src.shape[dim]:
+            return f"PyTorch is as fast where under {NARROWEST_ROW} adjacent elements share an index"
+    return None
+
+
+def _compiles_scatter(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str) -> bool:
+    return reduce not in EXTREMES and is_by_row(src, index, dim)
+
+
+def _scatter(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str) -> Tensor | None:
+    if is_by_row(src, index, dim):
+        values = run_operation(SCATTER, src, index, _as_size(size), reduce, _argmax_kind(src, reduce))[0]
+    else:
+        rows = Rows(src, index, dim, _as_size(size))
+        values = run_operation(SCATTER, rows.src, rows.keys, rows.groups, reduce, _argmax_kind(src, reduce))[0]
+        values = values.view(rows.result_shape)
+    return _if_ordinary(values, reduce) if reduce in EXTREMES else values
+
+
+def _scatter_with_argmax(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str) -> Attained | None:
+    if is_by_row(src, index, dim):
+        values, found = run_operation(SCATTER, src, index, _as_size(size), reduce, "int64", results=2)
+        return _attained(values, found, found, src.shape[0], reduce)
+    rows = Rows(src, index, dim, _as_size(size))
+    results = run_operation(SCATTER, rows.src, rows.keys, rows.groups, reduce, "int64", results=2)
+    values, found = (each.view(rows.result_shape) for each in results)
+    return _attained(values, found, rows.places(found), src.shape[dim], reduce)
+
+
+def _check_segment(src: Tensor, indptr: Tensor, dim: int, reduce: str) -> str | None:
+    if dim:
+        return UNLISTED  # It becomes a scatter.
+    return _check_size(src.numel() if len(indptr) > 1 else 0, 1)
+
+
+def _compiles_segment(src: Tensor, indptr: Tensor, dim: int, reduce: str) -> bool:
+    return reduce not in EXTREMES and dim == 0 and len(indptr) > 0
+
+
+def _segment(src: Tensor, indptr: Tensor, dim: int, reduce: str) -> Tensor | None:
+    values = run_operation(SEGMENT, src, indptr, reduce, _argmax_kind(src, reduce))[0]
+    return _if_ordinary(values, reduce) if reduce in EXTREMES else values
+
+
+def _segment_with_argmax(src: Tensor, indptr: Tensor, dim: int, reduce: str) -> Attained | None:
+    values, found = run_operation(SEGMENT, src, indptr, reduce, "int64", results=2)
+    return _attained(values, found, found, src.shape[0], reduce)
+
+
+def _check_gather(groups: Tensor, index: Tensor, dim: int) -> str | None:
+    if dim or index.ndim != 1 or not expects_backward(groups):
+        return UNLISTED  # A copy is all that there is to do, until a backward pass.
+    return _check_size(groups.numel() and len(index) * prod(groups.shape[1:]), FEWEST_ELEMENTS * _HANDICAP)
+
+
+def _gather(groups: Tensor, index: Tensor, dim: int) -> Tensor:
+    return run_operation(GATHER, groups, index)[0]
+
+
+def _check_softmax(src: Tensor, index: Tensor, dim: int, size: int | None) -> str | None:
+    if reason := _check_size(src.numel(), FEWEST_ELEMENTS):
+        return reason
+    (low, high), (lowest, highest) = src.detach().aminmax(), BOUNDS[src.dtype]
+    return None if low > lowest and high <= highest else UNLISTED  # torch_scatter has its own rules for those.
+
+
+def _softmax(src: Tensor, index: Tensor, dim: int, size: int | None) -> Tensor:
+    if is_by_row(src, index, dim):
+        return run_operation(SCATTER_SOFTMAX, src, index, _as_size(size))[0]
+    rows = Rows(src, index, dim, _as_size(size))
+    return run_operation(SCATTER_SOFTMAX, rows.src, rows.keys, rows.groups)[0].view(src.shape)
+
+
+def require_rising(indptr: Tensor) -> None:
+    """Refuse an indptr that falls, if that can be seen without waiting for a device or breaking a trace."""
+    if not is_dynamo_compiling() and indptr.is_cpu and not check_mode(indptr) and (indptr.diff() < 0).any():
+        raise RuntimeError("indptr must never decrease along its last axis")
+
+
+scatter = routed("scatter", _check_scatter, _scatter, _compiles_scatter)
+scatter_with_argmax = routed("scatter", _check_scatter, _scatter_with_argmax, is_by_row)
+segment = routed("segment_csr", _check_segment, _segment, _compiles_segment)
+segment_with_argmax = routed("segment_csr", _check_segment, _segment_with_argmax)
+gather = routed("gather", _check_gather, _gather)
+softmax = routed("scatter_softmax", _check_softmax, _softmax)
