@@ -30,6 +30,16 @@ READABLE = {
     "hermitian": (BANNER + "coordinate complex hermitian\n2 2 1\n2 1 3 4\n", [[0, 3 - 4j], [3 + 4j, 0]], "complex128"),
     "pattern": (BANNER + "coordinate pattern general\n1 2 1\n1 2\n", [[0, 1]], "float32"),
     "integer": (BANNER + f"coordinate integer general\n1 2 1\n1 1 {2**53 + 1}\n", [[2**53 + 1, 0]], "int64"),
+    "whole numbers from R": (
+        BANNER + "coordinate integer general\n1e+00 2 2e0\n1 1 1e+05\n1 2e+00 -1.5e+07\n",
+        [[100_000, -15_000_000]],
+        "int64",
+    ),
+    "whole numbers from a spreadsheet": (
+        BANNER + f"coordinate integer general\n1.00 2.00 2.00\n1.0\t1.\t1.00E+05\n1\t2\t{2**53 + 1}.0\n",
+        [[100_000, 2**53 + 1]],
+        "int64",
+    ),
     "duplicates": (BANNER + "coordinate real general\n1 1 2\n1 1 2\n1 1 3\n", [[5]], "float64"),
     "array": (BANNER + "array real general\n2 2\n1\n2\n0\n4\n", [[1, 0], [2, 4]], "float64"),
     "not finite": (BANNER + "coordinate real general\n2 1 2\n1 1 inf\n2 1 nan\n", [[np.inf], [np.nan]], "float64"),
@@ -74,7 +84,10 @@ UNREADABLE = {
     "comma.mtx": (edited("1.5", "1,5"), "line 4 has '1,5' for its value"),
     "fortran.mtx": (edited("1.5", "0.15D+01"), "line 4 has '0.15D+01' for its value"),
     "percent.mtx": (edited("-2e1", "20%"), "line 5 has '20%' for its value"),
-    "exponent.mtx": ((BANNER + "coordinate integer general\n1 1 1\n1 1 1e+05\n").encode(), "line 3 has '1e+05'"),
+    "exponent.mtx": ((BANNER + "coordinate integer general\n1 1 1\n1 1 1e-05\n").encode(), "line 3 has '1e-05'"),
+    "nearly.mtx": (edited("2 1 4", "2 1.00000000000000001 4"), "line 6 has '1.00000000000000001' for its column"),
+    "overflow.mtx": (edited("2 1 4", "2 1e19 4"), "line 6 has '1e19' for its column"),
+    "late.mtx": (GENERAL.encode() + b"1 1.0 2\n" * 5000 + b"\n1 1_0 2\n", "line 5008 has '1_0' for its column"),
     "fraction.mtx": (edited("real", "integer"), "line 4 has '1.5' for its value, which must be a 64-bit integer"),
     "index.mtx": (edited("2 1 4", "2 1.5 4"), "line 6 has '1.5' for its column"),
     "extra.mtx": (edited("2 1 4", "2 1 4 7"), "line 6 must hold 3 numbers"),
@@ -118,7 +131,9 @@ def test_every_format_of_save_npz(tmp_path, format, kind):
     assert read_matrix(str(tmp_path / "m.npz"), 1).toarray().tolist() == DENSE
 
 
-@pytest.mark.parametrize(("suffix", "compress"), [("gz", gzip.compress), ("bz2", bz2.compress)])
+@pytest.mark.parametrize(
+    ("suffix", "compress"), [("gz", gzip.compress), ("bz2", bz2.compress), ("GZ", gzip.compress), ("Bz2", bz2.compress)]
+)
 def test_compressed_file_with_a_comment_in_latin_1(tmp_path, suffix, compress):
     (file := tmp_path / f"m.mtx.{suffix}").write_bytes(compress(GENERAL.replace("comment", "\xe9").encode("latin-1")))
     assert read_matrix(str(file), 1).toarray().tolist() == DENSE

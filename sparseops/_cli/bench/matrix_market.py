@@ -4,10 +4,14 @@
 files. `np.loadtxt` takes a word whole or not at all.
 """
 
-import fileinput
+import bz2
+import gzip
+import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
+from decimal import Decimal
 from itertools import islice
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -30,6 +34,10 @@ _MIRRORS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
 _BANNER_WORDS = (("matrix",), ("coordinate", "array"), tuple(_VALUE_COLUMNS), ("general", *_MIRRORS))
 _LONGEST_BANNER = 1024  # The format's limit for a line. A binary file may have no line ends.
 _TAR_MAGIC = slice(257, 262)
+_OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open}
+_DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,4})?", re.ASCII | re.IGNORECASE)
+# Lines that are parsed together. One whole number with a point or an exponent slows down only its own batch.
+_BATCH_LINES = 4096
 
 
 def read_matrix_market(name: str, admit: Callable[[int, int, int], None]) -> Any:
@@ -40,7 +48,7 @@ def read_matrix_market(name: str, admit: Callable[[int, int, int], None]) -> Any
     import scipy.sparse
 
     # Only comments may hold more than ASCII, so their encoding does not matter.
-    with fileinput.hook_compressed(name, "r", encoding="utf-8-sig", errors="replace") as file:
+    with _OPENERS.get(Path(name).suffix.lower(), open)(name, "rt", encoding="utf-8-sig", errors="replace") as file:
         layout, field, symmetry = _read_banner(file)
         lines = _DataLines(file)
         m, n, count = _read_sizes(lines, layout, symmetry)
@@ -83,35 +91,58 @@ class _DataLines:
     """The lines after the banner that are neither blank nor comments."""
 
     def __init__(self, file: IO[str]) -> None:
-        self._latest = 1, ""
-        self._lines = self._follow(file)
-
-    def _follow(self, file: Iterable[str]) -> Iterator[str]:
-        for self._latest in enumerate(file, 2):
-            if (line := self._latest[1].lstrip()) and line[0] != "%":
-                yield line
+        self._lines = (
+            (number, text) for number, line in enumerate(file, 2) if (text := line.lstrip())[:1] not in ("", "%")
+        )
 
     def parse(self, columns: dict[str, Any], most: int | None = None) -> NDArray[np.void]:
         """Read the remaining lines, or that many, as records with these names and types."""
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # It is not a fault to have no lines.
-            warnings.simplefilter("error", DeprecationWarning)  # Before 2.3, NumPy would read 1.5 as the integer 1.
+        lines, dtype = islice(self._lines, most), np.dtype(list(columns.items()))
+        tables = [np.empty(0, dtype)]
+        while batch := dict(islice(lines, _BATCH_LINES)):
             try:
-                return np.loadtxt(islice(self._lines, most), list(columns.items()), comments=None, ndmin=1)
+                tables.append(_records(list(batch.values()), dtype))
             except ValueError:
-                number, line = self._latest
-                raise ValueError(f"line {number} {_fault(line, columns)}") from None
+                number, fault = next((number, fault) for number in batch if (fault := _fault(batch[number], columns)))
+                raise ValueError(f"line {number} {fault}") from None
+        return np.concatenate(tables)
 
 
-def _fault(line: str, columns: dict[str, Any]) -> str:
-    """Why `np.loadtxt` refused a line."""
+def _records(lines: list[str], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Parse lines of numbers. NumPy reads integers quickly, but only if they are all digits."""
+    with warnings.catch_warnings(action="error", category=DeprecationWarning):  # NumPy 2.2 would read 1.5 as 1.
+        try:
+            return np.loadtxt(lines, dtype, comments=None, ndmin=1)
+        except ValueError:
+            integers: Any = {i: _whole_number for i, name in enumerate(dtype.names or ()) if dtype[name] == np.int64}
+            return np.loadtxt(lines, dtype, comments=None, ndmin=1, converters=integers)
+
+
+def _whole_number(word: str) -> int:
+    """The exact value of a word such as `1e+05` or `3.0`, which is how R and spreadsheets write whole numbers."""
+    if not _DECIMAL.fullmatch(word) or not -(2**63) <= (number := Decimal(word)) < 2**63 or number != int(number):
+        raise ValueError(word)
+    return int(number)
+
+
+def _is_readable(line: str, columns: dict[str, Any]) -> bool:
+    try:
+        _records([line], np.dtype(list(columns.items())))
+    except ValueError:
+        return False
+    return True
+
+
+def _fault(line: str, columns: dict[str, Any]) -> str | None:
+    """Why a line is not a record with these names and types; None if it is one."""
+    if _is_readable(line, columns):
+        return None
     words = line.split()
     if len(words) != len(columns):
         return f"must hold {len(columns)} numbers apart by spaces ({', '.join(columns)}), but it is {_quoted(line)}"
     for word, (name, kind) in zip(words, columns.items(), strict=True):
-        try:
-            np.loadtxt([word], kind, comments=None)
-        except ValueError:
-            form = "a 64-bit integer, in digits only" if kind is np.int64 else "a number like 1.5 or -2.5e-3"
+        if not _is_readable(word, {name: kind}):
+            form = "a 64-bit integer" if kind is np.int64 else "a number like 1.5 or -2.5e-3"
             return f"has {_quoted(word)} for its {name}, which must be {form}"
     return f"cannot be read: {_quoted(line)}"
 
