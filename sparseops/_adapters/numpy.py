@@ -9,6 +9,7 @@ from sparseops._adapters.dlpack import CPU, Borrowed, device_type
 from sparseops._adapters.paddle import readable
 from sparseops._adapters.registry import Library
 from sparseops._adapters.tensor_memory import with_tensors_viewed
+from sparseops._adapters.unknown import looks_sparse, refuse_unknown_sparse
 from sparseops._core.arrays import HostArray
 
 
@@ -27,8 +28,10 @@ class _NumPy(Library):
             except (BufferError, RuntimeError, AttributeError) as error:
                 if device_type(array) == CPU:
                     return _BeyondNumPy(array, name).view()
-                raise TypeError(f"{name} could not be read through DLPack: {error}") from error
-        if hasattr(array, "nnz"):
+                kind = type(array).__name__
+                raise TypeError(f"{name} could not be read through DLPack: {error}. It is a {kind}.") from error
+        if looks_sparse(array):
+            refuse_unknown_sparse(array, name)
             raise TypeError(f"{name} must be a dense array, but it is a sparse {type(array).__name__}")
         try:
             return np.asarray(with_tensors_viewed(array, name) if isinstance(array, (list, tuple)) else array)

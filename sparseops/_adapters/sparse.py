@@ -8,6 +8,7 @@ import numpy as np
 from sparseops._adapters import paddle
 from sparseops._adapters.dense import library_of
 from sparseops._adapters.registry import SPARSE_LIBRARIES, Parts, SparseLibrary
+from sparseops._adapters.unknown import refuse_unknown_sparse
 
 
 class ForeignMatrix(Protocol):
@@ -55,6 +56,7 @@ def as_foreign(a: object, name: str) -> Foreign:
     """An argument that is not one of our matrices."""
     library = sparse_library_of(a)
     if library is None:
+        refuse_unknown_sparse(a, name)
         raise TypeError(
             f"{name} must be a sparse matrix (of sparseops, SciPy, PyTorch or CuPy), but it is a {type(a).__name__}"
         )

@@ -1,11 +1,12 @@
 """Products of a sparse matrix or a batch with dense arrays, and of two sparse matrices."""
 
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from sparseops._adapters.dense import library_of, shape_of
 from sparseops._adapters.sparse import as_foreign
+from sparseops._adapters.unknown import refuse_unknown_sparse
 from sparseops._api.spgemm import Factors, sparse_product
 from sparseops._backends.dispatch import HOST
 from sparseops._core.arrays import ArrayLike, HostArray
@@ -99,7 +100,7 @@ def matmul(x: Factor, y: Factor, *, out: ArrayLike | None = None) -> Any:
     if left:
         return sparse_product(x, y, out) if right else _product(MATMUL, x, y, out)
     if not right:
-        raise TypeError(f"one of x and y must be sparse, but they are {_kinds(x, y)}")
+        _refuse_kinds("one of x and y must be sparse, but they are", x, y)
     return _product(RMATMUL, y, x, out)
 
 
@@ -111,7 +112,7 @@ def _product(operation: Operation, sparse: object, dense: object, out: object) -
 def _batch_product(x: object, y: object, input: object, beta: complex, alpha: complex, out: object) -> Any:
     operation, sparse, dense = (BATCH_ADDMM, x, y) if is_batch(x) else (BATCH_RADDMM, y, x)
     if isinstance(dense, SparseArray) or is_sparse(dense):
-        raise TypeError(f"a batch can be multiplied only with a dense array, but x and y are {_kinds(x, y)}")
+        _refuse_kinds("a batch can be multiplied only with a dense array, but x and y are", x, y)
     batch = as_batch(sparse, operation.patterns[0])
     options = (batch._count, batch._shares_pattern, beta, alpha)
     return call(operation, (batch._pattern,), (batch._operand(), dense, input), options, out)
@@ -165,7 +166,7 @@ def addmm(
     if left == 3 or right == 3:
         return _batch_product(x, y, addend, beta, alpha, out)
     if left == right:
-        raise TypeError(f"one of x and y must be sparse and the other dense, but they are {_kinds(x, y)}")
+        _refuse_kinds("one of x and y must be sparse and the other dense, but they are", x, y)
     operation, sparse, dense = (ADDMM, x, y) if left else (RADDMM, y, x)
     matrix = as_matrix(sparse, operation.patterns[0])
     return call(operation, (matrix._pattern,), (matrix._operand(), dense, addend), (beta, alpha), out)
@@ -235,7 +236,7 @@ def masked_matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, mask: Sp
 def _masked_batch(x: object, y: object, mask: object) -> Any:
     """A mask that serves several items becomes their shared pattern."""
     if is_sparse(x):
-        raise TypeError(f"x and y must be dense if mask is a batch, but they are {_kinds(x, y)}")
+        _refuse_kinds("x and y must be dense if mask is a batch, but they are", x, y)
     if is_batch(mask):
         batch = as_batch_pattern(mask, "mask")
         pattern, count, shares_pattern = batch._pattern, batch._count, batch._shares_pattern
@@ -250,12 +251,14 @@ def _masked_batch(x: object, y: object, mask: object) -> Any:
 
 def _are_both_sparse(x: object, y: object) -> bool:
     if (are_sparse := is_sparse(x)) != is_sparse(y):
-        raise TypeError(f"x and y must be both dense or both sparse, but they are {_kinds(x, y)}")
+        _refuse_kinds("x and y must be both dense or both sparse, but they are", x, y)
     return are_sparse
 
 
-def _kinds(x: object, y: object) -> str:
-    return f"a {type(x).__name__} and a {type(y).__name__}"
+def _refuse_kinds(complaint: str, x: object, y: object) -> NoReturn:
+    refuse_unknown_sparse(x, "x")
+    refuse_unknown_sparse(y, "y")
+    raise TypeError(f"{complaint} a {type(x).__name__} and a {type(y).__name__}")
 
 
 @opaque
