@@ -143,14 +143,19 @@ def is_compiled(function: object) -> bool:
     return "_torchdynamo_orig_callable" in own or "dynamo_ctx" in own or own.get("_compiled_call_impl") is not None
 
 
+def is_compiler_calling() -> bool:
+    """Whether `torch.compile` is at work on this thread, in code that it runs for real."""
+    context = getattr(sys.modules.get("torch._guards"), "CompileContext", None)
+    return context is not None and context.try_get() is not None
+
+
 def teach_compiler_matmul() -> bool:
     """Whether `torch.compile` is the caller, and can now tell ``matrix @ tensor`` from ``tensor @ matrix``.
 
     It moves the tensor to the left, and reflects the operator by a table from which ``@`` is missing, so that is
     added. Where the table is not found, ``@`` breaks the graph.
     """
-    context = getattr(sys.modules.get("torch._guards"), "CompileContext", None)
-    if context is None or context.try_get() is None:
+    if not is_compiler_calling():
         return False
     # Releases that have this look for `__torch_function__` on every run, when it is hidden.
     if hasattr(sys.modules.get(_TABLE_HOLDERS[1]), "build_torch_function_fn"):

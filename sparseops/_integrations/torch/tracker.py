@@ -8,9 +8,9 @@ from typing import Any, ParamSpec, TypeVar
 from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.torch import TORCH, is_tensor
-from sparseops._adapters.torch_private import are_unwatched, teach_compiler_matmul
+from sparseops._adapters.torch_private import are_unwatched, is_compiler_calling, teach_compiler_matmul
 from sparseops._adapters.torch_tracing import exposes_constants, is_compiling
-from sparseops._api.products import matmul
+from sparseops._api.products import addmm, matmul, mv
 from sparseops._core.tracking import TRACKERS
 from sparseops._ops.operation import Operation
 from sparseops._sparse.array import SparseArray
@@ -76,22 +76,38 @@ class _Tracker:
 
 
 def _torch_function(matrix: SparseArray) -> Callable[..., Any]:
-    """A matrix's `__torch_function__`, which `torch.compile` needs for ``@``.
+    """A matrix's `__torch_function__`, through which PyTorch's products take it.
 
-    At other times the attribute is absent, or PyTorch would take a matrix for a tensor.
+    It is hidden from `is_tensor_like`, or `gradcheck` and others would take a matrix for a tensor, and from a compiler
+    that would swap the operands of ``@``.
     """
     if is_compiling() or teach_compiler_matmul():  # The first holds as this is traced, having just run for real.
-        return _matmul
+        return _product
+    if "torch" in sys.modules and not (is_compiler_calling() or sys._getframe(1).f_code.co_name == "is_tensor_like"):
+        return _product
     raise AttributeError("__torch_function__")
 
 
-def _matmul(function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-    tensor = sys.modules["torch"].Tensor
+def _product(function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    torch, options = sys.modules["torch"], kwargs or {}
+    tensor = torch.Tensor
     if function is tensor.__rmatmul__:
         return matmul(args[1], args[0])
-    if function in (tensor.matmul, tensor.__matmul__, operator.matmul) and not kwargs:
-        return matmul(*args)
+    if function in (tensor.matmul, tensor.__matmul__, operator.matmul, torch.matmul, torch.mm, tensor.mm, torch.bmm):
+        return matmul(*args, **options)
+    if function is torch.sparse.mm:
+        return _sparse_mm(*args, **options)
+    if function is torch.mv:
+        return mv(*args, **options)
+    if function in (torch.addmm, tensor.addmm, torch.sparse.addmm):
+        return addmm(*args, **options)
     return NotImplemented
+
+
+def _sparse_mm(sparse: Any, dense: Any, reduce: str = "sum") -> Any:
+    if reduce != "sum":
+        raise ValueError(f"reduce must be 'sum' with a matrix of sparseops, but it is {reduce!r}. Use sparseops.gspmm.")
+    return matmul(sparse, dense)
 
 
 SparseArray.__torch_function__ = property(_torch_function)  # type: ignore[attr-defined]
