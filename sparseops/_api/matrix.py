@@ -106,12 +106,16 @@ class Matrix(SparseArray):
         If a sum of duplicates does not fit an integer or bool dtype, the array is int64, as products are.
         """
         matrix, dtype = self.to_scipy(), FLOAT64 if self.dtype is None else self.dtype
-        if dtype.kind in "iub" and dtype.itemsize < INT64.itemsize:
-            matrix.data = matrix.data.astype(INT64)
+        stored = matrix.dtype
+        wide = INT64 if stored.kind in "iub" else np.promote_types(stored, FLOAT64)
+        if stored.itemsize < wide.itemsize and not matrix.has_canonical_format:
+            matrix.data = matrix.data.astype(wide)
             matrix = matrix.tocsr() if matrix.format == "coo" else matrix
             matrix.sum_duplicates()
-            dtype = dtype if (matrix.data.astype(dtype) == matrix.data).all() else INT64
-            matrix.data = matrix.data.astype(dtype)
+            if wide == INT64 and (matrix.data.astype(stored) != matrix.data).any():
+                dtype = stored = INT64
+            with np.errstate(over="ignore"):
+                matrix.data = matrix.data.astype(stored)
         return matrix.toarray().astype(dtype, copy=False)
 
     @opaque

@@ -1,6 +1,7 @@
 /* What both passes over a tiled mask share: a thread's scratch, a block's scores, and the cut into tasks. */
 #pragma once
 
+#include "common/long_sums.h"
 #include "plane.h"
 #include "tile_products.h"
 #include "tiling.h"
@@ -13,11 +14,13 @@ typedef struct {
 
 typedef struct {
     operand_space scored, weighed;
-    across *sums; /* Columns of the result, or of the query's gradient. */
+    across *sums;      /* Columns of the result, or of the query's gradient. */
+    across *high_sums; /* Their high parts, if a block has many chunks: see long_sums.h. */
     across *tile, *to_tile;
     lookahead *ahead;
     padded_rows to_query;
-    padded_rows to_key, to_value; /* For a range of keys. */
+    padded_rows to_key, to_value;        /* For a range of keys. */
+    real_t *high_to_key, *high_to_value; /* Their high parts, if there are many blocks. */
 } workspace;
 
 /* Hands out aligned parts of one allocation. With no memory, it only measures. */
@@ -69,11 +72,20 @@ typedef struct tiled_job {
                   const workspace *);
 } tiled_job;
 
+STAGE int64_t blocks_of(const so_attend *a) { return ceil_div(a->by_query.rows, SO_BLOCK); }
+
+/* Each block of each plane that shares a key is one addition to that key's gradients. */
+STAGE bool carries_keys(const so_attend *a) { return is_long_sum(blocks_of(a) * a->sharing); }
+
 static workspace workspace_in(const tiled_job *job, int slot, carver *c) {
     *c = (carver){job->scratch ? job->scratch + slot * job->slot_items : NULL, 0};
     workspace w = carve_workspace(c, job->call->a);
     w.to_key = carve_rows(c, job->part_keys, job->call->a->depth);
     w.to_value = carve_rows(c, job->part_keys, job->call->a->width);
+    const int64_t carried_keys = carries_keys(job->call->a) ? job->part_keys : 0;
+    w.high_to_key = carve(c, carried_keys * w.to_key.pitch);
+    w.high_to_value = carve(c, carried_keys * w.to_value.pitch);
+    w.high_sums = carve_columns(c, larger(job->call->a->depth, job->call->a->width));
     return w;
 }
 
@@ -92,7 +104,6 @@ static bool run_with_scratch(so_slot_task *task, tiled_job job, int slots) {
     return done;
 }
 
-STAGE int64_t blocks_of(const so_attend *a) { return ceil_div(a->by_query.rows, SO_BLOCK); }
 STAGE int64_t queries_in(const so_attend *a, int64_t block) {
     return smaller(SO_BLOCK, a->by_query.rows - block * SO_BLOCK);
 }

@@ -38,10 +38,14 @@ static void finish_attended(const void *job, int64_t row, void *state) {
 
 static void attend_whole_rows(const void *job, int64_t task, int64_t first, int64_t end, void *scratch) {
     (void)task;
-    if (can_hold_heads(job))
-        attend_held_rows(job, first, end);
-    else
-        attend_rows(job, first, end, scratch);
+    const plane *p = job;
+    /* A held row is one chain of additions, so long ones go in batches. */
+    for (int64_t row; can_hold_heads(p) && first < end; first = row + 1) {
+        row = next_long_row(p->queries.view.indptr, first, end, LONGEST_CHAIN);
+        attend_held_rows(p, first, row);
+        attend_rows(p, row, smaller(row + 1, end), scratch);
+    }
+    attend_rows(p, first, end, scratch);
     finish_streaming();
 }
 

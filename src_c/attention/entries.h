@@ -2,6 +2,7 @@
  * begun, with the loops of the products. A row longer than a batch keeps a running softmax. */
 #pragma once
 
+#include "common/long_sums.h"
 #include "graph/softmax.h"
 #include "plane.h"
 
@@ -136,13 +137,50 @@ STAGE bool is_interrupted(const plane *p, int64_t entries_done) {
     return entries_done && entries_done % ENTRIES_PER_POLL == 0 && p->team->interrupted();
 }
 
-static void continue_row(const plane *p, int64_t row, const index_t span[2], head_block b,
-                         running_softmax *softmax, so_array sums) {
+static void continue_span(const plane *p, int64_t row, const index_t span[2], head_block b,
+                          running_softmax *softmax, so_array sums) {
     entry_batch e;
     for (int64_t at = span[0]; at < span[1] && !is_interrupted(p, at - span[0]); at += TILE) {
         cover_part(&e.t, row, at, span[1]);
         continue_batch(p, &e, b, softmax, sums);
     }
+}
+
+enum {
+    /* Each batch is one addition to its row's sums. So that no chain of those is long, a row with more
+     * entries than this is summed in parts, which are then added up. */
+    PART_ENTRIES = TILE * LONGEST_CHAIN / 2,
+    /* The sums of a part lie on the stack. A wider row takes gigabytes before its chains get long. */
+    PART_ITEMS = 4096,
+};
+
+STAGE bool needs_parts(const index_t span[2], int64_t items) {
+    return LIMITS_CHAINS && span[1] - span[0] > PART_ENTRIES && items <= PART_ITEMS;
+}
+
+KERNEL void continue_in_parts(const plane *p, int64_t row, const index_t span[2], head_block b,
+                              running_softmax *softmax, real_t *sums) {
+    real_t later_sums[PART_ITEMS];
+    for (int64_t at = span[0]; at < span[1] && !p->team->interrupted(); at += PART_ENTRIES) {
+        const index_t part[2] = {(index_t)at, (index_t)smaller(at + PART_ENTRIES, span[1])};
+        running_softmax later = FRESH_SOFTMAX;
+        vec factors[2];
+        memset(later_sums, 0, (size_t)(p->heads * p->width) * sizeof *later_sums);
+        continue_span(p, row, part, b, &later, (so_array){later_sums, 0, p->width, true});
+        join_softmax(softmax, later, factors);
+        scale_sums(p->width, sums, b, &factors[0]);
+        scale_sums(p->width, later_sums, b, &factors[1]);
+        add_reals(sums + b.first * p->width, later_sums + b.first * p->width, b.size * p->width);
+    }
+}
+
+/* Takes a span of a row's entries into its running softmax and its unrounded sums. */
+static void continue_row(const plane *p, int64_t row, const index_t span[2], head_block b,
+                         running_softmax *softmax, so_array sums) {
+    if (needs_parts(span, p->heads * p->width))
+        continue_in_parts(p, row, span, b, softmax, sums.data);
+    else
+        continue_span(p, row, span, b, softmax, sums);
 }
 
 static void finish_row(const plane *p, int64_t row, head_block b, const running_softmax *softmax,

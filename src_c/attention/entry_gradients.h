@@ -84,14 +84,37 @@ static void differentiate_batch(const plane *p, bool by_key, bool finds_terms, e
         differentiate_heads(p, by_key, finds_terms, e, b, to);
 }
 
-/* Adds a span of a row's entries to its unrounded gradients. */
-static void differentiate_row(const plane *p, bool by_key, int64_t row, const index_t span[2],
-                              side_gradients to) {
+static void differentiate_span(const plane *p, bool by_key, int64_t row, const index_t span[2],
+                               side_gradients to) {
     entry_batch e;
     for (int64_t at = span[0]; at < span[1] && !is_interrupted(p, at - span[0]); at += TILE) {
         cover_part(&e.t, row, at, span[1]);
         differentiate_batch(p, by_key, false, &e, to);
     }
+}
+
+KERNEL void differentiate_in_parts(const plane *p, bool by_key, int64_t row, const index_t span[2],
+                                   side_gradients to) {
+    const int64_t scored = p->heads * p->depth, weighed = by_key ? p->heads * p->width : 0;
+    real_t sums[PART_ITEMS];
+    for (int64_t at = span[0]; at < span[1] && !p->team->interrupted(); at += PART_ENTRIES) {
+        const index_t part[2] = {(index_t)at, (index_t)smaller(at + PART_ENTRIES, span[1])};
+        memset(sums, 0, (size_t)(scored + weighed) * sizeof *sums);
+        differentiate_span(
+            p, by_key, row, part,
+            (side_gradients){{sums, .is_accumulator = true}, {sums + scored, .is_accumulator = true}});
+        add_reals(to.scored.data, sums, scored);
+        add_reals(to.weighed.data, sums + scored, weighed);
+    }
+}
+
+/* Adds a span of a row's entries to its unrounded gradients. */
+static void differentiate_row(const plane *p, bool by_key, int64_t row, const index_t span[2],
+                              side_gradients to) {
+    if (needs_parts(span, p->heads * (p->depth + p->width)))
+        differentiate_in_parts(p, by_key, row, span, to);
+    else
+        differentiate_span(p, by_key, row, span, to);
 }
 
 /* The same for whole rows. */

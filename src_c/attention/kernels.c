@@ -20,8 +20,7 @@ static bool backward(const so_team *team, const so_attend *a, const so_gradients
     if (!terms)
         return false;
     const attention_call call = {team, a, to, terms, prefetches(a, &a->by_query), prefetches(a, &to->by_key)};
-    const bool done =
-        a->tiles.indptr ? recall_terms(&call) && backward_by_tiles(&call) : backward_by_rows(&call);
+    const bool done = a->tiles.indptr ? backward_by_tiles(&call) : backward_by_rows(&call);
     free(terms);
     return done;
 }

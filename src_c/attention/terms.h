@@ -19,7 +19,8 @@ typedef struct {
     int64_t tasks;
 } recall_job;
 
-/* The mean of a query's weights' gradients is its result times the result's gradient. */
+/* The mean of a query's weights' gradients is its result times the result's gradient. In half precision
+ * the result has been rounded, so means.h finds the mean instead. */
 static void recall_rows(const void *job_, int64_t task) {
     const recall_job *job = job_;
     const so_attend *a = job->call->a;
@@ -29,7 +30,8 @@ static void recall_rows(const void *job_, int64_t task) {
         for (int64_t row = at % rows; row < rows && at < end; row++, at++) {
             real_t *terms =
                 memcpy(p.terms + row * TERMS, row_of(p.softmax, row), SAVED_TERMS * sizeof *terms);
-            terms[MEAN_GRADIENT] = dot_rows(row_of(p.out, row), row_of(p.queries.weighed, row), p.width);
+            terms[MEAN_GRADIENT] =
+                IS_HALF ? 0 : dot_rows(row_of(p.out, row), row_of(p.queries.weighed, row), p.width);
         }
     }
 }

@@ -7,6 +7,7 @@
 
 #include "blocks.h"
 #include "entry_gradients.h"
+#include "means.h"
 
 enum {
     /* What a thread may keep for its keys' gradients, beyond the size of the result. */
@@ -55,14 +56,16 @@ KERNEL void weigh_gradients(const plane *p, int64_t block, key_chunk c, across t
 static void differentiate_tiles(const plane *p, int64_t block, int64_t count, key_chunk keys, tile_pass pass,
                                 const workspace *w) {
     const int64_t first = block * SO_BLOCK;
-    across terms[TERMS] = {{{0}}}, ones;
-    for (int64_t r = 0; r < count; r++)
-        for (int term = 0; term < TERMS; term++)
-            ((real_t *)terms[term])[r] = p->terms[(first + r) * TERMS + term];
+    const int64_t sum_items = round_up(p->depth, LANES) * SO_BLOCK;
+    const bool is_long = pass.to_queries && is_long_sum(keys.count / CHUNK);
+    across terms[TERMS], ones;
+    load_terms(p, first, count, terms);
     fill_across(ones, 1);
     load_block(p->queries.scored, first, count, p->scale, &w->scored);
     load_block(p->queries.weighed, first, count, 1, &w->weighed);
-    memset(w->sums, 0, (size_t)round_up(p->depth, LANES) * sizeof *w->sums);
+    memset(w->sums, 0, (size_t)sum_items * REAL_BYTES);
+    if (is_long)
+        memset(w->high_sums, 0, (size_t)sum_items * REAL_BYTES);
     for (int64_t at = 0; at < keys.count; at += CHUNK) {
         const key_chunk c = chunk_at(keys, at);
         dot_chunk(p->keys.weighed, c, &w->weighed, w->to_tile, w->ahead);
@@ -70,11 +73,15 @@ static void differentiate_tiles(const plane *p, int64_t block, int64_t count, ke
         weigh_gradients(p, block, c, terms, w);
         if (pass.to_queries)
             sum_over_keys(w->scored.chunk, c, w->to_tile, ones, pass.guarded, w->sums, w->ahead);
+        if (is_long && ends_chain(at / CHUNK))
+            carry_reals((real_t *)w->high_sums, (real_t *)w->sums, sum_items);
         if (pass.to_keys) {
             sum_over_queries(w->scored.rows, c, w->to_tile, pass.guarded, w->to_key, pass.first_key);
             sum_over_queries(w->weighed.rows, c, w->tile, pass.guarded, w->to_value, pass.first_key);
         }
     }
+    if (is_long)
+        add_reals((real_t *)w->sums, (real_t *)w->high_sums, sum_items);
     if (pass.to_queries)
         columns_to_rows(w->sums, ones, w->to_query);
 }
@@ -108,13 +115,20 @@ static bool sum_key_gradients(const tiled_job *job, int64_t shared, int64_t end,
                               const workspace *w) {
     const so_attend *a = job->call->a;
     const side_gradients to = {as_array(w->to_key), as_array(w->to_value)};
-    memset(w->to_key.data, 0, (size_t)((end - pass.first_key) * w->to_key.pitch) * REAL_BYTES);
-    memset(w->to_value.data, 0, (size_t)((end - pass.first_key) * w->to_value.pitch) * REAL_BYTES);
-    for (int64_t number = shared * a->sharing; number < (shared + 1) * a->sharing; number++) {
+    const int64_t keys = end - pass.first_key, carried = carries_keys(a) ? keys : 0;
+    memset(w->to_key.data, 0, (size_t)(keys * w->to_key.pitch) * REAL_BYTES);
+    memset(w->to_value.data, 0, (size_t)(keys * w->to_value.pitch) * REAL_BYTES);
+    memset(w->high_to_key, 0, (size_t)(carried * w->to_key.pitch) * REAL_BYTES);
+    memset(w->high_to_value, 0, (size_t)(carried * w->to_value.pitch) * REAL_BYTES);
+    for (int64_t number = shared * a->sharing, visits = 0; number < (shared + 1) * a->sharing; number++) {
         const plane p = plane_at(job->call, number);
         for (int64_t block = 0; block < blocks_of(a); block++) {
             if (stops_before(job, block))
                 return false;
+            if (ends_chain(visits++)) {
+                carry_reals(w->high_to_key, w->to_key.data, carried * w->to_key.pitch);
+                carry_reals(w->high_to_value, w->to_value.data, carried * w->to_value.pitch);
+            }
             if (pass.to_queries) {
                 differentiate_block(job, &p, number, block, pass, w);
                 continue;
@@ -127,6 +141,8 @@ static bool sum_key_gradients(const tiled_job *job, int64_t shared, int64_t end,
         }
         differentiate_rows(&p, true, pass.first_key, end, to);
     }
+    add_reals(w->to_key.data, w->high_to_key, carried * w->to_key.pitch);
+    add_reals(w->to_value.data, w->high_to_value, carried * w->to_value.pitch);
     return true;
 }
 
@@ -154,7 +170,8 @@ static void differentiate_keys(const void *job_, int64_t task, int slot) {
  */
 static int64_t key_parts_for(const so_attend *a, int64_t threads) {
     const int64_t shared = a->planes / a->sharing, keys = a->by_query.columns;
-    const double sums = (double)keys * (double)(pitch_for(a->depth) + pitch_for(a->width)) * REAL_BYTES;
+    const double sums = (double)keys * (double)(pitch_for(a->depth) + pitch_for(a->width)) * REAL_BYTES *
+                        (1 + carries_keys(a));
     const double result = ((double)shared * (double)keys * (double)(a->depth + a->width) +
                            (double)a->planes * (double)a->by_query.rows * (double)a->depth) *
                           sizeof(stored_t);
@@ -167,6 +184,8 @@ static int64_t key_parts_for(const so_attend *a, int64_t threads) {
 
 static bool backward_by_tiles(const attention_call *call) {
     const so_attend *a = call->a;
+    if (!recall_terms(call) || (IS_HALF && !for_each_block((tiled_job){call, .visit = find_means})))
+        return false;
     const int64_t keys = a->by_query.columns, most_tasks = task_count(forward_cycles(a) * JOINT_PRODUCTS / 2);
     const int threads = slot_count(call->team, most_tasks);
     tiled_job job = {call, .part_keys = larger(ceil_div(keys, key_parts_for(a, threads)), 1)};

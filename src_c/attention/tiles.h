@@ -54,6 +54,29 @@ static void attend_chunks(const plane *p, int64_t block, key_chunk keys, bool gu
     }
 }
 
+/* The same for any number of keys. Many chunks are taken in parts, so that no chain of additions is long. */
+static void attend_keys(const plane *p, int64_t block, key_chunk keys, bool guarded, const workspace *w,
+                        block_softmax *s) {
+    enum { PART_KEYS = CHUNK * LONGEST_CHAIN / 2 };
+    const int64_t columns = round_up(p->width, LANES);
+    key_chunk part = {keys.keys, keys.holders, LIMITS_CHAINS ? smaller(PART_KEYS, keys.count) : keys.count};
+    attend_chunks(p, block, part, guarded, w, s);
+    for (int64_t at = part.count; at < keys.count; at += PART_KEYS) {
+        block_softmax later;
+        memcpy(w->high_sums, w->sums, (size_t)columns * sizeof *w->sums);
+        part = (key_chunk){keys.keys + at, keys.holders + at, smaller(PART_KEYS, keys.count - at)};
+        attend_chunks(p, block, part, guarded, w, &later);
+        for (int64_t v = 0; v < BLOCK_VECTORS; v++) {
+            running_softmax joined = {s->peak[v], s->total[v]};
+            vec factors[2];
+            join_softmax(&joined, (running_softmax){later.peak[v], later.total[v]}, factors);
+            s->peak[v] = joined.peak, s->total[v] = joined.total;
+            for (int64_t i = 0; i < columns; i++)
+                w->sums[i][v] = w->high_sums[i][v] * factors[0] + w->sums[i][v] * factors[1];
+        }
+    }
+}
+
 STAGE real_t lane_of(const vec *lanes, int64_t query) { return ((const real_t *)lanes)[query]; }
 
 static void finish_with_entries(const plane *p, int64_t first, int64_t count, const block_softmax *s,
@@ -83,7 +106,7 @@ static void attend_block(const tiled_job *job, const plane *p, int64_t number, i
     load_block(p->queries.scored, first, count, p->scale, &w->scored);
     look_ahead(w->ahead, job->call->a, p, block, p->out);
     for (bool guarded = false;; guarded = true) {
-        attend_chunks(p, block, keys, guarded, w, &s);
+        attend_keys(p, block, keys, guarded, w, &s);
         for (int v = 0; v < BLOCK_VECTORS; v++)
             factors[v] = has_entries ? splat(1) : 1 / divisor_of(s.total[v]);
         columns_to_rows(w->sums, factors, sums);

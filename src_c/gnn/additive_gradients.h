@@ -33,14 +33,17 @@ STAGE lane_run lane_run_of(const so_additive *call, int64_t number, bool over_he
 STAGE void score_gradients(const gradients_job *job, const edges *g, int64_t row, int64_t head,
                            int64_t count) {
     const int64_t begin = g->indptr[row], end = g->indptr[row + 1], heads = job->call.heads;
-    vec mean = {0};
+    vec mean = {0}, high = {0};
     for (int64_t p = begin; p < end; p++) {
         const int64_t at = edge_at(g, p) * heads + head, ahead = edge_at(g, ahead_of(g, p)) * heads + head;
         __builtin_prefetch(job->weights + ahead);
         __builtin_prefetch(job->grad + ahead);
         __builtin_prefetch(job->to_scores + ahead, 1);
         mean += load_first(job->weights + at, count) * load_first(job->grad + at, count);
+        if (ends_chain(p - begin))
+            carry(&high, &mean);
     }
+    settle_vectors(&high, &mean, 1);
     for (int64_t p = begin; p < end; p++) {
         const int64_t at = edge_at(g, p) * heads + head;
         const vec centred = load_first(job->grad + at, count) - mean;
@@ -57,10 +60,10 @@ STAGE void sum_panel(const gradients_job *job, int64_t task, int64_t first_run, 
                   size = over_heads ? 1 : PANEL;
     const real_t *edge = call.edge, *vector = call.vector;
     lane_run runs[PANEL];
-    vec to_vector[PANEL] = {0};
+    vec to_vector[PANEL] = {0}, high_to_vector[PANEL] = {0};
     UNROLL for (int i = 0; i < size; i++) runs[i] = lane_run_of(&call, first_run + i, over_heads);
     for (int64_t row = task_row(&g, task); row < end; row++) {
-        vec own[PANEL], sums[PANEL] = {0};
+        vec own[PANEL], sums[PANEL] = {0}, high[PANEL] = {0};
         UNROLL for (int i = 0; i < size; i++) own[i] =
             load_first(job->own + row * width + runs[i].offset, runs[i].count);
         for (int64_t p = g.indptr[row]; p < g.indptr[row + 1]; p++) {
@@ -82,13 +85,19 @@ STAGE void sum_panel(const gradients_job *job, int64_t task, int64_t first_run, 
                 if (by_destination && edge && count)
                     store_first(job->to_edge + e * width + at, term * load_first(vector + at, count), count);
             }
+            if (ends_chain(p)) {
+                carry_vectors(high, sums, size);
+                carry_vectors(high_to_vector, to_vector, by_destination ? size : 0);
+            }
         }
+        settle_vectors(high, sums, size);
         UNROLL for (int i = 0; i < size; i++) {
             const int64_t at = runs[i].offset, count = runs[i].count;
             if (count)
                 store_first(job->to_own + row * width + at, sums[i] * load_first(vector + at, count), count);
         }
     }
+    settle_vectors(high_to_vector, to_vector, size);
     UNROLL for (int i = 0; i < size; i++) {
         if (by_destination && runs[i].count)
             store_first(job->to_vector + task * width + runs[i].offset, to_vector[i], runs[i].count);

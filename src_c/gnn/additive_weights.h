@@ -57,7 +57,7 @@ STAGE void score_rows(const weights_job *job, int64_t first, int64_t end, int64_
 /* The softmax, in place, of `count` adjacent heads. */
 STAGE void normalise_row(const edges *g, int64_t row, real_t *scores, int64_t heads, int64_t count) {
     const int64_t begin = g->indptr[row], end = g->indptr[row + 1];
-    vec largest = splat(-REAL_MAX), total = {0};
+    vec largest = splat(-REAL_MAX), total = {0}, high = {0};
     for (int64_t p = begin; p < end; p++)
         largest = vec_max(load_first(scores + edge_at(g, p) * heads, count), largest);
     for (int64_t p = begin; p < end; p++) {
@@ -65,7 +65,10 @@ STAGE void normalise_row(const edges *g, int64_t row, real_t *scores, int64_t he
         const vec weight = exp_of_nonpositive(load_first(own, count) - largest);
         store_first(own, weight, count);
         total += weight;
+        if (ends_chain(p - begin))
+            carry(&high, &total);
     }
+    settle_vectors(&high, &total, 1);
     const vec inverse = 1 / total;
     for (int64_t p = begin; p < end; p++) {
         real_t *own = scores + edge_at(g, p) * heads;

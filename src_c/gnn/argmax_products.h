@@ -60,7 +60,7 @@ STAGE void differentiate_span(const products_job *job, const head_vectors *v, bo
     const so_argmax_products *p = &job->p;
     const real_t *lhs = p->lhs, *rhs = p->rhs;
     const bool is_one_head = v->head[0] == v->head[PANEL - 1] || p->heads == 1;
-    vec own[PANEL] = {0}, sums[PANEL] = {0};
+    vec own[PANEL] = {0}, sums[PANEL] = {0}, high[PANEL] = {0};
     UNROLL for (int i = 0; i < PANEL; i++) {
         if (p->to_rhs && (is_full || v->lanes[i]))
             own[i] = load_some(lhs + source * job->width + v->at[i], is_full ? LANES : v->lanes[i]);
@@ -93,7 +93,10 @@ STAGE void differentiate_span(const products_job *job, const head_vectors *v, bo
         }
         if (p->to_rhs && p->depth > 1)
             add_totals(v, terms, (real_t *)p->to_rhs + edge * p->heads, is_one_head);
+        if (ends_chain(position))
+            carry_vectors(high, sums, PANEL);
     }
+    settle_vectors(high, sums, PANEL);
     UNROLL for (int i = 0; i < PANEL; i++) {
         if (p->to_lhs && (is_full || v->lanes[i]))
             store_some_reals(to_lhs + v->at[i], sums[i], is_full ? LANES : v->lanes[i]);

@@ -1,8 +1,8 @@
 /* Walking a graph in tasks of whole rows. */
 #pragma once
 
-#include "common/element.h"
 #include "common/locality.h"
+#include "common/long_sums.h"
 #include "common/reduction.h"
 #include "gnn.h"
 

@@ -14,7 +14,7 @@ typedef struct {
 STAGE void sum_tied_panel(const ties_job *job, int64_t row, int64_t offset, int64_t width) {
     const edges *g = &job->g;
     const int64_t start = row * job->width + offset;
-    vec own[PANEL] = {0}, sums[PANEL] = {0};
+    vec own[PANEL] = {0}, sums[PANEL] = {0}, high[PANEL] = {0};
     UNROLL for (int i = 0; i < PANEL; i++) {
         if (i * LANES < width)
             own[i] = load_first(job->destinations + start + i * LANES, lanes_at(i * LANES, width));
@@ -32,7 +32,10 @@ STAGE void sum_tied_panel(const ties_job *job, int64_t row, int64_t offset, int6
             const vec term = job->terms ? load_first(job->terms + other + at, count) : splat(1);
             sums[i] += SELECT(load_first(job->sources + other + at, count) == own[i], term, splat(0));
         }
+        if (ends_chain(p))
+            carry_vectors(high, sums, PANEL);
     }
+    settle_vectors(high, sums, PANEL);
     UNROLL for (int i = 0; i < PANEL; i++) {
         if (i * LANES < width)
             store_first(job->out + start + i * LANES, sums[i], lanes_at(i * LANES, width));

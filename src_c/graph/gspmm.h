@@ -2,6 +2,7 @@
  * operation, reduction and broadcast, and decides among them as it runs. */
 #pragma once
 
+#include "common/long_sums.h"
 #include "common/reduction.h"
 #include "message.h"
 
@@ -87,7 +88,7 @@ STAGE void reduce_bundle(const gspmm_job *job, so_reduce reduce, bundle b, const
     for (int64_t row = 0; row < rows; row++) {
         const int64_t begin = indptr[row], end = indptr[row + 1];
         const real_t start = reduce == SO_SUM || begin == end ? 0 : reduce == SO_MAX ? -INFINITY : INFINITY;
-        vec results[BUNDLE], x[BUNDLE];
+        vec results[BUNDLE], x[BUNDLE], high[BUNDLE] = {{0}};
         ivec places[BUNDLE] = {{0}}; /* Counted from `begin`; the task's size bounds them. */
         UNROLL for (int i = 0; i < BUNDLE; i++) results[i] = splat(start);
         for (int64_t e = begin; e < end; e++) {
@@ -98,7 +99,11 @@ STAGE void reduce_bundle(const gspmm_job *job, so_reduce reduce, bundle b, const
                 results[i] = reduce == SO_SUM ? results[i] + x[i] : SELECT(wins, x[i], results[i]);
                 places[i] = SELECT(wins, (ivec){0} + (lane_int)(e - begin), places[i]);
             }
+            if (reduce == SO_SUM && ends_chain(e - begin))
+                carry_vectors(high, results, BUNDLE);
         }
+        if (reduce == SO_SUM)
+            settle_vectors(high, results, BUNDLE);
         UNROLL for (int i = 0; i < BUNDLE; i++) {
             const int64_t at = row * features + b.out[i];
             if (reduce == SO_SUM && job->reduce == SO_MEAN && !is_piece)

@@ -3,6 +3,7 @@
  * share each table. */
 #pragma once
 
+#include "common/carries.h"
 #include "common/scratch.h"
 #include "shares.h"
 
@@ -26,6 +27,7 @@ typedef struct {
     index_t *counts; /* [parts][count_items], unless it is a plain sum */
     index_t *argmax,
         *argmax_tables; /* The result, which the first part uses, or NULL; [parts - 1][table_items] */
+    char *carried;      /* Room for the groups that each task draws: see carries.h. */
 } accumulate_job;
 
 /* Unless it must be rounded, the first table is the result itself. */
@@ -96,12 +98,11 @@ STAGE void take_rows(const accumulate_job *job, bool extreme, int64_t width, int
     const bool prefetch = table_items(&r) * REAL_BYTES > CACHED_BYTES;
     real_t *table = table_of(job, part);
     index_t *counts = job->counts + part * count_items(&r), *argmax = argmax_of(job, part);
-    for (int64_t i = begin; i < end; i++) {
+    for (int64_t i = begin, last = (list ? end : r.rows) - 1; i < end; i++) {
         const int64_t row = id_at(list, i), group = group_of(index, row);
         const stored_t *source = (const stored_t *)r.src + row * r.stride;
         if (prefetch) {
-            const int64_t ahead =
-                group_of(index, id_at(list, smaller(i + 2 * PREFETCH_AHEAD, end - 1))) * width;
+            const int64_t ahead = group_of(index, id_at(list, smaller(i + 2 * PREFETCH_AHEAD, last))) * width;
             __builtin_prefetch(table + ahead);
             if (extreme && argmax)
                 __builtin_prefetch(argmax + ahead);
@@ -156,6 +157,11 @@ static void clear_groups(const accumulate_job *job, int64_t part, int64_t first,
         memset(job->counts + part * count_items(r) + first, 0, (size_t)groups * sizeof(index_t));
 }
 
+/* The most groups that a task draws. */
+STAGE int64_t drawn_groups(const so_group_reduction *r, int64_t parts) {
+    return is_extreme(r->reduce) ? 0 : most_drawn(ceil_div(r->rows, parts), r->groups);
+}
+
 static void part_task(const void *job_, int64_t task) {
     const accumulate_job *job = job_;
     const so_group_reduction *r = &job->r;
@@ -165,15 +171,27 @@ static void part_task(const void *job_, int64_t task) {
         if (owns(s, group))
             clear_groups(job, part, group, smaller(OWNED_BLOCK, r->groups - group));
     index_t list[LISTED_POSITIONS];
-    for (int64_t row = part_start(r->rows, job->parts, part); row < end;) {
-        const int64_t stop = smaller(row + ceil_div(POLLED_ITEMS, r->width), end);
+    const int64_t drawn = drawn_groups(r, job->parts), step = ceil_div(POLLED_ITEMS, r->width);
+    carries c = start_carries(job->carried + task * drawn * drawn_row_bytes(r->width), drawn, r->width);
+    int64_t row = part_start(r->rows, job->parts, part);
+    for (int64_t poll_at = row + step, carry_at = drawn ? row + LONGEST_CHAIN : end;;) {
+        const int64_t stop = smaller(smaller(poll_at, carry_at), end);
         if (s.count == 1)
             take_any_rows(job, part, NULL, row, stop), row = stop;
         while (row < stop)
             take_any_rows(job, part, list, 0, list_owned(job->index, &row, stop, s, list));
-        if (row < end && job->team->interrupted())
-            return;
+        if (row == end || (row == poll_at && (poll_at += step, job->team->interrupted())))
+            break;
+        if (!LIMITS_CHAINS || row < carry_at)
+            continue;
+        for (int draw = 0; draw < DRAWS; draw++) {
+            const int64_t group = group_of(job->index, row - LONGEST_CHAIN + drawn_term(row, draw));
+            if (owns(s, group))
+                carry_row(&c, table_of(job, part), group, 0);
+        }
+        carry_at += LONGEST_CHAIN;
     }
+    settle_carries(&c, table_of(job, part));
 }
 
 /* `sizes` holds the number of rows in each lane's group. */
@@ -228,24 +246,27 @@ static void merge_task(const void *job_, int64_t task) {
 
 static bool accumulate(const so_team *team, const so_group_reduction *r, so_index index, int64_t parts,
                        void *argmax) {
+    const int64_t shares = share_count(team, parts, task_count((double)r->rows * row_cycles(r)), r->groups);
     const accumulate_job job = {
         .r = *r,
         .index = index,
         .parts = parts,
-        .shares = share_count(team, parts, task_count((double)r->rows * row_cycles(r)), r->groups),
+        .shares = shares,
         .merge_tasks = task_count((double)(parts * r->groups) * row_cycles(r)),
         .team = team,
         .tables = allocate(parts - IN_RESULT, table_items(r) * REAL_BYTES),
         .counts = allocate(parts, count_items(r) * (int64_t)sizeof(index_t)),
         .argmax = argmax,
         .argmax_tables = allocate(argmax ? parts - 1 : 0, table_items(r) * (int64_t)sizeof(index_t)),
+        .carried = allocate(parts * shares * drawn_groups(r, parts), drawn_row_bytes(r->width)),
     };
-    const bool has_memory = job.tables && job.counts && job.argmax_tables;
+    const bool has_memory = job.tables && job.counts && job.argmax_tables && job.carried;
     const bool is_final = parts == IN_RESULT && r->reduce == SO_GROUP_SUM;
     if (has_memory && team->run(part_task, &job, parts * job.shares) && !is_final)
         team->run(merge_task, &job, job.merge_tasks);
     free(job.tables);
     free(job.counts);
     free(job.argmax_tables);
+    free(job.carried);
     return has_memory;
 }

@@ -1,6 +1,7 @@
 /* One group's rows, reduced a panel of columns at a time. The panel stays in registers while they pass. */
 #pragma once
 
+#include "common/long_sums.h"
 #include "common/prefetch.h"
 #include "lanes.h"
 #if IS_FLOAT
@@ -26,6 +27,7 @@ typedef struct {
     void *out;
     void *extra;   /* The argmax, or for a piece of a logsumexp its totals. */
     bool is_piece; /* Its results are unrounded; they are keys for an extreme, and peaks for a logsumexp. */
+    bool is_long;  /* Its sums are carried, as long_sums.h describes. */
 } segment_span;
 
 STAGE const stored_t *source_at(const segment_job *job, int64_t position) {
@@ -50,8 +52,8 @@ STAGE void prefetch_panel(const segment_job *job, segment_kind kind, int64_t pos
 
 STAGE void total_panel(const segment_job *job, segment_kind kind, segment_span s, int64_t column, int vectors,
                        int64_t count) {
-    vec sums[PANEL];
-    UNROLL for (int i = 0; i < vectors; i++) sums[i] = splat(0);
+    vec sums[PANEL], high[PANEL];
+    UNROLL for (int i = 0; i < vectors; i++) sums[i] = high[i] = splat(0);
     for (int64_t e = s.begin; e < s.end; e++) {
         const stored_t *source = source_at(job, e) + column;
         if (job->prefetch)
@@ -64,7 +66,11 @@ STAGE void total_panel(const segment_job *job, segment_kind kind, segment_span s
                     (index_t)id_at(job->view.order, e), count);
             sums[i] += x;
         }
+        if (s.is_long && ends_chain(e - s.begin))
+            carry_vectors(high, sums, vectors);
     }
+    if (s.is_long)
+        settle_vectors(high, sums, vectors);
     if (IS_FLOAT && kind == TOTAL && job->r.reduce == SO_GROUP_MEAN && !s.is_piece) {
         UNROLL for (int i = 0; i < vectors; i++) sums[i] /= (real_t)(s.end - s.begin);
     }
@@ -149,11 +155,15 @@ static vec logsumexp_of(vec peak, vec total, int64_t count) {
 }
 
 STAGE void logsumexp_panel(const segment_job *job, segment_span s, int64_t column, int64_t count) {
-    vec peak, total = splat(0);
+    vec peak, total = splat(0), high = splat(0);
     entry_vec unused;
     largest_keys(job, LOGSUMEXP, s, column, 1, count, &peak, &unused);
-    for (int64_t e = s.begin; e < s.end; e++)
+    for (int64_t e = s.begin; e < s.end; e++) {
         total += share_of(load_some(source_at(job, e) + column, count), peak);
+        if (ends_chain(e - s.begin))
+            carry(&high, &total);
+    }
+    settle_vectors(&high, &total, 1);
     if (s.is_piece)
         store_as(s.extra, column, total, count, true);
     store_as(s.out, column, s.is_piece ? peak : logsumexp_of(peak, total, count), count, s.is_piece);

@@ -13,10 +13,17 @@ static void fill_empty_group(const segment_job *job, segment_span s) {
         store_first((stored_t *)s.out + i, LOWEST_KEY, smaller(width - i, LANES));
 }
 
+KERNEL void total_long_span(const segment_job *shared, segment_span s) {
+    const segment_job job = *shared;
+    s.is_long = true;
+    job.kind == TOTAL ? reduce_span(&job, TOTAL, s) : reduce_span(&job, CHOSEN_TOTAL, s);
+}
+
 /* The `groups` groups that begin at `indptr`, the first of which has its results at those of `s`. */
 STAGE void reduce_groups_as(const segment_job *shared, segment_kind kind, const index_t *indptr,
                             int64_t groups, segment_span s) {
     const segment_job job = *shared;
+    s.is_long = false;
     for (int64_t group = 0; group < groups; group++) {
         s.begin = indptr[group], s.end = indptr[group + 1];
         if (s.begin < s.end || kind == CHOSEN_TOTAL)
@@ -29,7 +36,8 @@ STAGE void reduce_groups_as(const segment_job *shared, segment_kind kind, const 
     }
 }
 
-KERNEL void reduce_groups(const segment_job *job, const index_t *indptr, int64_t groups, segment_span s) {
+KERNEL void reduce_plain_groups(const segment_job *job, const index_t *indptr, int64_t groups,
+                                segment_span s) {
     if (job->kind == TOTAL)
         reduce_groups_as(job, TOTAL, indptr, groups, s);
     else if (job->kind == EXTREME)
@@ -40,6 +48,17 @@ KERNEL void reduce_groups(const segment_job *job, const index_t *indptr, int64_t
         reduce_groups_as(job, CHOSEN_TOTAL, indptr, groups, s);
     else if (IS_FLOAT)
         reduce_groups_as(job, LOGSUMEXP, indptr, groups, s);
+}
+
+/* The same for any groups: those that are too long for one chain of additions are taken apart. */
+static void reduce_groups(const segment_job *job, const index_t *indptr, int64_t groups, segment_span s) {
+    const bool sums = job->kind == TOTAL || job->kind == CHOSEN_TOTAL;
+    for (int64_t group = 0, count; group < groups; group += count) {
+        const int64_t plain = (sums ? next_long_row(indptr, group, groups, LONGEST_CHAIN) : groups) - group;
+        s.begin = indptr[group], s.end = indptr[group + 1], count = larger(plain, 1);
+        plain ? reduce_plain_groups(job, indptr + group, plain, s) : total_long_span(job, s);
+        s.out = (stored_t *)s.out + count * job->r.width;
+    }
 }
 
 STAGE segment_span result_of(const segment_job *job, int64_t group) {

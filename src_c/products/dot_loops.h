@@ -4,6 +4,7 @@
  * order whatever the row lengths, so there is no long row to balance. */
 #pragma once
 
+#include "common/long_sums.h"
 #include "sides.h"
 #include "totals.h"
 #include "tuning.h"
@@ -12,6 +13,8 @@ enum {
     /* In place of a number of vectors: part of one, or any number. */
     PARTIAL = 0,
     ANY_DEPTH = -1,
+    /* The same, where that is too many for the two chains of additions that a product has. */
+    LONG_DEPTH = -2,
     /* Runs usually follow the order of their rows, so the row this far on is prefetched. */
     HELD_AHEAD = 4,
     MOST_HELD = IS_FALLBACK          ? 2
@@ -45,12 +48,18 @@ STAGE vec run_product(const run_shape *s, int n, const stored_t *a, const stored
     vec sum = (vec)((ivec)lane_products(load(a + s->lhs_last), load(b + s->rhs_last)) & s->fresh);
     if (n == 2)
         return add_lane_products(sum, load(a), load(b));
-    vec other = {0};
+    vec other = {0}, high = {0};
     int64_t k = 0;
     for (; k + LANES < s->lhs_last; k += 2 * LANES) {
         sum = add_lane_products(sum, load(a + k), load(b + k));
         other = add_lane_products(other, load(a + k + LANES), load(b + k + LANES));
+        if (n == LONG_DEPTH && ends_chain(k / (2 * LANES))) {
+            sum += other, other = (vec){0};
+            carry(&high, &sum);
+        }
     }
+    if (n == LONG_DEPTH)
+        sum += high;
     return sum + (k < s->lhs_last ? add_lane_products(other, load(a + k), load(b + k)) : other);
 }
 
@@ -265,12 +274,21 @@ KERNEL void grouped(const so_dots *d, int64_t begin, int64_t end, void *out, boo
         dot_groups(*d, ANY_DEPTH, 1, begin, end, out, is_accumulator);
 }
 
+KERNEL void long_dots(const so_dots *d, int64_t begin, int64_t end, void *out, bool is_accumulator) {
+    if (IS_FLOAT && d->groups > 1)
+        dot_groups(*d, LONG_DEPTH, 1, begin, end, out, is_accumulator);
+    else
+        dot_edges(*d, LONG_DEPTH, false, begin, end, out, is_accumulator);
+}
+
 /* Writes out[(e - begin) * groups + g]. The first group's offset is 0 on both sides. */
 static void dot_range(const so_dots *request, int64_t begin, int64_t end, void *out, bool is_accumulator) {
     so_dots d = *request;
     stop_prefetch_at_end(&d.lhs, &d.rhs, end, d.nnz);
     const int64_t n = d.depth < LANES ? PARTIAL : ceil_div(d.depth, LANES);
-    if (IS_FLOAT && d.groups > 1)
+    if (is_long_sum(n / 2))
+        long_dots(&d, begin, end, out, is_accumulator);
+    else if (IS_FLOAT && d.groups > 1)
         grouped(&d, begin, end, out, is_accumulator);
     else
         (n <= MOST_HELD ? single_kernels[n] : deep_singles)(&d, begin, end, out, is_accumulator);

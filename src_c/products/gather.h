@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/faults.h"
+#include "common/long_sums.h"
 #include "common/reduction.h"
 #include "panel.h"
 #include "realign.h"
@@ -13,12 +14,52 @@ STAGE so_array advanced(so_array array, int64_t items) {
     return array;
 }
 
+/* A panel of one row, whose entries are taken a chain at a time. */
+KERNEL void sum_long_row(const panel *p, panel_kind kind, int64_t vectors) {
+    vec part[WIDE_PANEL] = {{0}}, high[WIDE_PANEL] = {{0}}, low[WIDE_PANEL] = {{0}};
+    const int64_t items = vectors ? p->last + LANES : p->last, begin = p->indptr[0], end = p->indptr[1];
+    index_t span[2] = {0, (index_t)begin};
+    panel chain = *p;
+    chain.indptr = span, chain.out = (so_array){.data = part, .is_accumulator = true};
+    chain.mean = chain.add_to_out = chain.streams = false;
+    while (span[1] < end) {
+        span[0] = span[1], span[1] = (index_t)smaller((int64_t)span[0] + LONGEST_CHAIN, end);
+        run_panel(&chain, kind, vectors);
+        for (int64_t i = 0; i * LANES < items; i++) {
+            low[i] += part[i];
+            carry(high + i, low + i);
+        }
+    }
+    for (int64_t i = 0, at = 0; at < items; i++, at += LANES) {
+        const int64_t count = smaller(LANES, items - at);
+        vec sums = p->mean ? high[i] / (real_t)(end - begin) : high[i];
+        if (p->add_to_out)
+            sums += load_real_first((const real_t *)p->out.data + at, count);
+        store_as(p->out.data, at, sums, count, p->out.is_accumulator);
+    }
+}
+
+/* Runs a panel over its rows. Those that are too long for one chain of additions are taken apart. */
+static void run_rows(const panel *p, panel_kind kind, int64_t vectors) {
+    if (!LIMITS_CHAINS || !p->has_long_sums) {
+        run_panel(p, kind, vectors);
+        return;
+    }
+    panel some = *p;
+    for (int64_t row = 0; row < p->rows; row += some.rows) {
+        const int64_t short_rows = next_long_row(p->indptr, row, p->rows, LONGEST_CHAIN) - row;
+        some.indptr = p->indptr + row, some.rows = larger(short_rows, 1);
+        some.out = advanced(p->out, row * p->out.row);
+        short_rows ? run_panel(&some, kind, vectors) : sum_long_row(&some, kind, vectors);
+    }
+}
+
 /* Runs near-equal panels over `width` adjacent columns, from those that `base` points at. */
 static void run_panels(const panel *base, panel_kind kind, int64_t width, bool padded) {
     panel p = *base;
     if (width < LANES) {
         p.last = p.dense_last = width;
-        run_panel(&p, kind, 0);
+        run_rows(&p, kind, 0);
         return;
     }
     const int64_t vectors = ceil_div(width, LANES),
@@ -39,7 +80,7 @@ static void run_panels(const panel *base, panel_kind kind, int64_t width, bool p
         const bool shifts = may_shift(kind) && is_whole && p.dense.row % LANES == 0;
         p.shift = shifts ? (int)((uintptr_t)p.dense.data % CACHE_LINE / REAL_BYTES) : 0;
         p.dense = advanced(p.dense, -p.shift);
-        run_panel(&p, kind, n);
+        run_rows(&p, kind, n);
     }
 }
 
@@ -57,6 +98,8 @@ static void gather_rows(const so_gather *g) {
         .add_to_out = g->add_to_out,
         .streams = g->streams && !g->out.is_accumulator,
         .prefetch = g->prefetch && (int64_t)indptr[g->view.rows] + PREFETCH_AHEAD <= g->view.nnz,
+        .has_long_sums = (g->reduce == SO_SUM || g->reduce == SO_MEAN) &&
+                         next_long_row(indptr, 0, g->view.rows, LONGEST_CHAIN) < g->view.rows,
     };
     const panel_kind kind = g->reduce == SO_MAX   ? LARGEST
                             : g->reduce == SO_MIN ? SMALLEST

@@ -10,6 +10,15 @@
 #include "integer_rows.h"
 #endif
 
+#if HAS_SLICES
+/* Fills in the sums of those of the rows [first, end) that are too long for slices. */
+static void sum_unsliced_rows(const so_mv *job, int64_t first, int64_t end, real_t *sums) {
+    const index_t *indptr = job->view.indptr;
+    for (int64_t row = first; (row = next_long_row(indptr, row, end, LONGEST_SLICED_ROW)) < end; row++)
+        sums[row - first] = span_dot(job, indptr + row);
+}
+#endif
+
 /* A window of rows at a time, since a buffer holds no more. */
 static void mv_rows(const void *job_, int64_t task, int64_t first, int64_t end, void *scratch) {
     (void)task, (void)scratch;
@@ -25,9 +34,10 @@ static void mv_rows(const void *job_, int64_t task, int64_t first, int64_t end, 
         const int64_t stop = smaller(window + WINDOW, end);
         real_t *sums = needs_buffer(job->epilogue) ? buffer : (real_t *)job->out + window;
 #if HAS_SLICES
-        if (r)
+        if (r) {
             r = run_window(r, job->x, stop - window, sums);
-        else
+            sum_unsliced_rows(job, window, stop, sums);
+        } else
 #endif
             sum_rows(job, window, stop, sums);
         if (needs_buffer(job->epilogue))

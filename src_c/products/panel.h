@@ -34,7 +34,7 @@ typedef struct {
     /* Where the last vector begins, which may overlap the one before; for a partial vector, its length. */
     int64_t last, dense_last;
     int shift; /* If not 0, `dense` points this many items early, and is read as lines.h describes. */
-    bool mean, add_to_out, prefetch, streams;
+    bool mean, add_to_out, prefetch, streams, has_long_sums;
 } panel;
 
 /* A kernel has `n` vectors, where 0 stands for one partial vector. It serves every panel of more than

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/locality.h"
+#include "common/long_sums.h"
 #include "common/look_up.h"
 #include "products.h"
 
@@ -22,9 +23,25 @@ STAGE real_t entry_product(const index_t *indices, const stored_t *values, const
     return values ? load_one(values + e) * load_one(x + indices[e]) : load_one(x + indices[e]);
 }
 
+/* The sum of `vectors` whole vectors of products. */
+KERNEL vec long_dot(const index_t *indices, const stored_t *values, const stored_t *x, int64_t e,
+                    int64_t vectors) {
+    vec high = {0}, low = {0};
+    for (int64_t i = 0; i < vectors; i++) {
+        low += entry_products(indices, values, x, e + i * LANES);
+        if (ends_chain(i))
+            carry(&high, &low);
+    }
+    return high + low;
+}
+
 STAGE real_t row_dot(const index_t *indices, const stored_t *values, const stored_t *x, int64_t e,
                      int64_t end) {
     vec sums = {0};
+    if (LIMITS_CHAINS && UNLIKELY(end - e > LONGEST_CHAIN * LANES)) {
+        sums = long_dot(indices, values, x, e, (end - e) / LANES);
+        e = end - (end - e) % LANES;
+    }
     real_t rest = 0;
     for (; e + LANES <= end; e += LANES)
         sums += entry_products(indices, values, x, e);

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "common/carries.h"
 #include "common/scratch.h"
 #include "scatter_rows.h"
 #include "scatter_vector.h"
@@ -32,18 +33,43 @@ typedef struct {
     int64_t tasks, merge_tasks;
     real_t *sums;  /* [end - first][width]: the result itself, unless that needs a buffer */
     real_t *parts; /* [tasks - 1][rows][width] */
+    char *carried; /* Room for the rows that each task draws, one task after another: see carries.h. */
     int64_t bounds[MAX_RANGES + 1];
     bool prefetch;
 } scatter_job;
 
-static void add_share(const scatter_job *job, scatter_loop *add, scatter_share share) {
-    const int64_t end = share.end, step = ceil_div(WATCHED_TERMS, job->s.width);
-    for (; share.begin < end; share.begin = share.end) {
-        share.end = smaller(share.begin + step, end);
-        add(&job->s, share);
-        if (share.end < end && job->team->interrupted())
-            return;
+/* Carries the share's rows that are drawn from the chain of entries that it has just ended. */
+STAGE void carry_drawn(const so_scatter *s, const scatter_share *share, carries *c) {
+    const int64_t first = share->end - LONGEST_CHAIN;
+    for (int draw = 0; draw < DRAWS; draw++) {
+        const int64_t target = ((const index_t *)s->targets)[first + drawn_term(first, draw)];
+        if (target >= share->low && target < share->high)
+            carry_row(c, share->sums, target - share->low, 0);
     }
+}
+
+/* `drawn_before` counts the rows that earlier tasks have room for in job->carried. */
+static void add_share(const scatter_job *job, scatter_loop *add, scatter_share share, int64_t drawn_before) {
+    const so_scatter *s = &job->s;
+    const int64_t end = share.end, step = ceil_div(WATCHED_TERMS, s->width);
+    carries c = start_carries(job->carried + drawn_before * drawn_row_bytes(s->width),
+                              most_drawn(end - share.begin, share.high - share.low), s->width);
+    int64_t poll_at = share.begin + step, carry_at = LIMITS_CHAINS ? share.begin + LONGEST_CHAIN : end;
+    share.column = s->compressed ? row_at(s->sources, s->columns, 0, share.begin) : 0;
+    for (; share.begin < end; share.begin = share.end) {
+        share.end = smaller(smaller(poll_at, carry_at), end);
+        if ((share.column = add(s, &share)) < 0 || share.end == end)
+            break;
+        if (LIMITS_CHAINS && share.end == carry_at)
+            carry_drawn(s, &share, &c), carry_at += LONGEST_CHAIN;
+        if (share.end == poll_at && (poll_at += step, job->team->interrupted()))
+            break;
+    }
+    settle_carries(&c, share.sums);
+}
+
+STAGE int64_t drawn_by_part(const scatter_job *job) {
+    return most_drawn(ceil_div(job->s.nnz, job->tasks), job->s.rows);
 }
 
 static void part_task(const void *job_, int64_t task) {
@@ -53,11 +79,11 @@ static void part_task(const void *job_, int64_t task) {
     const int64_t begin = part_start(s->nnz, job->tasks, task),
                   end = part_start(s->nnz, job->tasks, task + 1);
     memset(sums, 0, (size_t)(s->rows * s->width) * sizeof *sums);
-    const scatter_share share = {begin, end, 0, s->rows, sums, false};
+    const scatter_share share = {begin, end, 0, s->rows, sums, false, 0};
     if (!IS_COMPLEX && s->width == 1)
-        add_share(job, add_vector, share);
+        add_share(job, add_vector, share, task * drawn_by_part(job));
     else if (HOLDS_COLUMNS)
-        add_share(job, add_columns, share);
+        add_share(job, add_columns, share, task * drawn_by_part(job));
 }
 
 STAGE void finish_rows(const scatter_job *job, int64_t first, int64_t end) {
@@ -81,8 +107,11 @@ static void range_task(const void *job_, int64_t task) {
     const int64_t low = job->bounds[task], high = job->bounds[task + 1];
     real_t *sums = job->sums + (low - job->first) * job->s.width;
     memset(sums, 0, (size_t)((high - low) * job->s.width) * sizeof *sums);
-    const scatter_share share = {0, job->s.nnz, low, high, sums, job->prefetch};
-    add_share(job, suits_columns(&job->s) ? add_columns : add_picked, share);
+    const scatter_share share = {0, job->s.nnz, low, high, sums, job->prefetch, 0};
+    int64_t drawn_before = 0;
+    for (int64_t earlier = 0; earlier < task; earlier++)
+        drawn_before += most_drawn(job->s.nnz, job->bounds[earlier + 1] - job->bounds[earlier]);
+    add_share(job, suits_columns(&job->s) ? add_columns : add_picked, share, drawn_before);
     finish_rows(job, low, high);
 }
 
@@ -112,6 +141,14 @@ STAGE int64_t useful_tasks(const so_scatter *s) {
     return task_count((double)(s->nnz + s->rows) * (2 + (double)s->width / LANES));
 }
 
+/* Room for that many sums, which it returns, and for that many drawn rows. NULL if memory runs out. */
+static real_t *allocate_scratch(scatter_job *job, int64_t sums, int64_t drawn) {
+    const int64_t sum_bytes = round_up(sums * REAL_BYTES, CACHE_LINE);
+    char *scratch = allocate(sum_bytes + drawn * drawn_row_bytes(job->s.width), 1);
+    job->carried = scratch ? scratch + sum_bytes : NULL;
+    return (real_t *)scratch;
+}
+
 /* `room` is the number of sums that fit the scratch limit. */
 static bool scatter_by_parts(const so_team *team, const so_scatter *s, int64_t room) {
     const int64_t parts = s->nnz < s->rows ? 1 : 2 + 2 * (s->nnz / s->rows / PART_DENSITY);
@@ -120,7 +157,7 @@ static bool scatter_by_parts(const so_team *team, const so_scatter *s, int64_t r
     scatter_job job = {.team = team, .s = *s, .end = s->rows, .out_row = s->width};
     /* An even number, so that two threads tie. */
     job.tasks = smaller(smaller(useful_tasks(s), parts), smaller(larger(fitting & -2, 1), MAX_PARTS));
-    real_t *scratch = allocate(own + (job.tasks - 1) * size, REAL_BYTES);
+    real_t *scratch = allocate_scratch(&job, own + (job.tasks - 1) * size, job.tasks * drawn_by_part(&job));
     if (!scratch)
         return false;
     job.sums = own ? scratch : s->out;
@@ -137,12 +174,13 @@ static bool scatter_by_ranges(const so_team *team, const so_scatter *s, int64_t 
     const bool halves = IS_HALF && s->rows * s->width > room;
     const int64_t rows = halves && s->rows >= s->width ? ceil_div(s->rows, 2) : s->rows;
     const int64_t width = halves && s->rows < s->width ? ceil_div(s->width, 2) : s->width;
-    real_t *scratch = allocate(needs_buffer(s->epilogue) ? rows * width : 0, REAL_BYTES);
+    scatter_job job = {.team = team, .s = *s, .out_row = s->width};
+    job.tasks = smaller(useful_tasks(s), smaller(team->size(), MAX_RANGES));
+    real_t *scratch = allocate_scratch(&job, needs_buffer(s->epilogue) ? rows * width : 0,
+                                       smaller(job.tasks * most_drawn(s->nnz, rows), rows));
     if (!scratch)
         return false;
-    scatter_job job = {
-        .team = team, .s = *s, .out_row = s->width, .sums = needs_buffer(s->epilogue) ? scratch : s->out};
-    job.tasks = smaller(useful_tasks(s), smaller(team->size(), MAX_RANGES));
+    job.sums = needs_buffer(s->epilogue) ? scratch : s->out;
     job.prefetch = prefetch_pays(s->targets, s->nnz, s->rows, s->width * REAL_BYTES);
     for (int64_t column = 0; column < s->width; column += width) {
         job.s.width = smaller(width, s->width - column);

@@ -65,10 +65,11 @@ STAGE void add_held(real_t *sums, const stored_t *value, const vec *held, int ve
 
 /* No `vectors` stands for a part of one. A sorted column passes through a range once, so the test of each
  * target is well predicted. */
-STAGE void add_columns_of(so_scatter s, scatter_share share, int vectors, int piece) {
+STAGE int64_t add_columns_of(so_scatter s, scatter_share share, int vectors, int piece) {
     const index_t *targets = s.targets, *indptr = s.sources;
     const uint64_t rows = (uint64_t)(share.high - share.low);
-    for (int64_t e = share.begin, column = first_column(&s, share); e < share.end; column++) {
+    int64_t column = share.column;
+    for (int64_t e = share.begin; e < share.end; column++) {
         const stored_t *x = (const stored_t *)s.dense.data + column * s.dense.row;
         vec held[HELD_VECTORS];
         if (!vectors && !piece)
@@ -95,20 +96,21 @@ STAGE void add_columns_of(so_scatter s, scatter_share share, int vectors, int pi
                   : add_held(sums, value, held, vectors, s.width);
         }
     }
+    return column - 1;
 }
 
-KERNEL void add_columns(const so_scatter *s, scatter_share share) {
+KERNEL int64_t add_columns(const so_scatter *s, const scatter_share *share) {
     switch (piece_for(s->width)) {
-    case 2: add_columns_of(*s, share, 0, 2); return;
-    case 4: add_columns_of(*s, share, 0, 4); return;
-    case 8: add_columns_of(*s, share, 0, 8); return;
+    case 2: return add_columns_of(*s, *share, 0, 2);
+    case 4: return add_columns_of(*s, *share, 0, 4);
+    case 8: return add_columns_of(*s, *share, 0, 8);
     }
     switch (s->width < LANES ? 0 : ceil_div(s->width, LANES)) {
-    case 0: add_columns_of(*s, share, 0, 0); break;
-    case 1: add_columns_of(*s, share, 1, 0); break;
-    case 2: add_columns_of(*s, share, 2, 0); break;
-    case 3: add_columns_of(*s, share, 3, 0); break;
-    default: add_columns_of(*s, share, HELD_VECTORS, 0);
+    case 0: return add_columns_of(*s, *share, 0, 0);
+    case 1: return add_columns_of(*s, *share, 1, 0);
+    case 2: return add_columns_of(*s, *share, 2, 0);
+    case 3: return add_columns_of(*s, *share, 3, 0);
+    default: return add_columns_of(*s, *share, HELD_VECTORS, 0);
     }
 }
 
@@ -139,58 +141,73 @@ STAGE void add_row(real_t *sums, const stored_t *weight, const stored_t *x, int6
     store_real(sums + last, end);
 }
 
-STAGE void add_picked_of(so_scatter s, scatter_share share, bool weighted, int64_t width, int piece) {
-    s.width = width;
-    real_t *sums = share.sums;
-    const int64_t low = share.low, high = share.high;
+/* The entries of a tile that a share has picked out. */
+typedef struct {
+    const index_t *targets, *sources;
+    const stored_t *values;
+    int64_t count;
+    uint16_t places[SCATTER_TILE + PREFETCH_AHEAD];
+} picked_entries;
+
+STAGE void add_entries_of(so_array dense, scatter_share share, const picked_entries *picked, bool weighted,
+                          int64_t width, int piece) {
+    const index_t *targets = picked->targets, *sources = picked->sources;
+    const stored_t *values = picked->values;
+    for (const uint16_t *at = picked->places, *end = at + picked->count; at < end; at++) {
+        if (share.prefetch) {
+            const real_t *next = share.sums + (targets[at[PREFETCH_AHEAD]] - share.low) * width;
+            __builtin_prefetch(next);
+            __builtin_prefetch(next + width - 1);
+        }
+        const int64_t e = *at;
+        stored_t weight[2] = {0};
+        if (weighted)
+            memcpy(weight, values + e * PARTS, PARTS * sizeof *weight);
+        real_t *row = share.sums + (targets[e] - share.low) * width;
+        const stored_t *x = (const stored_t *)dense.data + sources[e] * dense.row;
+        piece ? add_pieces(row, weight, x, width, piece) : add_row(row, weighted ? weight : NULL, x, width);
+    }
+}
+
+KERNEL void add_entries(const so_scatter *s, const scatter_share *share, const picked_entries *picked) {
+    if (!s->values)
+        add_entries_of(s->dense, *share, picked, false, s->width, 0);
+    else if (piece_for(s->width) == 2)
+        add_entries_of(s->dense, *share, picked, true, s->width, 2);
+    else if (piece_for(s->width) == 4)
+        add_entries_of(s->dense, *share, picked, true, s->width, 4);
+    else if (piece_for(s->width) == 8)
+        add_entries_of(s->dense, *share, picked, true, s->width, 8);
+    else if (IS_TUNED && s->width == LANES)
+        add_entries_of(s->dense, *share, picked, true, LANES, 0);
+    else if (IS_TUNED && s->width == 2 * LANES)
+        add_entries_of(s->dense, *share, picked, true, 2 * LANES, 0);
+    else
+        add_entries_of(s->dense, *share, picked, true, s->width, 0);
+}
+
+static int64_t add_picked(const so_scatter *s, const scatter_share *share) {
+    const int64_t low = share->low, high = share->high;
     index_t tile[SCATTER_TILE + ID_RUN];
-    uint16_t picked[SCATTER_TILE + PREFETCH_AHEAD] = {0};
-    for (int64_t begin = share.begin, column = first_column(&s, share); begin < share.end;
-         begin += SCATTER_TILE) {
-        const index_t *targets = (const index_t *)s.targets + begin;
-        const int64_t size = smaller(SCATTER_TILE, share.end - begin);
-        if (!admit_indices(targets, 0, size, s.rows, s.fault))
-            return;
+    picked_entries picked;
+    int64_t column = share->column;
+    for (int64_t begin = share->begin; begin < share->end; begin += SCATTER_TILE) {
+        const index_t *targets = (const index_t *)s->targets + begin;
+        const int64_t size = smaller(SCATTER_TILE, share->end - begin);
+        if (!admit_indices(targets, 0, size, s->rows, s->fault))
+            return -1;
         int64_t count = 0;
         _Pragma("GCC unroll 4") for (int64_t i = 0; i < size; i++) {
-            picked[count] = (uint16_t)i;
+            picked.places[count] = (uint16_t)i;
             count += (uint64_t)(targets[i] - low) < (uint64_t)(high - low);
         }
         if (!count)
             continue;
-        UNROLL for (int i = 0; i < PREFETCH_AHEAD; i++) picked[count + i] = picked[0];
-        const index_t *sources = tile_sources(&s, &column, begin, begin + size, tile);
-        for (int64_t i = 0; i < count; i++) {
-            if (share.prefetch) {
-                const real_t *next = sums + (targets[picked[i + PREFETCH_AHEAD]] - low) * s.width;
-                __builtin_prefetch(next);
-                __builtin_prefetch(next + s.width - 1);
-            }
-            const int64_t e = picked[i];
-            stored_t weight[2] = {0};
-            if (weighted)
-                memcpy(weight, (const stored_t *)s.values + (begin + e) * PARTS, PARTS * sizeof *weight);
-            real_t *row = sums + (targets[e] - low) * s.width;
-            const stored_t *x = (const stored_t *)s.dense.data + sources[e] * s.dense.row;
-            piece ? add_pieces(row, weight, x, s.width, piece)
-                  : add_row(row, weighted ? weight : NULL, x, s.width);
-        }
+        UNROLL for (int i = 0; i < PREFETCH_AHEAD; i++) picked.places[count + i] = picked.places[0];
+        picked.count = count, picked.targets = targets;
+        picked.sources = tile_sources(s, &column, begin, begin + size, tile);
+        picked.values = s->values ? (const stored_t *)s->values + begin * PARTS : NULL;
+        add_entries(s, share, &picked);
     }
-}
-
-static void add_picked(const so_scatter *s, scatter_share share) {
-    if (!s->values)
-        add_picked_of(*s, share, false, s->width, 0);
-    else if (piece_for(s->width) == 2)
-        add_picked_of(*s, share, true, s->width, 2);
-    else if (piece_for(s->width) == 4)
-        add_picked_of(*s, share, true, s->width, 4);
-    else if (piece_for(s->width) == 8)
-        add_picked_of(*s, share, true, s->width, 8);
-    else if (IS_TUNED && s->width == LANES)
-        add_picked_of(*s, share, true, LANES, 0);
-    else if (IS_TUNED && s->width == 2 * LANES)
-        add_picked_of(*s, share, true, 2 * LANES, 0);
-    else
-        add_picked_of(*s, share, true, s->width, 0);
+    return column;
 }

@@ -14,10 +14,8 @@ typedef struct {
     int64_t begin, end, low, high;
     real_t *sums; /* [high - low][width] */
     bool prefetch;
+    int64_t column; /* In a compressed matrix, where the walk through its indptr has got to. */
 } scatter_share;
 
-typedef void scatter_loop(const so_scatter *, scatter_share);
-
-STAGE int64_t first_column(const so_scatter *s, scatter_share share) {
-    return s->compressed ? row_at(s->sources, s->columns, 0, share.begin) : 0;
-}
+/* Adds a share's entries to its sums. Returns the `column` for the next entries, or -1 after a fault. */
+typedef int64_t scatter_loop(const so_scatter *, const scatter_share *);

@@ -104,20 +104,22 @@ STAGE void add_tile(const so_scatter *s, int64_t *column, entry_tile tile, real_
 }
 
 /* For a share of all the rows. */
-static void add_vector(const so_scatter *s, scatter_share share) {
-    stored_t tile[SCATTER_TILE]; /* Ones, or widened integers. */
-    for (int64_t i = 0; !s->values && i < smaller(SCATTER_TILE, share.end - share.begin); i += LANES)
-        store(tile + i, splat(1));
-    for (int64_t e = share.begin, column = first_column(s, share); e < share.end; e += SCATTER_TILE) {
+static int64_t add_vector(const so_scatter *s, const scatter_share *share) {
+    enum { STORED_ONE = SO_DTYPE == SO_FLOAT16 ? 0x3c00 : SO_DTYPE == SO_BFLOAT16 ? 0x3f80 : 1 };
+    static const stored_t ones[SCATTER_TILE] = {[0 ... SCATTER_TILE - 1] = STORED_ONE};
+    int64_t column = share->column;
+    for (int64_t e = share->begin; e < share->end; e += SCATTER_TILE) {
         const index_t *targets = (const index_t *)s->targets + e;
-        const int64_t size = smaller(SCATTER_TILE, share.end - e);
+        const int64_t size = smaller(SCATTER_TILE, share->end - e);
         if (!admit_indices(targets, 0, size, s->rows, s->fault))
-            return;
+            return -1;
 #if SO_DTYPE == SO_INT64
-        const stored_t *values = s->values ? widened(s->values, s->value_dtype, e, size, tile) : tile;
+        stored_t tile[SCATTER_TILE];
+        const stored_t *values = s->values ? widened(s->values, s->value_dtype, e, size, tile) : ones;
 #else
-        const stored_t *values = s->values ? (const stored_t *)s->values + e : tile;
+        const stored_t *values = s->values ? (const stored_t *)s->values + e : ones;
 #endif
-        add_tile(s, &column, (entry_tile){e, size, targets, values}, share.sums);
+        add_tile(s, &column, (entry_tile){e, size, targets, values}, share->sums);
     }
+    return column;
 }

@@ -5,8 +5,6 @@
 #include "slice_writer.h"
 
 enum {
-    /* Longer segments add to their rows less often; shorter ones pad less. */
-    LONGEST_SEGMENT = 32,
     /* A band of x. Narrower ones miss L1 less, but cut rows into more segments. */
     BAND_BYTES = 32 << 10,
     CACHED_BAND_BITS = __builtin_ctz(BAND_BYTES / sizeof(stored_t)),

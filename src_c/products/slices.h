@@ -19,6 +19,10 @@ enum {
     /* Longer windows read each band of x for more rows; shorter ones leave more of L1 to the band. */
     WINDOW = 2048,
     RECORD_ALIGNMENT = 32,
+    /* Longer segments add to their rows less often; shorter ones pad less. */
+    LONGEST_SEGMENT = 32,
+    /* A longer row of floats has too many segments for one chain of additions, so it is in no slice. */
+    LONGEST_SLICED_ROW = LONGEST_SEGMENT * LONGEST_CHAIN,
 };
 
 typedef enum {

@@ -54,7 +54,9 @@ static bool add_shared_slice(writer *w, int64_t first) {
     int64_t longest = 0;
     for (int lane = 0; lane < SLICE; lane++)
         longest = larger(longest, row_length(w, first + lane));
-    if (entries == 0 || entries > INT32_MAX / 2 || !is_full_enough(longest, entries))
+    /* A slice sums each row in two chains. */
+    if (entries == 0 || entries > INT32_MAX / 2 || is_long_sum(longest / 2) ||
+        !is_full_enough(longest, entries))
         return false;
     index_t slope = 1;
     int64_t steps = merge_rows(*w, first, slope, NULL, NULL);
@@ -93,7 +95,7 @@ static void add_window(writer *w, segment_table *table, int64_t rows) {
         }
         for (const int64_t next = next_attempt(w, row, rows); row < next; row++) {
             left[count] = (uint16_t)row;
-            count += row_length(w, row) > 0;
+            count += row_length(w, row) > 0 && !(LIMITS_CHAINS && row_length(w, row) > LONGEST_SLICED_ROW);
         }
     }
     if (count)

@@ -1,7 +1,7 @@
 /* Products of a matrix that is stored by diagonals or by blocks, read as it is. */
 #pragma once
 
-#include "common/element.h"
+#include "common/long_sums.h"
 #include "common/reduction.h"
 #include "products.h"
 #if SO_DTYPE == SO_INT64
@@ -23,11 +23,20 @@ typedef struct {
     int64_t tasks;
 } structured_job;
 
+/* The sums of a strip. The high parts are used only if it `is_long`: see long_sums.h. */
+typedef struct {
+    vec low[STRIP], high[STRIP];
+    int64_t terms;
+    bool is_long;
+} strip_sums;
+
 /* Adds a term to `n` whole vectors, or if that is 1 to the first `count` items of one. */
-STAGE void add_term(vec sums[STRIP], int n, int64_t count, const stored_t *weight, const stored_t *x) {
+STAGE void add_term(strip_sums *sums, int n, int64_t count, const stored_t *weight, const stored_t *x) {
     const vec real = load_splat(weight), turn = turn_of(weight);
-    UNROLL for (int i = 0; i < n; i++) sums[i] =
-        add_product(sums[i], real, turn, count == LANES ? load(x + i * LANES) : load_first(x, count));
+    UNROLL for (int i = 0; i < n; i++) sums->low[i] =
+        add_product(sums->low[i], real, turn, count == LANES ? load(x + i * LANES) : load_first(x, count));
+    if (sums->is_long && ends_chain(sums->terms++))
+        carry_vectors(sums->high, sums->low, n);
 }
 
 /* From an entry's row to its column. A diagonal far outside the matrix is drawn nearer, lest that overflow.
@@ -38,7 +47,7 @@ STAGE int64_t diagonal_shift(const so_structured *s, int64_t d) {
 }
 
 STAGE void add_diagonals(const so_structured *s, int64_t row, const stored_t *x, int n, int64_t count,
-                         vec *sums) {
+                         strip_sums *sums) {
     for (int64_t d = 0; d < s->diagonals; d++) {
         const int64_t column = row + diagonal_shift(s, d), item = s->transposed ? row : column;
         if ((uint64_t)column >= (uint64_t)s->columns || item >= s->length)
@@ -50,7 +59,7 @@ STAGE void add_diagonals(const so_structured *s, int64_t row, const stored_t *x,
 }
 
 STAGE void add_blocks(const so_structured *s, int64_t row, const stored_t *x, int n, int64_t count,
-                      vec *sums) {
+                      strip_sums *sums) {
     const index_t *indptr = (const index_t *)s->indptr + row / s->block_rows, *indices = s->indices;
     const int64_t within = row % s->block_rows, across = s->block_columns;
     for (int64_t block = indptr[0]; block < indptr[1]; block++) {
@@ -62,25 +71,43 @@ STAGE void add_blocks(const so_structured *s, int64_t row, const stored_t *x, in
     }
 }
 
-STAGE void multiply_strip(const so_structured *s, int64_t row, int64_t column, int n, int64_t count) {
+STAGE void multiply_strip(const so_structured *s, int64_t row, int64_t column, int n, int64_t count,
+                          bool is_long) {
     const stored_t *x = (const stored_t *)s->dense + column;
     stored_t *out = (stored_t *)s->out + row * s->width + column;
-    vec sums[STRIP] = {{0}};
-    s->indptr ? add_blocks(s, row, x, n, count, sums) : add_diagonals(s, row, x, n, count, sums);
-    UNROLL for (int i = 0; i < n; i++) store_as(out, i * LANES, sums[i], count, false);
+    strip_sums sums = {.is_long = is_long};
+    s->indptr ? add_blocks(s, row, x, n, count, &sums) : add_diagonals(s, row, x, n, count, &sums);
+    if (is_long)
+        settle_vectors(sums.high, sums.low, n);
+    UNROLL for (int i = 0; i < n; i++) store_as(out, i * LANES, sums.low[i], count, false);
 }
 
 /* For any width. It takes a copy, which stores cannot alias. */
-KERNEL void multiply_strips(const so_structured s, int64_t first, int64_t end) {
+STAGE void multiply_strips_as(const so_structured s, int64_t first, int64_t end, bool is_long) {
     for (int64_t row = first; row < end; row++) {
         int64_t column = 0;
         for (; column + STRIP * LANES <= s.width; column += STRIP * LANES)
-            multiply_strip(&s, row, column, STRIP, LANES);
+            multiply_strip(&s, row, column, STRIP, LANES, is_long);
         for (; column + LANES <= s.width; column += LANES)
-            multiply_strip(&s, row, column, 1, LANES);
+            multiply_strip(&s, row, column, 1, LANES, is_long);
         if (column < s.width)
-            multiply_strip(&s, row, column, 1, (s.width - column) % LANES);
+            multiply_strip(&s, row, column, 1, (s.width - column) % LANES, is_long);
     }
+}
+
+/* Whether any of the rows [first, end) has too many terms for one chain of additions. */
+STAGE bool has_long_sums(const so_structured *s, int64_t first, int64_t end) {
+    if (!s->indptr)
+        return is_long_sum(s->diagonals);
+    const int64_t stop = end / s->block_rows;
+    return next_long_row(s->indptr, first / s->block_rows, stop, LONGEST_CHAIN / s->block_columns) < stop;
+}
+
+KERNEL void multiply_strips(const so_structured *s, int64_t first, int64_t end) {
+    if (LIMITS_CHAINS && has_long_sums(s, first, end))
+        multiply_strips_as(*s, first, end, true);
+    else
+        multiply_strips_as(*s, first, end, false);
 }
 
 #define PART_OF(lane, part) ((lane) / 2 * 2 + (part))
@@ -101,10 +128,10 @@ STAGE vec add_nonzero(vec sum, vec weights, vec x) {
     return add_products(sum, weights, (vec)((ivec)x & is_entry));
 }
 
-/* The rows [first, end) times a vector. */
-KERNEL void sum_diagonals(const so_structured *s, int64_t first, int64_t end, real_t *sums) {
-    memset(sums, 0, (size_t)(end - first) * PARTS * sizeof *sums);
-    for (int64_t d = 0; d < s->diagonals; d++) {
+/* Adds the diagonals [d, stop) of the rows [first, end), times a vector. */
+KERNEL void add_diagonal_products(const so_structured *s, int64_t d, int64_t stop, int64_t first, int64_t end,
+                                  real_t *sums) {
+    for (; d < stop; d++) {
         const int64_t shift = diagonal_shift(s, d), row = larger(first, -shift);
         const int64_t column = row + shift, item = s->transposed ? row : column;
         const int64_t count = smaller(end - row, smaller(s->columns - column, s->length - item)) * PARTS;
@@ -129,20 +156,39 @@ KERNEL void sum_diagonals(const so_structured *s, int64_t first, int64_t end, re
     }
 }
 
+/* Up to DIAGONAL_SUMS rows times a vector. */
+static void sum_diagonals(const so_structured *s, int64_t first, int64_t end, real_t *sums) {
+    const int64_t items = (end - first) * PARTS;
+    memset(sums, 0, (size_t)items * sizeof *sums);
+    if (!is_long_sum(s->diagonals)) {
+        add_diagonal_products(s, 0, s->diagonals, first, end, sums);
+        return;
+    }
+    real_t high[DIAGONAL_SUMS * PARTS] = {0};
+    for (int64_t d = 0; d < s->diagonals; d += LONGEST_CHAIN) {
+        add_diagonal_products(s, d, smaller(d + LONGEST_CHAIN, s->diagonals), first, end, sums);
+        carry_reals(high, sums, items);
+    }
+    add_reals(sums, high, items);
+}
+
 /* `n` rows of one row of blocks, from its row `within`, times a vector. A block has `across` stored items in
  * a row. */
 STAGE void sum_block_rows(const so_structured *s, const index_t *indptr, int64_t within, int n,
-                          int64_t across, real_t *sums) {
+                          int64_t across, bool is_long, real_t *sums) {
     const index_t *indices = s->indices;
     const int64_t size = s->block_rows * across, whole = across - across % LANES;
     const stored_t *weights = (const stored_t *)s->values + indptr[0] * size + within * across;
-    vec wide[BLOCK_ROWS] = {{0}};
+    vec wide[BLOCK_ROWS] = {{0}}, high[BLOCK_ROWS] = {{0}};
+    int64_t vectors = 0, numbers = 0;
     real_t real[BLOCK_ROWS] = {0}, imag[BLOCK_ROWS] = {0};
     for (int64_t block = indptr[0]; block < indptr[1]; block++, weights += size) {
         const stored_t *x = (const stored_t *)s->dense + indices[block] * across;
         for (int64_t c = 0; c < whole; c += LANES) {
             UNROLL for (int r = 0; r < n; r++) wide[r] =
                 add_products(wide[r], load(weights + r * across + c), load(x + c));
+            if (is_long && ends_chain(vectors++))
+                carry_vectors(high, wide, n);
         }
         for (int64_t c = whole; c < across; c += PARTS) {
             UNROLL for (int r = 0; r < n; r++) {
@@ -150,26 +196,32 @@ STAGE void sum_block_rows(const so_structured *s, const index_t *indptr, int64_t
                 real[r] += IS_COMPLEX ? weight[0] * x[c] - weight[1] * x[c + 1] : weight[0] * x[c];
                 imag[r] += IS_COMPLEX ? weight[0] * x[c + 1] + weight[1] * x[c] : 0;
             }
+            if (is_long && ends_chain(numbers++)) {
+                UNROLL for (int r = 0; r < n; r++) wide[r] += (vec){real[r], imag[r]}, real[r] = imag[r] = 0;
+                carry_vectors(high, wide, n);
+            }
         }
     }
+    if (is_long)
+        settle_vectors(high, wide, n);
     UNROLL for (int r = 0; r < n; r++) {
-        const vec total = whole ? lane_total(wide[r]) : (vec){0};
+        const vec total = whole || is_long ? lane_total(wide[r]) : (vec){0};
         sums[r * PARTS] = total[0] + real[r];
         if (IS_COMPLEX)
             sums[r * PARTS + 1] = total[1] + imag[r];
     }
 }
 
-STAGE void sum_blocks_across(const so_structured *s, int64_t first, int64_t end, int64_t across,
+STAGE void sum_blocks_across(const so_structured *s, int64_t first, int64_t end, int64_t across, bool is_long,
                              real_t *sums) {
     const index_t *indptr = (const index_t *)s->indptr + first / s->block_rows;
     for (int64_t row = first, within = first % s->block_rows, n; row < end; row += n, sums += n * PARTS) {
         n = smaller(smaller(s->block_rows - within, end - row), BLOCK_ROWS);
         switch (n) {
-        case 1: sum_block_rows(s, indptr, within, 1, across, sums); break;
-        case 2: sum_block_rows(s, indptr, within, 2, across, sums); break;
-        case 3: sum_block_rows(s, indptr, within, 3, across, sums); break;
-        default: sum_block_rows(s, indptr, within, BLOCK_ROWS, across, sums);
+        case 1: sum_block_rows(s, indptr, within, 1, across, is_long, sums); break;
+        case 2: sum_block_rows(s, indptr, within, 2, across, is_long, sums); break;
+        case 3: sum_block_rows(s, indptr, within, 3, across, is_long, sums); break;
+        default: sum_block_rows(s, indptr, within, BLOCK_ROWS, across, is_long, sums);
         }
         if ((within += n) == s->block_rows)
             within = 0, indptr++;
@@ -178,10 +230,14 @@ STAGE void sum_blocks_across(const so_structured *s, int64_t first, int64_t end,
 
 /* The rows [first, end) times a vector. The narrowest blocks are too short for a loop. */
 KERNEL void sum_blocks(const so_structured s, int64_t first, int64_t end, real_t *sums) {
+    if (LIMITS_CHAINS && has_long_sums(&s, first, end)) {
+        sum_blocks_across(&s, first, end, s.block_columns * PARTS, true, sums);
+        return;
+    }
     switch (s.block_columns) {
-    case 1: sum_blocks_across(&s, first, end, PARTS, sums); break;
-    case 2: sum_blocks_across(&s, first, end, 2 * PARTS, sums); break;
-    default: sum_blocks_across(&s, first, end, s.block_columns * PARTS, sums);
+    case 1: sum_blocks_across(&s, first, end, PARTS, false, sums); break;
+    case 2: sum_blocks_across(&s, first, end, 2 * PARTS, false, sums); break;
+    default: sum_blocks_across(&s, first, end, s.block_columns * PARTS, false, sums);
     }
 }
 
@@ -221,7 +277,7 @@ static void structured_task(const void *job, int64_t task) {
     const so_structured *s = &((const structured_job *)job)->s;
     const int64_t start = structured_start(job, task), end = structured_start(job, task + 1);
     if (s->width > PARTS)
-        multiply_strips(*s, start, end);
+        multiply_strips(s, start, end);
 #if SO_DTYPE == SO_INT64
     else if (s->indptr && integer_bytes(s->value_dtype) < REAL_BYTES)
         sum_integer_blocks(s, start, end, (real_t *)s->out + start);

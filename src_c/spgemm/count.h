@@ -121,7 +121,7 @@ static bool count_entries(const so_team *team, const so_product *p, int64_t row_
     double samples[MAX_TASKS], estimate = 0;
     const count_job job = {p, is_stamped, smaller(row_limit, columns), limit, indptr, &total, samples};
     if (fmin(cut->terms, (double)p->a.rows * (double)job.row_limit) > (double)limit) {
-        if (!run_tasks(team, sample_task, &job, cut->tasks, 0))
+        if (!run_tasks(team, sample_task, &job, cut->tasks))
             return false;
         for (int64_t task = 0; task < cut->tasks; task++) {
             estimate += cut->terms * samples[task] / (double)cut->tasks;
@@ -130,7 +130,7 @@ static bool count_entries(const so_team *team, const so_product *p, int64_t row_
     }
     /* With few tasks, some row is a large part of the work, and the samples do not stand for equal shares. */
     const bool is_sure = cut->tasks > MAX_TASKS * 7 / 8 && 2 * excessive > cut->tasks;
-    if (!is_sure && !run_tasks(team, count_task, &job, cut->tasks, 0))
+    if (!is_sure && !run_tasks(team, count_task, &job, cut->tasks))
         return false;
     if (is_sure || total > limit)
         cut->first_entry[cut->tasks] = larger((int64_t)fmin(round(estimate), 0x1p62), total);

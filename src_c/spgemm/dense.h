@@ -17,8 +17,7 @@ static void dense_task(const void *job_, workspace *w, int64_t task) {
         number *sums = IS_HALF ? w->sums.data : (void *)out;
         memset(sums, 0, (size_t)p->b.columns * sizeof *sums);
         start_row(p, &w->tile, row);
-        while (next_terms(p, &w->tile))
-            add_terms(&w->tile, sums);
+        add_row_terms(p, w, sums);
         if (IS_HALF)
             store_quotients(out, (real_t *)sums, p->b.columns, 1);
     }
@@ -26,5 +25,6 @@ static void dense_task(const void *job_, workspace *w, int64_t task) {
 
 static bool multiply_dense(const so_team *team, const so_product *p, void *out) {
     const dense_job job = {p, out};
-    return run_tasks(team, dense_task, &job, p->cut->tasks, IS_HALF ? p->b.columns + 1 : 0);
+    return run_reserved_tasks(team, dense_task, &job, p->cut->tasks, IS_HALF ? p->b.columns + 1 : 0,
+                              most_drawn_columns(p, p->cut->terms));
 }

@@ -57,7 +57,7 @@ KERNEL void sum_in_known_columns(const so_product *p, workspace *w, const index_
         return;
     do
         add_terms(&w->tile, sums);
-    while (next_terms(p, &w->tile));
+    while (more_terms(p, w, sums));
     write_sums(sums, columns, shift, out);
 }
 
@@ -191,7 +191,7 @@ static bool multiply(const so_team *team, const so_product *p, bool drop_zeros, 
     const double bytes = bytes_of(&(so_rows){.rows = p->a.rows, .nnz = cut->first_entry[cut->tasks]});
     const multiply_job job = {p, out, drop_zeros,
                               affords_width(team, cut, p->b.columns, STAMPED_SUM_BYTES, bytes)};
-    if (!run_tasks(team, multiply_task, &job, cut->tasks, 0))
+    if (!run_tasks(team, multiply_task, &job, cut->tasks))
         return false;
     close_gaps(cut, out);
     return true;

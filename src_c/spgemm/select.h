@@ -19,7 +19,7 @@ typedef struct {
 
 /* The best so far, with the worst of them first. */
 typedef struct {
-    candidate *items;
+    candidate *items; /* NULL if they are only counted. */
     int64_t count, room;
     const stored_t *threshold;
     real_t bar; /* A value below this cannot get in. */
@@ -63,6 +63,10 @@ KERNEL void offer(heap *best, int64_t column, stored_t value) {
     const candidate item = {key_of(load_one(&value)), (index_t)column, value};
     if (best->threshold && item.key <= key_of(load_one(best->threshold)))
         return;
+    if (!best->items) {
+        best->count += best->count < best->room;
+        return;
+    }
     if (best->count < best->room) {
         int64_t at = best->count++;
         for (; at && is_worse(&item, best->items + (at - 1) / 2); at = (at - 1) / 2)
@@ -117,10 +121,11 @@ STAGE void write_best(heap best, bool by_column, index_t *columns, stored_t *val
 
 STAGE heap select_row(const select_job *job, workspace *w, int64_t row, int64_t room) {
     const stored_t *threshold = job->selection->threshold;
-    heap best = {reserve(w, &w->heap, room, sizeof(candidate)), 0, room, threshold,
+    const bool only_counts = !job->out->indices;
+    heap best = {only_counts ? NULL : reserve(w, &w->heap, room, sizeof(candidate)), 0, room, threshold,
                  threshold ? load_one(threshold) : LEAST_VALUE};
     start_row(job->p, &w->tile, row);
-    if (room && best.items && next_terms(job->p, &w->tile))
+    if (room && (only_counts || best.items) && next_terms(job->p, &w->tile))
         job->is_hashed ? select_from_table(job->p, w, &best) : select_from_sums(job->p, w, &best);
     return best;
 }
@@ -147,7 +152,7 @@ static bool select_largest(const so_team *team, const so_product *p, const so_se
                            const so_result *out) {
     const so_cut *cut = p->cut;
     const select_job job = {p, selection, out, !prefers_width(team, p, STAMPED_SUM_BYTES)};
-    if (!run_tasks(team, select_task, &job, cut->tasks, 0))
+    if (!run_tasks(team, select_task, &job, cut->tasks))
         return false;
     out->indices ? close_gaps(cut, out) : place_tasks(p->cut);
     return true;

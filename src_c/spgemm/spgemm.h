@@ -1,7 +1,8 @@
 /* Sparse times sparse, by Gustavson's method: row i of a @ b is the sum of b's rows k, each times a[i, k].
  *
- * Each entry's terms are rounded and added in the order in which a and b hold them. So neither the cut into
- * tasks nor the choice of an accumulator changes a bit of the result.
+ * Each entry's terms are rounded and added in the order in which a and b hold them. Long sums of floats are
+ * carried at places that depend on their row alone. So neither the cut into tasks nor the choice of an
+ * accumulator changes a bit of the result.
  *
  * Index arrays have the build's index type. A function that returns false ran out of memory. */
 #pragma once

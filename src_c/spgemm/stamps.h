@@ -40,7 +40,7 @@ STAGE int64_t sum_and_list(const so_product *p, workspace *w) {
             distinct += stamps[column] < stamp;
             stamps[column] = stamp;
         }
-    } while (next_terms(p, t));
+    } while (more_terms(p, w, sums));
     return is_stopped(t) ? 0 : distinct;
 }
 
@@ -59,7 +59,7 @@ STAGE int64_t sum_and_scan(const so_product *p, workspace *w, int64_t distinct) 
             add_number(sums + column, t->terms[i]);
             stamps[column] = stamp;
         }
-    } while (next_terms(p, t));
+    } while (more_terms(p, w, sums));
     if (is_stopped(t))
         return 0;
     const index_t *end = list + distinct;

@@ -82,7 +82,7 @@ static number *sum_in_table(const so_product *p, workspace *w, table *h) {
             return NULL;
         memset(sums + 1 + before, 0, (size_t)(h->count - before) * sizeof *sums);
         add_terms(&w->tile, sums);
-    } while (next_terms(p, &w->tile));
+    } while (more_terms(p, w, sums));
     return is_stopped(&w->tile) ? NULL : sums;
 }
 

@@ -32,6 +32,7 @@ typedef struct {
     int64_t count;
     /* What is left of the row: entries of a, less the terms of the first that have been taken. */
     int64_t entry, end, taken;
+    int64_t begin;  /* The row's first entry of a. */
     int64_t total;  /* The terms so far, of all rows. */
     int64_t polled; /* The total at the last look for an interrupt. */
     const so_team *team;
@@ -171,7 +172,7 @@ KERNEL void expand_columns(const so_product *p, tile *t) { expand(p, t, COLUMNS)
 
 STAGE void start_row(const so_product *p, tile *t, int64_t row) {
     const index_t *indptr = p->a.indptr;
-    t->entry = indptr[row], t->end = indptr[row + 1], t->taken = t->count = 0;
+    t->begin = t->entry = indptr[row], t->end = indptr[row + 1], t->taken = t->count = 0;
 }
 
 /* These replace the tile with the row's next one. They return false, and leave it, if there is none. */

@@ -1,6 +1,7 @@
 /* A thread's scratch memory, which it keeps from row to row, and the loop that hands tasks their rows. */
 #pragma once
 
+#include "common/carries.h"
 #include "common/scratch.h"
 #include "repeats.h"
 
@@ -25,7 +26,9 @@ typedef struct {
     buffer stamps; /* One for each column: the stamp of the last row that had it. */
     uint16_t stamp;
     /* These hold nothing between rows. */
-    buffer list, cells, row_sums, heap;
+    buffer list, cells, row_sums, heap, carried;
+    carries carries; /* Those of the row in hand; all zeros until it has been drawn from. */
+    int64_t tiles;   /* The full tiles of that row so far. */
 } workspace;
 
 KERNEL void *grow(workspace *w, buffer *b, int64_t bytes) {
@@ -46,6 +49,68 @@ KERNEL void *grow(workspace *w, buffer *b, int64_t bytes) {
 /* Room for `count` items. What the buffer held stays, and new room is zeros. NULL stops the whole job. */
 STAGE void *reserve(workspace *w, buffer *b, int64_t count, int64_t size) {
     return UNLIKELY(count * size >= b->bytes) ? grow(w, b, count * size + 1) : b->data;
+}
+
+/* The same for a buffer whose contents do not matter, so that pages which are never used cost nothing. */
+static inline void *reserve_uncleared(workspace *w, buffer *b, int64_t count, int64_t size) {
+    if (!b->data || count * size > b->bytes) {
+        free(b->data);
+        *b = (buffer){allocate(count, size), count * size};
+    }
+    if (!b->data)
+        stop_job(&w->tile);
+    return b->data;
+}
+
+enum {
+    /* A short row of a has long sums only where b has duplicates. Its sums are carried once they have been
+     * drawn this often, so that ordinary ones keep the bits of a plain sum, and it draws from none of its
+     * first tiles, so that ordinary rows pay nothing. */
+    SPARED_DRAWS = 12,
+    SPARED_TILES = 4,
+};
+
+_Static_assert((int)TILE_TERMS == (int)LONGEST_CHAIN, "each full tile is drawn from");
+
+STAGE int64_t most_drawn_columns(const so_product *p, double terms) {
+    return most_drawn((int64_t)fmin(terms, 0x1p62), smaller(p->b.columns, p->b.nnz) + 1);
+}
+
+/* After a full tile has been added to `sums`, at its columns. */
+KERNEL void carry_tile(const so_product *p, workspace *w, number *sums) {
+    const tile *t = &w->tile;
+    const bool is_short = !is_long_sum(t->end - t->begin);
+    const int64_t turn = w->tiles++ - is_short * SPARED_TILES;
+    if (turn == 0) {
+        const int64_t most = most_drawn_columns(p, (double)terms_left(p, t));
+        void *memory = reserve_uncleared(w, &w->carried, most, drawn_row_bytes(PARTS));
+        w->carries = memory ? start_carries(memory, most, PARTS) : (carries){0};
+    }
+    for (int draw = 0; w->carries.cell_count && draw < DRAWS; draw++)
+        carry_row(&w->carries, (real_t *)sums, t->columns[drawn_term(turn * TILE_TERMS, draw)],
+                  is_short * SPARED_DRAWS);
+}
+
+/* For an accumulator that has added the tile to `sums`: replaces the tile with the row's next one, or else
+ * completes the sums and returns false. */
+STAGE bool more_terms(const so_product *p, workspace *w, number *sums) {
+    if (!row_is_done(&w->tile)) {
+        if (LIMITS_CHAINS)
+            carry_tile(p, w, sums);
+        expand_terms(p, &w->tile);
+        return true;
+    }
+    if (LIMITS_CHAINS && w->tiles) {
+        settle_carries(&w->carries, (real_t *)sums);
+        w->carries = (carries){0}, w->tiles = 0;
+    }
+    return false;
+}
+
+/* Adds all the terms of a row that has been started to `sums`, by column. */
+STAGE void add_row_terms(const so_product *p, workspace *w, number *sums) {
+    for (bool has_tile = next_terms(p, &w->tile); has_tile; has_tile = more_terms(p, w, sums))
+        add_terms(&w->tile, sums);
 }
 
 static inline double bytes_of(const so_rows *m) {
@@ -86,9 +151,10 @@ static void crew_task(const void *crew_, int64_t task, int slot) {
     c->task(c->job, c->spaces + slot, task);
 }
 
-/* Runs every task with a workspace. If `sums` is not 0, there is room for that many before any task starts.
- * False if memory ran out, or after an interrupt. */
-static bool run_tasks(const so_team *team, rows_task *task, const void *job, int64_t tasks, int64_t sums) {
+/* Runs every task with a workspace. If `sums` is not 0, there is room for that many before any task starts,
+ * and likewise for `drawn` columns. False if memory ran out, or after an interrupt. */
+static bool run_reserved_tasks(const so_team *team, rows_task *task, const void *job, int64_t tasks,
+                               int64_t sums, int64_t drawn) {
     const int slots = slot_count(team, tasks);
     const crew c = {task, job, allocate(slots, sizeof(workspace))};
     if (!c.spaces)
@@ -100,13 +166,20 @@ static bool run_tasks(const so_team *team, rows_task *task, const void *job, int
         w->tile.team = team, w->tile.stopped = &stopped;
         if (sums)
             reserve(w, &w->sums, sums, sizeof(number));
+        if (drawn)
+            reserve_uncleared(w, &w->carried, drawn, drawn_row_bytes(PARTS));
     }
     const bool done = !stopped && team->run_in_slots(crew_task, &c, tasks, slots) && !stopped;
     for (workspace *w = c.spaces; w < c.spaces + slots; w++) {
-        const buffer buffers[] = {w->sums, w->stamps, w->list, w->cells, w->row_sums, w->heap};
+        const buffer buffers[] = {w->sums, w->stamps, w->list, w->cells, w->row_sums, w->heap, w->carried};
         for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++)
             free(buffers[i].data);
     }
     free(c.spaces);
     return done;
+}
+
+/* The same for tasks that reserve memory as they go. */
+static bool run_tasks(const so_team *team, rows_task *task, const void *job, int64_t tasks) {
+    return run_reserved_tasks(team, task, job, tasks, 0, 0);
 }

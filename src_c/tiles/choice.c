@@ -24,6 +24,8 @@ enum {
     /* Shorter rows are faster side by side; with longer ones, the vector leaves L2. */
     MIN_BITMAP_COLUMNS = 384,
     MAX_BITMAP_COLUMNS = 1 << 16,
+    /* Each band that a row meets is one addition to its sums. Longer chains of those lose accuracy. */
+    MOST_ROW_BANDS = 1024,
 };
 
 /* The entries that must share the cost of a segment, and of packing a dense row. Narrow rows need more, since
@@ -79,9 +81,21 @@ static overhead sampled_overhead(const so_rows *pattern, int64_t band) {
     return (overhead){(double)runs / (double)sampled_entries, (double)packed_rows / (double)entries};
 }
 
+/* Whether a row may meet too many bands of that width. Its columns are taken to rise. */
+static bool has_long_sums(const so_rows *pattern, int64_t band) {
+    for (int64_t row = 0; pattern->columns > MOST_ROW_BANDS * band && row < pattern->rows; row++) {
+        const int64_t begin = pattern->indptr[row], end = pattern->indptr[row + 1];
+        if (end - begin > MOST_ROW_BANDS &&
+            pattern->indices[end - 1] - pattern->indices[begin] > MOST_ROW_BANDS * band)
+            return true;
+    }
+    return false;
+}
+
 int64_t so_band_for(const so_rows *pattern, int64_t row_bytes) {
     int64_t band = smaller(PANEL_BYTES / row_bytes / BAND_STEP * BAND_STEP, MAX_BAND);
-    while (band < MAX_BAND && sampled_overhead(pattern, band).segments * GOOD_SEGMENT_ENTRIES > 1)
+    while (band < MAX_BAND && (sampled_overhead(pattern, band).segments * GOOD_SEGMENT_ENTRIES > 1 ||
+                               has_long_sums(pattern, band)))
         band += BAND_STEP;
     return band;
 }
@@ -99,7 +113,8 @@ static bool is_balanced(const so_rows *pattern) {
 bool so_tiles_pay(const so_rows *pattern, so_tile_use use) {
     const int64_t entries = pattern->indptr[pattern->rows];
     const bool is_large = strips_of(pattern) >= MIN_STRIPS && entries >= MIN_ROW_ENTRIES * pattern->rows;
-    if (!entries || !(is_large || use == SO_TRANSPOSED_PRODUCT) || !is_balanced(pattern))
+    if (!entries || !(is_large || use == SO_TRANSPOSED_PRODUCT) || !is_balanced(pattern) ||
+        has_long_sums(pattern, MAX_BAND))
         return false;
     const overhead cost = sampled_overhead(pattern, MAX_BAND);
     if (use != SO_TRANSPOSED_PRODUCT)

@@ -94,7 +94,7 @@ STAGE void multiply_block(const tile_product *job, const so_segment *segments, c
     vec sums[BLOCK_ROWS][BLOCK_VECTORS];
     UNROLL for (int r = 0; r < BLOCK_ROWS; r++) {
         values[r] = job->values + segments[r].start;
-        UNROLL for (int v = 0; v < count; v++) sums[r][v] = sums_so_far(job, segments[r], n)[first + v];
+        UNROLL for (int v = 0; v < count; v++) sums[r][v] = (vec){0};
     }
     int64_t e = 0;
     for (; IS_HALF && e + ROUND / 2 <= segments->count; e += ROUND / 2) {
@@ -114,7 +114,9 @@ STAGE void multiply_block(const tile_product *job, const so_segment *segments, c
         }
     }
     UNROLL for (int r = 0; r < BLOCK_ROWS; r++) {
-        UNROLL for (int v = 0; v < count; v++) job->sums[(segments->row + r) * n + first + v] = sums[r][v];
+        const vec *before = sums_so_far(job, segments[r], n) + first;
+        UNROLL for (int v = 0; v < count; v++) job->sums[(segments->row + r) * n + first + v] =
+            before[v] + sums[r][v];
     }
 }
 

@@ -64,6 +64,17 @@ def test_a_causal_mask_hides_the_future(form, dtype):
     assert_same_gradients(partial(ours, attn_mask=mask, scale=0.3), exact, inputs, rtol=tolerance, atol=tolerance)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("dropout_p", [0, 0.3])
+@pytest.mark.parametrize("shares_key", [False, True])
+def test_a_query_with_one_key_gets_no_gradient(form, dtype, dropout_p, shares_key):
+    """Its weight is 1 whatever its score. A backward pass that began from the rounded result would give 0.04."""
+    mask = torch.eye(128, dtype=torch.bool)[torch.arange(128) // 64 if shares_key else torch.arange(128)]
+    query, key, value = leaves(*[(2, 2, 128, 16)] * 3, dtype=dtype)
+    ours(query, key, value, form(mask), dropout_p).backward(torch.randn_like(query))
+    assert query.grad.abs().max() < 1e-4 and key.grad.abs().max() < 1e-4
+
+
 @pytest.mark.parametrize(
     ("query", "key", "value", "enable_gqa"),
     [

@@ -70,6 +70,11 @@ cdef extern from "tiles/tiles.h" nogil:
     bint so_mark_entries(const so_team *, const so_bitmap *)
 
 
+cdef enum:
+    # Each panel of the depth is one addition to a masked product's totals. Longer chains of those lose accuracy.
+    MOST_MASKED_DEPTH = 1 << 16
+
+
 cdef cnp.dtype BYTE = np.dtype(np.uint8)
 
 
@@ -227,7 +232,7 @@ cdef class Tiling:
 
     def for_masked_matmul(self, int64_t depth, cnp.dtype dtype):
         """The tiles, or None if other kernels are faster."""
-        cdef int64_t row_bytes = panel_bytes(depth, dtype)
+        cdef int64_t row_bytes = panel_bytes(depth, dtype) if depth <= MOST_MASKED_DEPTH else 0
         # A dot product costs other kernels more, so narrow panels gain as much as the widest do.
         return self.tiles_for(row_bytes) if row_bytes and self.pays(use_of(panel_bytes(INT32_MAX, dtype))) else None
 
