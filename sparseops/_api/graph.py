@@ -3,6 +3,7 @@
 from typing import Any
 
 from sparseops._adapters.dense import expects_backward
+from sparseops._adapters.torch_tracing import is_compiling
 from sparseops._backends.interface import EXTREMES, REDUCTIONS
 from sparseops._core.arrays import ArrayLike
 from sparseops._ops.attention import ATTENTION
@@ -11,7 +12,9 @@ from sparseops._ops.features import TARGETS
 from sparseops._ops.messages import GSDDMM, GSPMM, GSPMM_ARGMAX, OPS
 from sparseops._ops.operation import choice, real_number
 from sparseops._ops.softmax import EDGE_SOFTMAX
+from sparseops._sparse.condensed import condensed
 from sparseops._sparse.matrix import SparseLike, as_pattern
+from sparseops._sparse.pattern import Pattern
 
 __all__ = ["attention", "edge_softmax", "gsddmm", "gspmm"]
 
@@ -111,7 +114,10 @@ def edge_softmax(g: SparseLike, logits: ArrayLike, *, norm_by: str = "dst") -> A
     array([0.5, 1. , 0.5])
     """
     by_source, graph = choice(norm_by, "norm_by", ("dst", "src")) == "src", as_pattern(g, "g")
-    return call(EDGE_SOFTMAX, (graph.T if by_source else graph,), (logits,))
+    graph = graph.T if by_source else graph
+    if not is_compiling() and type(graph) is Pattern:  # Here, so that the backward pass gets the same graph.
+        (graph,) = condensed((graph, 1))
+    return call(EDGE_SOFTMAX, (graph,), (logits,))
 
 
 def attention(

@@ -238,6 +238,13 @@ class PatternKernels(Protocol[A]):
         """Sort the entries stably by `keys`, which are below `rows`. `is_kept` says that later calls will use it."""
 
 
+class Renumbered(NamedTuple, Generic[A]):
+    """Index arrays in which each id has been replaced by its place in `distinct`, which rises."""
+
+    ids: Sequence[A]
+    distinct: A
+
+
 class EntryKernels(Protocol[A]):
     """Arrays here may be empty. Results are on the device of the arguments, and from their library."""
 
@@ -255,6 +262,9 @@ class EntryKernels(Protocol[A]):
 
     def nonzeros(self, dense: A, /) -> tuple[A, A, A, A]:
         """The indptr, indices and values of a 2-D array's non-zeros, and as int64 their places in C order."""
+
+    def renumbered(self, indices: Sequence[A], /) -> Renumbered[A] | None:
+        """Number the ids of contiguous index arrays together. None where that would wait for the device."""
 
     def longest_rows(self, arrays: Sequence[A], shape: tuple[int, int], compressed: bool, /) -> Sequence[int | None]:
         """`RowGroups.longest` along each axis of a new pattern. It is asked now, since it may wait for the device."""

@@ -12,6 +12,7 @@ from sparseops._ops.gradients import groups as gradients
 from sparseops._ops.job import Job
 from sparseops._ops.operation import COUNTED, Operation, Result
 from sparseops._sparse.checks import index_at, narrowest_index_dtype, require_rising
+from sparseops._sparse.condensed import condensed_index
 
 # Whether the second result holds the first row that attains each extreme. "narrow" is int32 where that is enough.
 ARGMAX = ("none", "narrow", "int64")
@@ -116,7 +117,7 @@ def _infer_like_src(src: Described, index: Described, size: int | None) -> Resul
 
 
 def _softmax(check: Callable[..., tuple[Dense, int]], job: Job, src: Dense, index: Dense, size: int | None) -> Dense:
-    (index, size), out = check(job, index, size), job.empty()
+    (index, size), out = condensed_index(*check(job, index, size)), job.empty()
     job.backend.groups.softmax(as_rows(contiguous(src, job.dtype)), index, size, as_rows(out))
     return out
 
@@ -154,7 +155,7 @@ def _scatter_add(job: Job, src: Dense, index: Dense, size: int) -> Dense:
 
 
 def _group_totals(job: Job, src: Dense, index: Dense, size: int | None) -> Dense:
-    index, size = rechecked_index(job, index, size)
+    index, size = condensed_index(*rechecked_index(job, index, size))
     return _copy_rows(job, _sums(job, src, index, size), index)
 
 

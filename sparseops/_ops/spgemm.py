@@ -12,6 +12,7 @@ from sparseops._core.dtypes import FLOATS, INT32, INT64, DType, native, product_
 from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, conjugate, each_other
 from sparseops._ops.job import Job
 from sparseops._ops.operation import COUNTED, DescribedMatrix, Operation, Result
+from sparseops._sparse.condensed import condensed
 from sparseops._sparse.operand import Operand
 from sparseops._sparse.pattern import AnyPattern, Pattern
 
@@ -52,14 +53,20 @@ def _as_results(rows: CompressedRows[Dense], wide_indices: bool) -> tuple[Dense,
     )
 
 
+def _factors(x: Operand, y: Operand) -> tuple[Operand, Operand]:
+    """Operands with the same product, and no long inner axis that is nearly unused, as with hashed features."""
+    left, right = condensed((x.pattern, 1), (y.pattern, 0))
+    return x.on(left), y.on(right)
+
+
 def _multiply(job: Job, x: Operand, y: Operand, wide_indices: bool) -> tuple[Dense, ...]:
-    return _as_results(job.backend.spgemm.multiply(x, y, job.dtype), wide_indices)
+    return _as_results(job.backend.spgemm.multiply(*_factors(x, y), job.dtype), wide_indices)
 
 
 def _select(
     job: Job, a: Operand, b: Operand, wide_indices: bool, k: int, threshold: float | None, by_column: bool
 ) -> tuple[Dense, ...]:
-    return _as_results(job.backend.spgemm.select(a, b, job.dtype, k, threshold, by_column), wide_indices)
+    return _as_results(job.backend.spgemm.select(*_factors(a, b), job.dtype, k, threshold, by_column), wide_indices)
 
 
 def _infer_selection(
@@ -73,12 +80,14 @@ def _infer_selection(
 
 
 def _multiply_dense(job: Job, x: Operand, y: Operand) -> Dense:
-    job.backend.spgemm.multiply_dense(x, y, out := job.output())
+    job.backend.spgemm.multiply_dense(*_factors(x, y), out := job.output())
     return out
 
 
 def _multiply_masked(job: Job, x: Operand, y: Operand, mask: Pattern) -> Dense:
-    job.backend.spgemm.multiply_masked(x, y, mask, out := job.empty())
+    left, mask = condensed((x.pattern, 0), (mask, 0))
+    right, mask = condensed((y.pattern, 1), (mask, 1))
+    job.backend.spgemm.multiply_masked(*_factors(x.on(left), y.on(right)), mask, out := job.empty())
     return out
 
 

@@ -23,6 +23,10 @@ class Operand:
     def T(self) -> "Operand":
         return Operand(self.pattern.T, self.values, self.plans, self.is_constant)
 
+    def on(self, pattern: Pattern) -> "Operand":
+        """The same values on a pattern that has these entries in this order, under other ids."""
+        return self if pattern is self.pattern else Operand(pattern, self.values, None, False)
+
     def values_as(self, dtype: DType, order: Dense | None = None) -> Dense | None:
         if self.values is None:
             return None

@@ -63,6 +63,7 @@ class Entries(Mirrored):
         self.block_forms = BlockForms({}, {}, {})
         self._ids: list[Dense | None] = [None, None]
         self._groups: list[RowGroups[Dense] | None] = [None, None]
+        self._condensed: list[tuple[Entries, Dense] | None] = [None, None]
         self._longest = backend_of(self.device).entries.longest_rows(arrays, shape, compressed) if kept else None
 
     def ids(self, axis: int) -> Dense:
@@ -77,6 +78,19 @@ class Entries(Mirrored):
             groups = self._new_groups(axis) if self.plans is None else self._once(self._new_groups, axis)
             self._groups[axis] = groups
         return groups
+
+    def condensed(self, axis: int) -> "tuple[Entries, Dense] | None":
+        """The entries with an axis's ids replaced by their ranks, and those ids. None if the back end cannot do it."""
+        if self._condensed[axis] is None and (found := backend_of(self.device).entries.renumbered([self.ids(axis)])):
+            entries = self.with_ids(axis, found.ids[0], found.distinct.size, kept=self.plans is not None)
+            self._condensed[axis] = entries, found.distinct
+        return self._condensed[axis]
+
+    def with_ids(self, axis: int, ids: Dense, size: int, *, kept: bool) -> "Entries":
+        """The entries with other ids, which are below `size`, along an axis that is not compressed."""
+        arrays, shape = list(self.arrays), list(self.shape)
+        arrays[axis], shape[axis] = contiguous(ids, arrays[axis].dtype), max(size, 1)
+        return Entries((arrays[0], arrays[1]), (shape[0], shape[1]), compressed=self.compressed, kept=kept)
 
     def _once(self, make: Callable[[int], _Form], axis: int) -> _Form:
         return backend_of(self.device).memory.once(self.arrays[1], make, axis)

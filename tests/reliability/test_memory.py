@@ -75,8 +75,6 @@ def test_huge_shapes_are_refused_quickly(python):
         "[[1.0], [2.0]] @ corner(1, n)",
         "corner(n, n) @ np.broadcast_to(True, n)",
         "so.gspmm(corner(1, n), 'copy_rhs', 'sum', None, [1.0])",
-        "so.edge_softmax(corner(n, n), [1.0])",
-        "so.edge_softmax(corner(n, n), [1.0], norm_by='src')",
     ]
     assert (
         python(UNDER_A_CAP.format(sizes=(2**31 - 1, 2**31, 2**40, 2**62, 2**63 - 2, 2**63 - 1, 2**64), calls=calls))

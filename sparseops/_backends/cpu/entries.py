@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sparseops._backends.interface import ARITHMETIC
+from sparseops._backends.interface import ARITHMETIC, Renumbered
 from sparseops._core.arrays import HostArray
 from sparseops._core.dtypes import DType, index_dtype
 
@@ -30,6 +30,12 @@ def nonzeros(dense: HostArray) -> tuple[HostArray, HostArray, HostArray, HostArr
     places = np.flatnonzero(is_entry)
     indptr, dtype = np.searchsorted(places, np.arange(rows + 1) * columns), index_dtype(columns, places.size)
     return indptr.astype(dtype), (places % max(columns, 1)).astype(dtype), dense[is_entry], places
+
+
+def renumbered(indices: Sequence[HostArray]) -> Renumbered[HostArray]:
+    distinct, places = np.unique(np.concatenate(indices), return_inverse=True)
+    ends = np.cumsum([each.size for each in indices])
+    return Renumbered(np.split(places.astype(index_dtype(distinct.size)), ends[:-1]), distinct)
 
 
 def longest_rows(arrays: Sequence[HostArray], shape: tuple[int, int], compressed: bool) -> tuple[None, None]:

@@ -26,6 +26,10 @@ _UNCOUNTED_ENTRIES = 1 << 16
 # What it costs to clear an item of a dense result, and to regroup an entry of a matrix, in multiplications.
 _CLEARING_COST = 0.25
 _GROUPING_COST = 6
+# The same to split a mask between two ways, for each entry of the three matrices.
+_SPLITTING_COST = 24
+# Rows that are drawn to see whether a threshold lets in too much, and those of them that are ignored as flukes.
+_SAMPLED_ROWS, _FLUKES = 64, 6
 
 
 class _Rows(NamedTuple):
@@ -77,12 +81,29 @@ def select(
     a: _Operand, b: _Operand, dtype: DType, k: int, threshold: float | None, by_column: bool
 ) -> CompressedRows[HostArray]:
     product, bar = _product(a, b, dtype), _as_item(threshold, dtype)
+    if bar is not None:
+        _refuse_hopeless(product, dtype, k, bar)
     indptr = _count(product, dtype, np.empty, min(k, _NO_LIMIT), may_shrink=bar is not None)
     if bar is not None and product.size > max(_UNCOUNTED_ENTRIES, a.pattern.nnz):
         product.select(bar, by_column, indptr, None, None)
     result = _room_for(product, indptr, dtype, np.empty)
     product.select(bar, by_column, *result)
     return _narrowed(_trimmed(result), product)
+
+
+def _refuse_hopeless(product: "Product[_Rows]", dtype: DType, k: int, bar: HostArray) -> None:
+    """Raise if a sample of the rows has too many entries above the bar. A row is drawn in proportion to its terms."""
+    a, b, limit = product.a, product.b, _most_entries(product, dtype)
+    if (a.indptr.size - 1) * (k := min(k, b.columns)) <= limit:
+        return
+    starts = np.cumsum(np.r_[0.0, np.diff(b.indptr)[a.indices]])[a.indptr]
+    rows = np.searchsorted(starts, np.random.default_rng(0).random(_SAMPLED_ROWS) * starts[-1], "right") - 1
+    counts = np.zeros_like(a.indptr)
+    counts[rows + 1] = k
+    product.select(bar, False, counts, None, None)
+    sizes = np.sort(counts[rows + 1] * product.terms / (starts[rows + 1] - starts[rows]))
+    if sizes[:-_FLUKES].sum() / _SAMPLED_ROWS > 2 * limit:
+        raise _too_large(product, round(sizes.mean()), dtype, "about ")
 
 
 def _as_item(threshold: float | None, dtype: DType) -> HostArray | None:
@@ -99,14 +120,17 @@ def _count(
     product: "Product[_Rows]", dtype: DType, allocate: _Allocate, row_limit: int = _NO_LIMIT, may_shrink: bool = False
 ) -> HostArray:
     """The room that each row needs. Counting stops once the result cannot fit in memory."""
-    indptr, limit = allocate(product.a.indptr.shape, product.a.indptr.dtype), _NO_LIMIT
-    if not may_shrink:
-        entry_bytes = indptr.itemsize + dtype.itemsize
-        limit = min(_available_bytes(product.terms * entry_bytes) // entry_bytes, _NO_LIMIT)
+    indptr = allocate(product.a.indptr.shape, product.a.indptr.dtype)
+    limit = _NO_LIMIT if may_shrink else _most_entries(product, dtype)
     product.count(row_limit, limit, indptr)
     if product.size > limit:
-        raise _too_large(product, dtype, "about ")
+        raise _too_large(product, product.size, dtype, "about ")
     return indptr
+
+
+def _most_entries(product: "Product[_Rows]", dtype: DType) -> int:
+    entry_bytes = product.a.indptr.itemsize + dtype.itemsize
+    return _available_bytes(product.terms * entry_bytes) // entry_bytes
 
 
 def _available_bytes(needed: float) -> int:
@@ -116,25 +140,25 @@ def _available_bytes(needed: float) -> int:
 def _room_for(
     product: "Product[_Rows]", indptr: HostArray, dtype: DType, allocate: _Allocate
 ) -> CompressedRows[HostArray]:
-    size, needed = product.size, _result_bytes(product, dtype)
+    size, needed = product.size, _result_bytes(product, product.size, dtype)
     if needed > _available_bytes(needed):
-        raise _too_large(product, dtype)
+        raise _too_large(product, size, dtype)
     if size >= _WIDE_FROM:
         product.set_operands(product.a.widened(), product.b.widened())
         indptr = indptr.astype(INT64, copy=False)
     try:
         return CompressedRows(indptr, allocate((size,), indptr.dtype), allocate((size,), dtype))
     except MemoryError:
-        raise _too_large(product, dtype) from None
+        raise _too_large(product, size, dtype) from None
 
 
-def _result_bytes(product: "Product[_Rows]", dtype: DType) -> int:
-    return product.size * (dtype.itemsize + (INT64 if product.size >= _WIDE_FROM else product.a.indptr).itemsize)
+def _result_bytes(product: "Product[_Rows]", size: int, dtype: DType) -> int:
+    return size * (dtype.itemsize + (INT64 if size >= _WIDE_FROM else product.a.indptr).itemsize)
 
 
-def _too_large(product: "Product[_Rows]", dtype: DType, about: str = "") -> MemoryError:
+def _too_large(product: "Product[_Rows]", size: int, dtype: DType, about: str = "") -> MemoryError:
     return MemoryError(
-        f"the result would have {about}{product.size} entries and take {_result_bytes(product, dtype) / 2**30:.1f} "
+        f"the result would have {about}{size} entries and take {_result_bytes(product, size, dtype) / 2**30:.1f} "
         "GiB, which is more memory than there is. masked_matmul and matmul_topk compute only part of a product."
     )
 
@@ -171,13 +195,16 @@ class _Way(NamedTuple):
         axes = (self.left.pattern, self.axis), (self.right.pattern, self.axis ^ self.by_dots), (self.mask, self.axis)
         return sum(_GROUPING_COST * each.nnz + each.shape[axis] for each, axis in axes if each.compressed_axis != axis)
 
-    def prepare(self, dtype: DType) -> "tuple[Product[_Rows], _Rows]":
-        """The product that has this way's multiplications, and the third matrix."""
+    def prepare(self, dtype: DType, places: HostArray | None = None) -> "tuple[Product[_Rows], _Rows]":
+        """The product that has this way's multiplications, and the third matrix. `places` picks from the mask."""
         left, right, mask = _in_one_width(
             _rows_of(self.left.pattern, self.axis, self.left, dtype),
             _rows_of(self.right.pattern, self.axis ^ self.by_dots, self.right, dtype),
             _rows_of(self.mask, self.axis, None, dtype),
         )
+        if places is not None:
+            indptr = np.searchsorted(places, mask.indptr).astype(mask.indptr.dtype)
+            mask = mask._replace(indptr=indptr, indices=mask.indices[places])
         outer, third = (mask, left) if self.by_dots else (left, mask)
         return Product(outer, right, third.indices.size / (third.indptr.size - 1)), third
 
@@ -192,8 +219,25 @@ def multiply_masked(a: _Operand, b: _Operand, mask: _Pattern, out: HostArray) ->
         prepared = way.prepare(out.dtype)
         if prepared[0].terms < least:
             least, best, (product, third) = prepared[0].terms, way, prepared
+    if least > (splitting := _SPLITTING_COST * (a.pattern.nnz + b.pattern.nnz + mask.nnz)):
+        row_lengths = np.diff(a.pattern.groups(0).indptr)[mask.ids(0)]
+        column_lengths = np.diff(b.pattern.groups(1).indptr)[mask.ids(1)]
+        if splitting + np.minimum(row_lengths, column_lengths).sum() < least:
+            # Each dot product runs along its shorter side, so a hub costs no more than its neighbours.
+            _dots_at(_Way(0, a, b, mask, True), column_lengths <= row_lengths, out)
+            _dots_at(_Way(1, b, a, mask, True), column_lengths > row_lengths, out)
+            return
     order = mask.groups(best.axis).order
     values = out if order is None else empty(out.shape, out.dtype)
     product.masked(third, best.by_dots, values)
     if order is not None:
         out[order] = values
+
+
+def _dots_at(way: _Way, is_chosen: HostArray, out: HostArray) -> None:
+    """Fill in the chosen entries of the mask, by a way that takes dot products."""
+    order = way.mask.groups(way.axis).order
+    places = np.flatnonzero(is_chosen if order is None else is_chosen[order])
+    product, left = way.prepare(out.dtype, places)
+    product.masked(left, True, values := empty(places.shape, out.dtype))
+    out[places if order is None else order[places]] = values

@@ -62,6 +62,11 @@ def nonzeros(dense: DeviceArray) -> tuple[DeviceArray, DeviceArray, DeviceArray,
     return indptr, minor, taken(items, places), places
 
 
+def renumbered(indices: Sequence[DeviceArray]) -> None:
+    """The number of distinct ids would have to come back to the host."""
+    return None
+
+
 def longest_rows(arrays: Sequence[DeviceArray], shape: tuple[int, int], compressed: bool) -> tuple[int, int]:
     """Launches only ask whether a row can outgrow a chunk, so that is all that is found out."""
     nnz = arrays[1].size

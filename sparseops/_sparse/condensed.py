@@ -1,0 +1,50 @@
+"""Patterns without the unused ids of an axis, for operations that would keep a table with a place for each id."""
+
+from sparseops._backends.dispatch import backend_of
+from sparseops._backends.layout import take
+from sparseops._core.arrays import Dense
+from sparseops._sparse.pattern import Pattern
+
+# Renumbering an entry costs as much as this many places of a table, and a call as much as a table of _FEW_IDS.
+_IDS_PER_ENTRY = 32
+_FEW_IDS = 1 << 16
+# Prepared patterns keep their tables, but are matched with each other on every call. So that is done only for memory.
+_KEPT_IDS = 1 << 24
+
+
+def condensed_index(index: Dense, size: int) -> tuple[Dense, int]:
+    """An index with the same groups as one below `size`, and their number: fewer, if nearly all are empty."""
+    if size <= _FEW_IDS + _IDS_PER_ENTRY * index.size:
+        return index, size
+    found = backend_of(index.device).entries.renumbered([index])
+    return (index, size) if found is None else (found.ids[0], found.distinct.size)
+
+
+def _is_mostly_unused(*axes: tuple[Pattern, int]) -> bool:
+    """Whether axes that hold the same ids are worth condensing. Each is given as a pattern, and 0 or 1."""
+    size, entries, allowance = axes[0][0].shape[axes[0][1]], 0, _KEPT_IDS if len(axes) > 1 else _FEW_IDS
+    if size <= _FEW_IDS:
+        return False
+    for pattern, axis in axes:
+        if pattern.compressed_axis == axis:  # Its indptr is such a table.
+            return False
+        entries, allowance = entries + pattern.nnz, _FEW_IDS if pattern.plans is None else allowance
+    return size > allowance + _IDS_PER_ENTRY * entries
+
+
+def condensed(*axes: tuple[Pattern, int]) -> list[Pattern]:
+    """The patterns without the ids that none has on its axis, if those are nearly all. Entries keep their order."""
+    patterns = [pattern for pattern, _ in axes]
+    if not _is_mostly_unused(*axes):
+        return patterns
+    forms = [form for pattern, axis in axes if (form := pattern.entries.condensed(axis ^ pattern.transposed))]
+    if not forms:
+        return patterns
+    parts = [entries for entries, _ in forms]
+    if any(ids is not forms[0][1] for _, ids in forms):
+        union = backend_of(patterns[0].device).entries.renumbered([ids for _, ids in forms])
+        assert union is not None
+        for i, (pattern, axis) in enumerate(axes):
+            ids = take(union.ids[i], parts[i].ids(axis ^ pattern.transposed))
+            parts[i] = parts[i].with_ids(axis ^ pattern.transposed, ids, union.distinct.size, kept=False)
+    return [Pattern(entries, pattern.transposed) for entries, pattern in zip(parts, patterns, strict=True)]
