@@ -13,6 +13,8 @@ from sparseops._backends.cpu import runtime
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 ON_STAND_IN = "CUDA_HOST_BUILD" in os.environ
+# A test that asks for many threads is to reach the cuts that a large machine would make.
+runtime.assume_cores(runtime.MAX_THREADS)
 
 
 def pytest_addoption(parser):

@@ -14,6 +14,10 @@ typedef bool so_signal_check(void);
 /* Call once. `cpu_quota` caps the default thread count. `main_thread` is Python's identifier of it. */
 const so_team *so_start_team(int cpu_quota, so_signal_check *check, unsigned long main_thread);
 void so_set_threads(int count);
+/* The calling thread's. The team's `size` is this or the number of cores, whichever is lower. */
+int so_get_threads(void);
+/* For tests: cuts work as on a machine with that many cores, or with 0 as on this one. */
+void so_assume_cores(int count);
 /* A cap on the calling thread's team, or 0 for none. */
 void so_set_limit(int count);
 /* Exported, because threadpoolctl recognises a library by a symbol. */

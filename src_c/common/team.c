@@ -10,7 +10,9 @@
 enum { JOBS_AFTER_TENSOR = 32 };
 
 static int quota;
-static atomic_int chosen; /* By so_set_threads; 0 if never. */
+static atomic_int cores;         /* That the process could use when it last chose its threads. */
+static atomic_int assumed_cores; /* By so_assume_cores; 0 if never. */
+static atomic_int chosen;        /* By so_set_threads; 0 if never. */
 /* OpenMP's own thread count is a limit on `chosen`, unless it is still the one that the process began with,
  * or one that a library with the same runtime had set for itself. */
 static int first_count;
@@ -18,12 +20,20 @@ static atomic_int others_count;
 static _Thread_local int limit; /* By so_set_limit; 0 if none. */
 static _Thread_local int jobs_for_shared_pool;
 
-static int team_size(void) {
+static void count_cores(void) {
+    cores = assumed_cores ? assumed_cores : (int)smaller(omp_get_num_procs(), quota);
+}
+
+int so_get_threads(void) {
     const int count = omp_get_max_threads(), wanted = chosen;
     const bool is_limit = !wanted || (count != first_count && count != others_count);
     const int64_t size = smaller(wanted ? wanted : quota, is_limit ? count : INT_MAX);
     return (int)smaller(size, limit ? limit : INT_MAX);
 }
+
+/* Kernels that cut their work by this number often repeat some of it in each part, such as reading every
+ * index. Threads that have no core of their own would only add those repeats. */
+static int team_size(void) { return (int)smaller(so_get_threads(), cores); }
 
 /* The pool's one long region. Where OpenMP binds threads to places, its first thread gets the place of the
  * program's main thread, and so does no work. */
@@ -49,7 +59,7 @@ static bool run_work(work w, int64_t tasks) {
     w.interruptible = is_interruptible();
     if (w.interruptible && is_still_interrupted())
         return false;
-    const int threads = tasks > 1 && w.slots > 1 ? team_size() : 1;
+    const int threads = tasks > 1 && w.slots > 1 ? so_get_threads() : 1;
     if (threads > 1) {
         run_together(&w, tasks, threads);
     } else {
@@ -84,6 +94,7 @@ static void after_fork_in_child(void) {
 const so_team *so_start_team(int cpu_quota, so_signal_check *check, unsigned long main_thread) {
     static const so_team team = {run, run_in_slots, interrupted, team_size};
     quota = cpu_quota, first_count = omp_get_max_threads();
+    count_cores();
     signals.check = check, signals.main_thread = (pthread_t)main_thread;
     init_pool(start_openmp_workers);
     init_shared_pools();
@@ -102,6 +113,12 @@ void so_set_threads(int count) {
     if (!limit)
         others_count = global_runtime().parallel ? omp_get_max_threads() : 0;
     chosen = count;
+    count_cores();
+}
+
+void so_assume_cores(int count) {
+    assumed_cores = count;
+    count_cores();
 }
 
 void so_set_limit(int count) { limit = count; }

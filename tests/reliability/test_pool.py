@@ -60,6 +60,38 @@ def test_idle_workers_use_no_cpu_and_then_end_until_they_are_needed(python):
     python(THREADS + script, OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
 
 
+def test_work_is_not_cut_for_threads_that_have_no_core(python):
+    script = """
+    from sparseops._backends.cpu.runtime import threads_with_cores
+
+    so.set_num_threads(64)
+    assert 1 <= threads_with_cores() <= len(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    so.set_num_threads(16)
+    assert (so.get_num_threads(), threads_with_cores()) == (16, 1)
+    """
+    python(THREADS + script)
+
+
+def test_a_process_exits_cleanly_while_workers_compute(python):
+    script = """
+    import threading
+
+    def compute_forever():
+        while True:
+            compute()
+            started.set()
+
+    so.set_num_threads(8)
+    started = threading.Event()
+    threading.Thread(target=compute_forever, daemon=True).start()
+    started.wait()
+    compute()
+    print("done")
+    """
+    assert python(THREADS + script) == "done"
+
+
 def test_python_threads_share_the_workers_and_a_fork_ends_them(python):
     script = """
     from concurrent.futures import ThreadPoolExecutor

@@ -23,6 +23,8 @@ cdef extern from "common/runtime.h" nogil:
     int so_best_isa()
     const so_team *so_start_team(int quota, bool (*check)() noexcept nogil, unsigned long main_thread)
     void so_set_threads(int count)
+    int so_get_threads()
+    void so_assume_cores(int count)
     void so_set_limit(int count)
     int so_get_limit()
     int so_openmp_threads()
@@ -73,7 +75,17 @@ def set_threads(int count):
 
 
 def get_threads():
+    return so_get_threads()
+
+
+def threads_with_cores():
+    """The number of threads that kernels cut their work for: no more than there are cores."""
     return team.size()
+
+
+def assume_cores(int count):
+    """For tests: cut work as on a machine with that many cores, or with 0 as on this one."""
+    so_assume_cores(count)
 
 
 def set_limit(int count):
