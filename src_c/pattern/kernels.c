@@ -11,4 +11,4 @@
 
 const so_pattern_kernels SO_VARIANT(so_pattern) = {first_outside,  first_decrease, equals_copy, copy_in_range,
                                                    expand,         group,          rows_rise,   sort_rows,
-                                                   sum_duplicates, take,           copy_bytes,  copy};
+                                                   sum_duplicates, take,           copy_bytes};

@@ -1,4 +1,4 @@
-/* Moves items of any dtype: by an order, or from one layout to another. */
+/* Moves items of any dtype: by an order, or as they lie. */
 #pragma once
 
 #include "common/rows.h"
@@ -46,52 +46,4 @@ static void copy_bytes_task(const void *job_, int64_t task) {
 static void copy_bytes(const so_team *team, const void *source, int64_t bytes, void *target) {
     const bytes_job job = {source, target, bytes, task_count((double)bytes / 16)};
     team->run(copy_bytes_task, &job, job.tasks);
-}
-
-/* A transposing copy goes tile by tile, so that the cache lines it opens on either side are used up. Few
- * columns, because with a power-of-two stride they all compete for one set of the cache. */
-enum { TILE_ROWS = 128, TILE_COLUMNS = 8 };
-
-typedef struct {
-    const char *source;
-    char *target;
-    int64_t from[2], to[2]; /* Byte strides. */
-    int64_t rows, columns, tasks;
-    int item_bytes;
-} copy_job;
-
-/* A full tile whose target rows are contiguous is unrolled. */
-STAGE void copy_tile(copy_job job, int64_t rows, int64_t columns, int size) {
-    for (int64_t i = 0; i < rows; i++, job.source += job.from[0], job.target += job.to[0]) {
-        if (columns == TILE_COLUMNS && job.to[1] == size) {
-            UNROLL for (int64_t j = 0; j < TILE_COLUMNS; j++)
-                memcpy(job.target + j * size, job.source + j * job.from[1], (size_t)size);
-        } else {
-            for (int64_t j = 0; j < columns; j++)
-                memcpy(job.target + j * job.to[1], job.source + j * job.from[1], (size_t)size);
-        }
-    }
-}
-
-static void copy_task(const void *job_, int64_t task) {
-    const copy_job *job = job_;
-    const int64_t across = ceil_div(job->columns, TILE_COLUMNS),
-                  tiles = ceil_div(job->rows, TILE_ROWS) * across;
-    for (int64_t t = part_start(tiles, job->tasks, task); t < part_start(tiles, job->tasks, task + 1); t++) {
-        const int64_t i = t / across * TILE_ROWS, j = t % across * TILE_COLUMNS;
-        const int64_t rows = smaller(TILE_ROWS, job->rows - i),
-                      columns = smaller(TILE_COLUMNS, job->columns - j);
-        copy_job tile = *job;
-        tile.source += i * job->from[0] + j * job->from[1];
-        tile.target += i * job->to[0] + j * job->to[1];
-        WITH_ITEM_BYTES(job->item_bytes, copy_tile, tile, rows, columns);
-    }
-}
-
-static void copy(const so_team *team, const void *source, const int64_t from[2], int64_t rows,
-                 int64_t columns, int item_bytes, void *target, const int64_t to[2]) {
-    const int64_t tasks = task_count(2.0 * (double)rows * (double)columns);
-    const copy_job job = {source,  target, {from[0], from[1]}, {to[0], to[1]}, rows,
-                          columns, tasks,  item_bytes};
-    team->run(copy_task, &job, tasks);
 }

@@ -61,9 +61,6 @@ typedef struct {
     void (*take)(const so_team *, const void *source, const void *order, int64_t count, int item_bytes,
                  void *target);
     void (*copy_bytes)(const so_team *, const void *source, int64_t bytes, void *target);
-    /* Copies rows x columns items from any byte strides to any others. */
-    void (*copy)(const so_team *, const void *source, const int64_t source_strides[2], int64_t rows,
-                 int64_t columns, int item_bytes, void *target, const int64_t target_strides[2]);
 } so_pattern_kernels;
 
 /* These do no arithmetic on values, so only the SO_INT64 column is filled. */

@@ -17,6 +17,9 @@ class _Elementwise(ElementwiseKernels, Protocol):
     def promote(self, source: HostArray, target: HostArray, /) -> None:
         """Copy into another dtype that `source` promotes to. Both are contiguous, native, apart and of one shape."""
 
+    def transpose_into(self, source: HostArray, target: HostArray, /) -> None:
+        """Copy a matrix whose items are closest along axis 0 into one of its dtype whose are closest along axis 1."""
+
 class _Gnn(GnnKernels[HostArray], FusedArgmaxKernels[HostArray], Protocol): ...
 
 # These compiled modules hold the functions of the interface, with which tests/test_layers.py compares them.

@@ -23,6 +23,19 @@ cdef extern from "elementwise/promotion.h" nogil:
     void so_promote(const so_team *, const so_promotion *)
 
 
+cdef extern from "elementwise/transposition.h" nogil:
+    ctypedef struct so_copy_loop:
+        int64_t size, source_stride, target_stride
+
+    ctypedef struct so_transposition:
+        const char *source
+        char *target
+        so_copy_loop down, across
+        int item_bytes, isa
+
+    void so_transpose(const so_team *, const so_transposition *)
+
+
 cdef enum:
     # Below this many items, handing the interpreter to another thread costs more than the work.
     RELEASE_FROM_ITEMS = 512
@@ -77,4 +90,14 @@ def promote(cnp.ndarray source, cnp.ndarray target):
         cnp.PyArray_SIZE(source))
     with nogil:
         so_promote(team, &job)
+    check_interrupt()
+
+
+def transpose_into(cnp.ndarray source, cnp.ndarray target):
+    cdef so_transposition job = so_transposition(
+        cnp.PyArray_BYTES(source), cnp.PyArray_BYTES(target),
+        so_copy_loop(source.shape[0], source.strides[0], target.strides[0]),
+        so_copy_loop(source.shape[1], source.strides[1], target.strides[1]), cnp.PyArray_ITEMSIZE(source), isa)
+    with nogil:
+        so_transpose(team, &job)
     check_interrupt()

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from sparseops._backends.cpu import elementwise
-from sparseops._backends.cpu.pattern import address_of, is_contiguous, take, transpose_into
+from sparseops._backends.cpu.pattern import address_of, copy_bytes, is_contiguous, take
 from sparseops._backends.cpu.runtime import empty, uninterrupted
 from sparseops._core.arrays import HostArray
 
@@ -53,25 +53,23 @@ def is_writable(array: HostArray) -> bool:
 
 
 def copy(source: HostArray, target: HostArray) -> None:
-    """NumPy's copy, which uses one core, except for transposing and for widening to another dtype."""
-    if source.ndim == 2 and source.dtype == target.dtype and _inner_axis(source) != _inner_axis(target):
-        if _inner_axis(target) == 0:
-            source, target = source.T, target.T
-        transpose_into(source, target)
-    elif source.size >= _PARALLEL_ITEMS and _is_promotion(source, target):
+    """NumPy's copy, which uses one core, except for transposing and for large contiguous arrays."""
+    is_same_dtype = source.dtype == target.dtype
+    if source.ndim == 2 and is_same_dtype and any(source.strides) and _inner_axis(source) != _inner_axis(target):
+        elementwise.transpose_into(*((source, target) if _inner_axis(target) else (source.T, target.T)))
+    elif source.size < _PARALLEL_ITEMS or not _are_contiguous_and_apart(source, target):
+        np.copyto(target, source, casting="unsafe")
+    elif is_same_dtype and not source.dtype.hasobject:
+        copy_bytes(source, target)
+    elif source.dtype in _PROMOTED and target.dtype in _PROMOTED and np.can_cast(source.dtype, target.dtype):
         elementwise.promote(source, target)
     else:
         np.copyto(target, source, casting="unsafe")
 
 
-def _is_promotion(source: HostArray, target: HostArray) -> bool:
-    return (
-        source.dtype != target.dtype
-        and source.shape == target.shape
-        and all(each.flags.c_contiguous and each.dtype in _PROMOTED for each in (source, target))
-        and np.can_cast(source.dtype, target.dtype)
-        and not may_overlap(source, target)
-    )
+def _are_contiguous_and_apart(source: HostArray, target: HostArray) -> bool:
+    are_contiguous = source.flags.c_contiguous and target.flags.c_contiguous
+    return are_contiguous and source.shape == target.shape and not may_overlap(source, target)
 
 
 def _inner_axis(array: HostArray) -> int:

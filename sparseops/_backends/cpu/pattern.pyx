@@ -53,9 +53,6 @@ cdef extern from "pattern/pattern.h" nogil:
         bint (*sum_duplicates)(const so_team *, const so_rows *) noexcept nogil
         void (*take)(const so_team *, const void *, const void *, int64_t, int, void *) noexcept nogil
         void (*copy_bytes)(const so_team *, const void *, int64_t, void *) noexcept nogil
-        void (*copy)(
-            const so_team *, const void *, const int64_t *, int64_t, int64_t, int, void *, const int64_t *
-        ) noexcept nogil
 
     enum: SO_INT64
     const so_pattern_kernels ***so_pattern
@@ -219,14 +216,11 @@ def take(cnp.ndarray source, cnp.ndarray order, cnp.ndarray out):
     check_interrupt()
 
 
-def transpose_into(cnp.ndarray source, cnp.ndarray target):
-    """Copy between 2-D arrays of one dtype that are contiguous along different axes."""
-    cdef int64_t[2] source_strides = [source.strides[0], source.strides[1]]
-    cdef int64_t[2] target_strides = [target.strides[0], target.strides[1]]
+def copy_bytes(cnp.ndarray source, cnp.ndarray target):
+    """Copy between contiguous arrays of one dtype and size that do not overlap."""
+    cdef int64_t count = cnp.PyArray_NBYTES(target)
     with nogil:
-        so_pattern[isa][<int>SO_INT64].copy(
-            team, address(source), source_strides, source.shape[0], source.shape[1], cnp.PyArray_ITEMSIZE(source),
-            address(target), target_strides)
+        so_pattern[isa][<int>SO_INT64].copy_bytes(team, address(source), count, address(target))
     check_interrupt()
 
 
