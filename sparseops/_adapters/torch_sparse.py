@@ -36,7 +36,8 @@ class _SparseTensors(SparseLibrary):
         return Parts("coo", first, second, _unviewed(a.values() if a.is_coalesced() else a._values()), shape)
 
     def like(self, a: Any, parts: Parts, data: Any) -> Any:
-        return _with_gradient().apply(data, a.detach()) if data.requires_grad else _assembled(a, parts, data)
+        result = _assembled(a, parts, data.detach())
+        return _with_gradient().apply(data, result) if data.requires_grad else result
 
     def from_rows(self, a: Any, rows: Parts, *, is_sorted: bool) -> Any:
         arrays = rows.first, rows.second, rows.data
@@ -92,20 +93,25 @@ def _assembled(a: Any, parts: Any, data: Any) -> Any:
 
 
 def _coordinates(parts: Any) -> tuple[Any, Any]:
-    """Each entry's row and column, in new tensors."""
-    first, second = parts.first.long(), parts.second.to(sys.modules["torch"].int64, copy=True)
+    """Each entry's row and column."""
+    first, second = parts.first.long(), parts.second.long()
     if parts.format == "coo":
-        return first.clone(), second
+        return first, second
     expanded = sys.modules["torch"].repeat_interleave(first.diff(), output_size=len(second))
     return (expanded, second) if parts.format == "csr" else (second, expanded)
 
 
-def _values_at(grad: Any, rows: Any, columns: Any) -> Any:
-    """A sparse gradient may have other entries than the result, or the same in another order."""
-    torch = sys.modules["torch"]
+def _values_at(grad: Any, entries: Any) -> Any:
+    """The gradient at the entries of a sparse tensor. A sparse one may have others, or the same in another order."""
+    torch, parts = sys.modules["torch"], SPARSE_TENSORS.parts(entries, "the result", differentiable=False)
     if grad.layout == torch.strided:
-        return grad[rows, columns]
+        return grad[_coordinates(parts)]
     _refuse_second_order(grad)
+    if grad.layout == entries.layout and (not grad.is_sparse or entries.is_coalesced()):
+        given = SPARSE_TENSORS.parts(grad, "the gradient", differentiable=False)
+        if torch.equal(given.second, parts.second) and torch.equal(given.first, parts.first):
+            return given.data
+    rows, columns = _coordinates(parts)
     grad, width = grad.to_sparse_coo(), grad.shape[1]
     grad = torch.sparse_coo_tensor(grad._indices(), grad._values(), grad.shape, check_invariants=False).coalesce()
     present, wanted = grad.indices()[0] * width + grad.indices()[1], rows * width + columns
@@ -123,13 +129,12 @@ def _with_gradient() -> Any:
 
         @staticmethod
         def forward(ctx: Any, data: Any, a: Any) -> Any:
-            parts = SPARSE_TENSORS.parts(a, "mask", differentiable=False)
-            ctx.coordinates = _coordinates(parts)
-            return _assembled(a, parts, data.detach())
+            ctx.entries = a  # No one else has it, and the result gets copies of its indices.
+            return _assembled(a, SPARSE_TENSORS.parts(a, "the result", differentiable=False), data.detach())
 
         @staticmethod
         def backward(ctx: Any, grad: Any) -> tuple[Any, None]:
-            return _values_at(grad, *ctx.coordinates), None
+            return _values_at(grad, ctx.entries), None
 
     return SparseResult
 

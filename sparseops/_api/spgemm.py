@@ -73,7 +73,8 @@ class Factors:
     __slots__ = ("library", "operands", "patterns")
 
     def __init__(self, x: object, y: object, names: tuple[str, ...]) -> None:
-        left, right = as_matrix(x, names[0]), as_matrix(y, names[1])
+        left = as_matrix(x, names[0])
+        right = left if y is x else as_matrix(y, names[1])  # Two sparse gradients would be slow to add.
         self.patterns, self.operands = (left._pattern, right._pattern), (left._operand(), right._operand())
         first, second = map(library_behind, self.operands)
         self.library = second if first is NUMPY else first

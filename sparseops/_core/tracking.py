@@ -24,6 +24,9 @@ class Tracker(Protocol):
     def trace_pattern(self, parts: Any, prefix: str) -> Any:
         """A pattern that stays in the library's arrays, if those of `parts` are being traced. Otherwise None."""
 
+    def cached_pattern(self, parts: Any, prefix: str) -> Any:
+        """The prepared pattern that equals the indices of `parts`, if those are the library's arrays, or else None."""
+
     def trace_values(self, values: Any) -> Any:
         """A copy of a matrix's own values, if the caller is being compiled. Otherwise None."""
 

@@ -19,10 +19,12 @@ def matrix_on(pattern: AnyPattern, values: Values | None) -> Any:
 
 
 def pattern_from(parts: Parts, prefix: str = "", *, kept: bool = True) -> AnyPattern:
-    """As `checked_pattern`, unless the indices are being traced."""
+    """As `checked_pattern`, unless the indices are being traced. One for a single call may come from a cache."""
     for tracker in TRACKERS:
         if (traced := tracker.trace_pattern(parts, prefix)) is not None:
             return traced
+        if not kept and (cached := tracker.cached_pattern(parts, prefix)) is not None:
+            return cached
     return _checked_pattern(parts, prefix, kept=kept)
 
 

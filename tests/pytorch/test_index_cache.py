@@ -14,7 +14,7 @@ import sparseops as so
 from sparseops._integrations.torch import index_cache
 from sparseops._integrations.torch.index_cache import has_indices, pattern_in, prepared_in
 from sparseops._integrations.torch.mirrors import pattern_behind
-from sparseops._sparse.matrix import matrix_on
+from sparseops._sparse.matrix import as_pattern, matrix_on
 
 NODES = 100
 LAYOUTS = {
@@ -199,3 +199,17 @@ def test_a_child_that_is_forked_while_a_thread_uses_the_cache_can_use_it(small_l
         child.join(60)
         child.kill()
         assert (child.exitcode, busy.result()) == (0, True)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse .* tensor support is in beta")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_sparse_tensor_is_prepared_once_and_an_uncounted_edit_is_followed(layout):
+    a, x = torch.eye(1000).to_sparse(layout=layout), torch.arange(1000.0)
+    assert as_pattern(a, "a").entries is as_pattern(a.clone(), "a").entries
+    assert so.mv(a, x).equal(x)
+    columns = (a._indices()[1] if a.is_sparse else a.col_indices()).numpy()
+    columns[501] = 7
+    assert so.mv(a, x)[501] == 7
+    columns[501] = 1000
+    with pytest.raises(ValueError, match=r"x\.(col|indices)\[501\] is 1000"):
+        so.mv(a, x)

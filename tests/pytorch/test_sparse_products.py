@@ -122,3 +122,25 @@ def test_forward_mode(name):
     assert torch.autograd.gradcheck(
         lambda p, q: PRODUCTS[name](a.with_data(p), a.with_data(q).T).data, (leaf(7), leaf(7)), check_forward_ad=True
     )
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc])
+@pytest.mark.parametrize("through", ["values", "to_dense", "other entries"])
+def test_a_square_has_the_dense_gradient_whatever_entries_the_incoming_one_has(layout, through):
+    x, weights = (torch.rand(6, 6) * (torch.rand(6, 6) < 0.4)).requires_grad_(), torch.rand(6, 6).triu()
+    a = x.detach().to_sparse(layout=layout).requires_grad_()
+    square = so.matmul(a, a)
+    if through == "values":
+        result, grad, weights = square.values(), square.values().detach(), (x @ x).detach()
+    else:
+        result, grad = (square.to_dense(), weights) if through == "to_dense" else (square, weights.to_sparse_csr())
+    (x @ x).backward(weights)
+    torch.testing.assert_close(torch.autograd.grad(result, a, grad)[0].to_dense(), x.grad * (x != 0))
+
+
+def test_editing_a_mask_after_the_call_changes_no_gradient():
+    mask, x = torch.eye(3).to_sparse_csr(), leaf(3, 2)
+    result = so.masked_matmul(x, torch.ones(2, 3, dtype=x.dtype), mask)
+    mask.col_indices().fill_(0)
+    result.backward(torch.eye(3, dtype=x.dtype).to_sparse_csr())
+    assert x.grad.eq(1).all()

@@ -54,6 +54,13 @@ class _Tracker:
 
         return patterns.traced_pattern(parts, prefix)
 
+    def cached_pattern(self, parts: Parts, prefix: str) -> AnyPattern | None:
+        if not is_tensor(parts.first):
+            return None
+        import sparseops._integrations.torch.index_cache as index_cache
+
+        return index_cache.pattern_in(parts.first, parts.second, parts.format, (parts.shape[0], parts.shape[1]), prefix)
+
     def trace_values(self, values: Owned) -> Any:
         if not is_compiling():
             return None
