@@ -12,6 +12,7 @@ from sparseops._adapters.tensor_memory import view_tensor
 from sparseops._adapters.torch_private import is_transforming
 from sparseops._adapters.torch_tracing import has_no_memory, has_tangent, is_recording
 from sparseops._core.arrays import Dense
+from sparseops._core.broadcast import spanned_items
 from sparseops._core.dtypes import NUMBERS, DType, bfloat16, name_of
 
 
@@ -56,7 +57,12 @@ def _signature(tensor: Any) -> tuple[Hashable, int] | None:
         return None
     if tensor.is_nested or tensor.is_conj() or tensor.is_neg():
         return None
-    return (tensor.shape, tensor.stride(), tensor.dtype, tensor.device), tensor.data_ptr()
+    shape, steps, pointer = tensor.shape, tensor.stride(), tensor.data_ptr()
+    if (span := spanned_items(shape, steps)) and (
+        not pointer or (tensor.storage_offset() + span) * tensor.itemsize > tensor.untyped_storage().nbytes()
+    ):
+        return None  # The general path deals with a tensor that has no memory.
+    return (shape, steps, tensor.dtype, tensor.device), pointer
 
 
 class _Torch(Library):

@@ -58,6 +58,16 @@ def current_stream(ordinal: int) -> int:
     return quick(ordinal) if quick else torch.cuda.current_stream(ordinal).cuda_stream
 
 
+def is_lazily_zero(tensor: Any) -> bool:
+    """Whether a tensor stands for zeros and has no memory, as some of autograd's do."""
+    return tensor._is_zerotensor()
+
+
+def assert_on_device(condition: Any, message: str) -> None:
+    """Have a GPU check a bool scalar. The host does not wait: a later call raises, before any result can be read."""
+    sys.modules["torch"]._assert_async(condition, message)
+
+
 def has_own_hooks(module: Any) -> bool:
     """Whether a module has hooks on its calls, other than those with which `torch.nn.utils.prune` masks weights."""
     pruning = getattr(sys.modules.get("torch.nn.utils.prune"), "BasePruningMethod", ())

@@ -1,6 +1,7 @@
 """The broadcast planner: shapes and strides in, a merged loop nest out."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
@@ -31,6 +32,12 @@ def contiguous_strides(shape: Shape, itemsize: int = 1) -> Shape:
         strides.append(itemsize)
         itemsize *= max(size, 1)
     return tuple(reversed(strides))
+
+
+@lru_cache(maxsize=1024)
+def spanned_items(shape: Shape, steps: Shape) -> int:
+    """The items from an array's first to its last, for strides in items that are not negative."""
+    return 0 if 0 in shape else 1 + sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
 
 
 def align(values: Shape, rank: int, axis: int, filler: int) -> Shape:

@@ -21,6 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 HOST, GPU = torch.device("cpu"), torch.device("cuda:0")
 FACTORIES = [each.__name__ for each in _device._device_constructors() if hasattr(torch, each.__name__)]
+FACTORIES.append("_efficientzerotensor")
 LIKE_FUNCTIONS = [f"{name}_like" for name in ("empty", "zeros", "ones", "full", "rand", "randn", "randint")]
 LIKE_METHODS = [f"new_{name}" for name in ("empty", "empty_strided", "zeros", "ones", "full", "tensor")]
 # On a GPU, these operators take some tensors from the host.
@@ -191,12 +192,17 @@ def _replacement(original, play):
     return function
 
 
+def _default_device():
+    modes = reversed(torch.overrides._get_current_function_mode_stack())
+    return next((mode.device for mode in modes if isinstance(mode, _device.DeviceContext)), None)
+
+
 def _factory(original, default):
     def make(caller, *args, device=None, **kwargs):
         source = args[0] if args else None
         is_converted = original.__name__ in ("tensor", "as_tensor", "asarray") and isinstance(source, Tensor)
         if device is None and default is not None:
-            device = _device.CURRENT_DEVICE or (None if is_converted or "sparse" in original.__name__ else default)
+            device = _default_device() or (None if is_converted or "sparse" in original.__name__ else default)
         place = _asked_place(device, caller)
         if hasattr(source, "__cuda_array_interface__") and not isinstance(source, Tensor):
             return _borrowed(source)

@@ -61,6 +61,12 @@ def arrays_for(name, rng):
     return [rng.uniform(1, 9, shape).astype(dtype) for shape in CALLS[name][1:]]
 
 
+def is_hiding_from_the_compiler(frame):
+    """Whether a frame is one that PyTorch adds to each call, once some test has loaded its compiler."""
+    own, callers = (each.f_globals.get("__name__", "") for each in (frame, frame.f_back))
+    return own.startswith("torch.") and "torch._dynamo.eval_frame" in (own, callers)
+
+
 def python_calls(function, *arguments):
     """Its result, and the Python functions below it, but for those with which imitations stand in for compiled code."""
     names, hidden, their_blocks = [], [], set()
@@ -69,7 +75,7 @@ def python_calls(function, *arguments):
         name, file = frame.f_code.co_qualname, frame.f_code.co_filename
         if event == "return" and hidden == [frame]:
             hidden.clear()
-        elif event != "call" or file == __file__:
+        elif event != "call" or file == __file__ or is_hiding_from_the_compiler(frame):
             return
         elif hidden:
             their_blocks.update([id(frame.f_locals["self"])] if name == "Block.__init__" else [])

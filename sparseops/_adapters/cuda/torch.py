@@ -6,8 +6,8 @@ from functools import partial
 from operator import methodcaller
 from typing import Any
 
-from sparseops._adapters.torch_private import current_stream
-from sparseops._core.broadcast import Shape, contiguous_strides
+from sparseops._adapters.torch_private import current_stream, is_lazily_zero
+from sparseops._core.broadcast import Shape, contiguous_strides, spanned_items
 from sparseops._core.dtypes import DType, name_of
 from sparseops._cuda.array import Allocator, DeviceArray, Memory, contiguous_layout
 from sparseops._cuda.queue import hand_over
@@ -44,14 +44,17 @@ class _Tensors:
     def view(self, array: Any, dtype: DType, name: str) -> DeviceArray:
         # Detached, it keeps its memory whatever becomes of the caller's tensor, and keeps no graph alive.
         tensor = array.detach()
-        if tensor.is_conj() or tensor.is_neg():
-            tensor = tensor.resolve_conj().resolve_neg()
+        if tensor.is_conj() or tensor.is_neg() or is_lazily_zero(tensor):
+            tensor = tensor.clone()
         try:
-            pointer = tensor.data_ptr()
+            pointer, stored_bytes = tensor.data_ptr(), tensor.untyped_storage().nbytes()
         except RuntimeError as error:
             raise TypeError(f"{name} is a tensor whose memory cannot be read: {error}") from error
-        memory, strides = Memory(gpu_at(tensor.device.index), self, tensor), _scaled(tensor.stride(), dtype.itemsize)
-        return DeviceArray(memory, pointer, tuple(tensor.shape), strides, dtype)
+        shape, steps = tuple(tensor.shape), tensor.stride()
+        if (span := spanned_items(shape, steps)) and (tensor.storage_offset() + span) * dtype.itemsize > stored_bytes:
+            raise ValueError(f"{name} has no memory for its shape, {shape}. Was its storage freed?")
+        memory = Memory(gpu_at(tensor.device.index), self, tensor)
+        return DeviceArray(memory, pointer, shape, _scaled(steps, dtype.itemsize), dtype)
 
     def wrap(self, dense: DeviceArray) -> Any:
         torch, tensor = sys.modules["torch"], dense.memory.owner

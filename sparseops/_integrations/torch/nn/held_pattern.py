@@ -18,7 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from sparseops._adapters.tensor_memory import view_tensor
 from sparseops._adapters.torch import TORCH
-from sparseops._adapters.torch_private import outside_tracers
+from sparseops._adapters.torch_private import assert_on_device, outside_tracers
 from sparseops._backends.layout import copy_of, to_host
 from sparseops._core.tracking import opaque
 from sparseops._integrations.torch.patterns import UNCAPTURED
@@ -34,7 +34,12 @@ INDEX_NAMES = {
     "coo": ("row_indices", "col_indices"),
 }
 
-# For a digest on a GPU, its version and what it was found to equal then.
+_ANOTHER_PATTERN = (
+    "the module's values belong to another pattern than its own, as its pattern_digest shows. They were copied, "
+    "broadcast or averaged from a module with other entries, or never set. Give it a pattern together with its values, "
+    "through load_state_dict()."
+)
+# For a digest on a GPU: its version, the bytes that it was found to equal then, and a copy of those on that GPU.
 _compared = WeakIdKeyDictionary()
 
 
@@ -93,21 +98,26 @@ def _digest_of(pattern: Pattern) -> bytes:
 
 
 def require_digest(digest: Tensor, expected: bytes) -> None:
-    """Raise unless a module's buffer holds that digest. A GPU is waited for only if the buffer may have changed."""
+    """Raise unless a module's buffer holds that digest. A GPU is waited for only if the buffer's version is new."""
     if digest.is_cpu:
         is_equal = view_tensor(digest, "pattern_digest").tobytes() == expected
-    elif digest.is_meta:
-        is_equal = True
     else:
-        record = 0 if digest.is_inference() else digest._version, expected
-        if is_equal := _compared.get(digest) == record or bytes(digest.tolist()) == expected:
-            _compared[digest] = record
+        is_equal = digest.is_meta or _equals_on_device(digest, expected)
     if not is_equal:
-        raise ValueError(
-            "the module's values belong to another pattern than its own, as its pattern_digest shows. They were "
-            "copied, broadcast or averaged from a module with other entries, or never set. Give it a pattern together "
-            "with its values, through load_state_dict()."
-        )
+        raise ValueError(_ANOTHER_PATTERN)
+
+
+def _equals_on_device(digest: Tensor, expected: bytes) -> bool:
+    """A collective or a write through `.data` leaves the version as it was, so the device compares on every call."""
+    record = 0 if digest.is_inference() else digest._version, expected, digest.device
+    earlier, copy = _compared.get(digest, (None, None))
+    if earlier == record:
+        assert_on_device(digest.eq(copy).all(), _ANOTHER_PATTERN)
+    elif bytes(digest.tolist()) == expected:
+        _compared[digest] = record, digest.clone()
+    else:
+        return False
+    return True
 
 
 def has_digest(digest: Tensor, expected: bytes) -> bool:
