@@ -46,7 +46,7 @@ FAMILIES = {
     "elementwise": Family(ISAS, ("bool", *INTEGERS, *FLOATS, *COMPLEX), (*UNFUSED, "-fopenmp-simd"), ("walk",)),
     "pattern": Family(SPARSE_BUILDS, ("int64",), ("-fopenmp-simd",)),
     "products": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), ("-ffp-contract=fast",)),
-    "tiles": Family(ISAS, FLOATS, ("-ffp-contract=fast",), ("choice", "plan", "bitmap")),
+    "tiles": Family(ISAS, FLOATS, ("-ffp-contract=fast",), ("choice", "plan", "bitmap", "offsets")),
     # GCC would load ids as vectors, only to take them apart again.
     "graph": Family(SPARSE_BUILDS, FLOATS, ("-ffp-contract=fast", "-fno-tree-vectorize")),
     "groups": Family(SPARSE_BUILDS, (*FLOATS, "int64"), ("-ffp-contract=fast",)),

@@ -380,6 +380,44 @@ class FusedArgmaxKernels(Protocol[A]):
         """
 
 
+class Window(NamedTuple):
+    """A convolution's kernel along one axis of an image, which has that much padding before and after it."""
+
+    taps: int
+    step: int
+    dilation: int
+    before: int
+    after: int
+
+    def span(self) -> int:
+        return self.dilation * (self.taps - 1) + 1
+
+    def outputs(self, size: int) -> int:
+        return (self.before + size + self.after - self.span()) // self.step + 1
+
+    def positions(self, tap: int, outputs: int) -> slice:
+        """What a tap reads of the padded axis."""
+        return slice(tap * self.dilation, tap * self.dilation + (outputs - 1) * self.step + 1, self.step)
+
+
+Windows = tuple[Window, Window]
+
+
+class LayerKernels(Protocol[A]):
+    """Each function returns what the fast path needs to repeat it, or else None, having done nothing."""
+
+    def linear(self, weight: SparseOperand[A], input: A, bias: A | None, out: A, /) -> object:
+        """out = input @ weight.T + bias. The operands may have any dtype and layout."""
+
+    def convolve(
+        self, weight: SparseOperand[A], images: A, bias: A | None, windows: Windows, channels_last: bool, out: A, /
+    ) -> object:
+        """The same for each window of images (items, channels, height, width), which may have any dtype and layout.
+
+        `out` has the same axes, or else has its channels last.
+        """
+
+
 class AttentionKernels(Protocol[A]):
     """Except in `attention`, arrays may be empty. `gradients` receives those of query, key and value."""
 
@@ -513,6 +551,7 @@ class Backend(Generic[A]):
     value_plans: Callable[[], Plans]
     # Without it, each element's factors are looked up first, which on the CPU takes 4 to 9 times as long.
     fused_argmax: FusedArgmaxKernels[A] | None = None
+    layers: LayerKernels[A] | None = None  # Without it, layers are products, and a convolution copies its windows.
 
 
 class UnpreparedKernels(Protocol):

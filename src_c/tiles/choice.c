@@ -1,4 +1,4 @@
-/* Decides which patterns get tiles or a bitmap, and how wide their bands are. */
+/* Decides which patterns get tiles, a bitmap or offsets, and how wide their bands are. */
 #include "plan.h"
 
 enum {
@@ -18,12 +18,13 @@ enum {
     MAX_IMBALANCE = 3,
     /* With shorter rows, the detour of the sums through a buffer costs more than tiles save. */
     MIN_ROW_ENTRIES = 64,
-    /* A bitmap's cost follows the matrix's size, and beats that of indices if one item in so many is an
-       entry. */
-    BITMAP_ITEMS_PER_ENTRY = 4,
+    /* With entries further apart, the offsets of too many groups would not fit a byte. */
+    OFFSET_ITEMS_PER_ENTRY = 20,
+    /* Shorter rows spend more on their ends than offsets save. */
+    MIN_OFFSET_ROW_ENTRIES = 32,
     /* Shorter rows are faster side by side; with longer ones, the vector leaves L2. */
     MIN_BITMAP_COLUMNS = 384,
-    MAX_BITMAP_COLUMNS = 1 << 16,
+    MAX_MV_COLUMNS = 1 << 16,
     /* Each band that a row meets is one addition to its sums. Longer chains of those lose accuracy. */
     MOST_ROW_BANDS = 1024,
 };
@@ -126,8 +127,13 @@ bool so_tiles_pay(const so_rows *pattern, so_tile_use use) {
     return 2 * cost.segments + cost.packed_rows <= 4 * copied_rows + 0.25;
 }
 
-bool so_bitmap_pays(const so_rows *pattern) {
-    return pattern->columns >= MIN_BITMAP_COLUMNS && pattern->columns <= MAX_BITMAP_COLUMNS &&
-           pattern->rows * pattern->columns <=
-               (int64_t)BITMAP_ITEMS_PER_ENTRY * pattern->indptr[pattern->rows];
+bool so_bitmap_pays(const so_rows *pattern, double density) {
+    return pattern->columns >= MIN_BITMAP_COLUMNS && pattern->columns <= MAX_MV_COLUMNS &&
+           density * (double)(pattern->rows * pattern->columns) <= pattern->indptr[pattern->rows];
+}
+
+bool so_offsets_pay(const so_rows *pattern) {
+    const int64_t entries = pattern->indptr[pattern->rows];
+    return pattern->columns <= MAX_MV_COLUMNS && entries >= MIN_OFFSET_ROW_ENTRIES * pattern->rows &&
+           pattern->rows * pattern->columns <= OFFSET_ITEMS_PER_ENTRY * entries;
 }

@@ -9,6 +9,11 @@ const so_tiles_kernels SO_VARIANT(so_tiles) = {
     .matmul = matmul,
     .masked_matmul = masked_matmul,
 #if CAN_EXPAND
-    .mv = mv,
+    /* Where vectors cannot expand in one instruction, offsets are faster up to a higher density. */
+    .bitmap_density = VECTOR_BYTES == 64 ? 0.25 : 0.4,
+    .bitmap_mv = bitmap_mv,
+#endif
+#if HAS_OFFSET_DOT
+    .offset_mv = offset_mv,
 #endif
 };

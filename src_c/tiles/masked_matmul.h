@@ -31,7 +31,8 @@ static void masked_task(const void *job_, int64_t range, int slot) {
         vec *rows = columns + MAX_BAND * span.vectors;
         pack(job->lhs, rows_before(&plan->pattern, start.first), rows_before(&plan->pattern, start.end), span,
              rows);
-        for (sweep s = start; enter_band(&s, job->rhs, span, columns);) {
+        for (sweep s = start; enter_band(&s);) {
+            pack(job->rhs, s.first_column, s.end_column, span, columns);
             for (int64_t strip = s.first; strip < s.end; strip++) {
                 const so_tile *tile = take_tile(&s, strip);
                 if (tile)

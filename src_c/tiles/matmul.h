@@ -4,12 +4,14 @@
 #include "results.h"
 #include "sweep.h"
 #include "tile_product.h"
+#include "windows.h"
 
 typedef struct {
     const so_team *team;
     const so_plan *plan;
     const stored_t *values;
     so_strided dense, out;
+    const so_windows *windows;
     const so_epilogue *epilogue;
     int64_t width, ranges;
     vec *scratch;
@@ -29,7 +31,14 @@ static void matmul_task(const void *job_, int64_t task, int slot) {
     const int64_t item = task / panels / job->ranges;
     const so_strided dense = matrix_in(job->dense, item), out = matrix_in(job->out, item);
     sweep s = start_sweep(job->team, plan, job->ranges, task / panels % job->ranges);
-    while (enter_band(&s, dense, span, panel)) {
+    window_corners corners;
+    if (job->windows)
+        find_corners(job->windows, span, &corners);
+    while (enter_band(&s)) {
+        if (job->windows)
+            pack_windows(dense, job->windows, &corners, s.first_column, s.end_column, span, panel);
+        else
+            pack(dense, s.first_column, s.end_column, span, panel);
         for (int64_t strip = s.first; strip < s.end; strip++) {
             const so_tile *tile = take_tile(&s, strip);
             if (!tile)
@@ -46,7 +55,8 @@ static void matmul_task(const void *job_, int64_t task, int slot) {
 }
 
 static bool matmul(const so_team *team, const so_plan *plan, const void *values, so_strided dense,
-                   int64_t items, int64_t width, const so_epilogue *epilogue, so_strided out) {
+                   const so_windows *windows, int64_t items, int64_t width, const so_epilogue *epilogue,
+                   so_strided out) {
     const double cycles = (double)items * product_cycles(plan, width);
     const int64_t panels = items * panels_in(width), ranges = range_count(team, plan, panels, cycles);
     const int64_t tasks = ranges * panels;
@@ -54,7 +64,7 @@ static bool matmul(const so_team *team, const so_plan *plan, const void *values,
     vec *scratch = allocate(slots * slot_vectors(plan, ranges, width), sizeof(vec));
     if (!scratch)
         return false;
-    const matmul_job job = {team, plan, values, dense, out, epilogue, width, ranges, scratch};
+    const matmul_job job = {team, plan, values, dense, out, windows, epilogue, width, ranges, scratch};
     team->run_in_slots(matmul_task, &job, tasks, slots);
     free(scratch);
     return true;

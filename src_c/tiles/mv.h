@@ -1,77 +1,87 @@
-/* Sparse matrix times vector through a bitmap. A row's values are read in order, and spread over the lanes of
- * x that they belong to, so no index is read and nothing is gathered. */
+/* Sparse matrix times vector, through a form of the pattern that is smaller than its indices. */
 #pragma once
 
-#include "common/spread.h"
-#include "common/locality.h"
+#include "bitmap_dot.h"
+#include "offset_dot.h"
 #include "results.h"
 
-#if CAN_EXPAND
-enum {
-    WORD_VECTORS = WORD_BITS / LANES,
-    /* Independent sums, which hide an addition's latency. */
-    MV_CHAINS = 4,
-    WORD_CYCLES = 3 * WORD_VECTORS,
-};
-
 typedef struct {
-    const so_bitmap *bitmap;
+    const so_rows *pattern;
+    const void *form; /* The so_bitmap or so_offsets. */
     const stored_t *values;
-    const vec *x; /* Padded to whole words. */
+    const vec *x; /* Padded to a multiple of WORD_BITS items. */
     const so_epilogue *epilogue;
     stored_t *out;
     int64_t tasks;
 } mv_job;
 
-/* Unless `is_last`, it reads up to a vector beyond the row's values. */
-STAGE real_t bitmap_dot(const uint64_t *words, int64_t count, const stored_t *values, const vec *x,
-                        bool is_last) {
-    vec sums[MV_CHAINS] = {{0}};
-    for (int64_t w = 0; w < count; w++, x += WORD_VECTORS) {
-        prefetch_stream(values);
-        prefetch_stream(values + WORD_BITS / 4);
-        UNROLL for (int v = 0; v < WORD_VECTORS; v++) {
-            const unsigned mask =
-                LANES == 16 ? ((const uint16_t *)(words + w))[v] : ((const uint8_t *)(words + w))[v];
-            const int present = __builtin_popcount(mask);
-            const vec weights = !is_last ? load(values) : present ? load_first(values, present) : (vec){0};
-            sums[v % MV_CHAINS] = add_expanded(sums[v % MV_CHAINS], weights, x[v], mask);
-            values += present;
-        }
-    }
-    return lane_total((sums[0] + sums[1]) + (sums[2] + sums[3]))[0];
-}
+/* The most values beyond its own that a row's product may read. */
+enum { MV_OVERREAD = LANES > OFFSET_GROUP ? LANES : OFFSET_GROUP };
 
-static void mv_task(const void *job_, int64_t task) {
-    const mv_job job = *(const mv_job *)job_;
-    const so_rows pattern = job.bitmap->pattern;
-    const int64_t words = words_of(&pattern), end = part_start(pattern.rows, job.tasks, task + 1);
+typedef vec row_product(const mv_job *, int64_t row, bool is_last);
+
+STAGE void multiply_rows(const mv_job job, int64_t task, row_product *product) {
+    const so_rows pattern = *job.pattern;
+    const int64_t end = part_start(pattern.rows, job.tasks, task + 1), entries = pattern.indptr[pattern.rows];
     for (int64_t first = part_start(pattern.rows, job.tasks, task); first < end; first += LANES) {
-        real_t sums[LANES] = {0};
-        for (int64_t row = first; row < smaller(first + LANES, end); row++) {
-            const uint64_t *bits = job.bitmap->words + row * words;
-            const stored_t *values = job.values + pattern.indptr[row];
-            sums[row - first] = pattern.indptr[pattern.rows] - pattern.indptr[row + 1] < LANES
-                                    ? bitmap_dot(bits, words, values, job.x, true)
-                                    : bitmap_dot(bits, words, values, job.x, false);
-        }
-        store_sums(job.epilogue, load_real(sums), 0, first, end - first, job.out + first);
+        vec sums[LANES];
+        const int64_t count = smaller(LANES, end - first);
+        for (int64_t i = 0; i < count; i++)
+            sums[i] = UNLIKELY(entries - pattern.indptr[first + i + 1] < MV_OVERREAD)
+                          ? product(&job, first + i, true)
+                          : product(&job, first + i, false);
+        for (int64_t i = count; i < LANES; i++)
+            sums[i] = (vec){0};
+        store_sums(job.epilogue, batch_totals(sums), 0, first, count, job.out + first);
     }
 }
 
-static bool mv(const so_team *team, const so_bitmap *bitmap, const void *values, const void *x,
-               const so_epilogue *epilogue, void *out) {
-    const int64_t words = words_of(&bitmap->pattern), columns = bitmap->pattern.columns;
-    vec *padded = allocate(words * WORD_VECTORS, sizeof(vec));
+/* Runs a job whose `x` and `tasks` are yet to be set, and whose epilogue is that of a column. */
+STAGE bool run_mv(const so_team *team, so_task *task, mv_job job, const stored_t *x, double cycles) {
+    const int64_t columns = job.pattern->columns, length = round_up(columns, WORD_BITS);
+    vec *padded = allocate(length / LANES, sizeof(vec));
     if (!padded)
         return false;
-    for (int64_t at = 0; at < words * WORD_BITS; at += LANES)
-        padded[at / LANES] = at < columns ? load_up_to((const stored_t *)x + at, columns - at) : (vec){0};
-    const so_epilogue turned = epilogue ? transposed_epilogue(*epilogue) : (so_epilogue){0};
-    const int64_t tasks = task_count((double)bitmap->pattern.rows * (double)words * WORD_CYCLES);
-    const mv_job job = {bitmap, values, padded, epilogue ? &turned : NULL, out, tasks};
-    team->run(mv_task, &job, tasks);
+    for (int64_t at = 0; at < length; at += LANES)
+        padded[at / LANES] = at < columns ? load_up_to(x + at, columns - at) : (vec){0};
+    const so_epilogue turned = job.epilogue ? transposed_epilogue(*job.epilogue) : (so_epilogue){0};
+    job.x = padded, job.epilogue = job.epilogue ? &turned : NULL, job.tasks = task_count(cycles);
+    team->run(task, &job, job.tasks);
     free(padded);
     return true;
+}
+
+#if CAN_EXPAND
+STAGE vec bitmap_row(const mv_job *job, int64_t row, bool is_last) {
+    return bitmap_dot(job->form, row, job->values, job->x, is_last);
+}
+
+static void bitmap_task(const void *job, int64_t task) {
+    multiply_rows(*(const mv_job *)job, task, bitmap_row);
+}
+
+static bool bitmap_mv(const so_team *team, const so_bitmap *bitmap, const void *values, const void *x,
+                      const so_epilogue *epilogue, void *out) {
+    const so_rows *pattern = &bitmap->pattern;
+    const mv_job job = {pattern, bitmap, values, NULL, epilogue, out, 0};
+    return run_mv(team, bitmap_task, job, x, (double)pattern->rows * (double)words_of(pattern) * WORD_CYCLES);
+}
+#endif
+
+#if HAS_OFFSET_DOT
+STAGE vec offset_row(const mv_job *job, int64_t row, bool is_last) {
+    return offset_dot(job->form, row, job->values, (const real_t *)job->x, is_last);
+}
+
+static void offset_task(const void *job, int64_t task) {
+    multiply_rows(*(const mv_job *)job, task, offset_row);
+}
+
+static bool offset_mv(const so_team *team, const so_offsets *offsets, const void *values, const void *x,
+                      const so_epilogue *epilogue, void *out) {
+    const so_rows *pattern = &offsets->pattern;
+    const mv_job job = {pattern, offsets, values, NULL, epilogue, out, 0};
+    const int64_t groups = pattern->indptr[pattern->rows] / OFFSET_GROUP + pattern->rows;
+    return run_mv(team, offset_task, job, x, (double)groups * GROUP_CYCLES);
 }
 #endif

@@ -87,6 +87,20 @@ typedef struct {
 
 static inline int64_t words_of(const so_rows *pattern) { return ceil_div(pattern->columns, WORD_BITS); }
 
-bool so_bitmap_pays(const so_rows *);
+/* `density` is the least share of entries at which it does. */
+bool so_bitmap_pays(const so_rows *, double density);
 /* Fills in the words. Returns false, with some of them filled in, unless every row's columns rise. */
 bool so_mark_entries(const so_team *, const so_bitmap *);
+
+enum { OFFSET_GROUP = 8 };
+
+/* For mv: a byte for each entry. A row's entries go in groups of OFFSET_GROUP, and a byte is its entry's
+ * column less that of the entry before the group, if the row has one. Where that does not fit, the group's
+ * bytes are all 0, and kernels read the pattern's indices. */
+typedef struct {
+    so_rows pattern;
+    uint8_t *bytes; /* [entries + OFFSET_GROUP] */
+} so_offsets;
+
+bool so_offsets_pay(const so_rows *);
+void so_encode_offsets(const so_team *, const so_offsets *);

@@ -39,6 +39,7 @@ typedef struct {
     int64_t first, end;         /* Strips. */
     int64_t next[RANGE_STRIPS]; /* Each strip's tile. */
     int64_t band, bands_entered;
+    int64_t first_column, end_column; /* The band's. */
 } sweep;
 
 static sweep start_sweep(const so_team *team, const so_plan *plan, int64_t ranges, int64_t range) {
@@ -56,8 +57,8 @@ STAGE bool is_finished(const sweep *s, int64_t strip) {
     return s->next[strip - s->first] == s->plan->before[strip + 1].tiles;
 }
 
-/* Packs the rows of `dense` that the next band needs. Returns false after the last band, or Ctrl-C. */
-static bool enter_band(sweep *s, so_strided dense, panel_span span, vec *panel) {
+/* Moves on to the next band that a strip has a tile in. Returns false after the last band, or Ctrl-C. */
+static bool enter_band(sweep *s) {
     const so_plan *plan = s->plan;
     s->band = INT64_MAX;
     for (int64_t strip = s->first; strip < s->end; strip++) {
@@ -66,8 +67,8 @@ static bool enter_band(sweep *s, so_strided dense, panel_span span, vec *panel) 
     }
     if (s->band == INT64_MAX || (++s->bands_entered % UNWATCHED_BANDS == 0 && s->team->interrupted()))
         return false;
-    pack(dense, s->band * plan->band, smaller((s->band + 1) * plan->band, plan->pattern.columns), span,
-         panel);
+    s->first_column = s->band * plan->band;
+    s->end_column = smaller(s->first_column + plan->band, plan->pattern.columns);
     return true;
 }
 

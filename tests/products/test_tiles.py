@@ -145,6 +145,22 @@ def test_one_irregular_row_is_noticed(rng, fault):
     assert_equal(so.masked_matmul(y, x.T, a).data, (y @ x.T)[row, col], "f4")
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_mv_is_exact_with_long_gaps_and_rows_of_any_length(rng, dtype):
+    """A byte for each entry cannot hold every gap, nor a step backwards."""
+    mask = pruned(rng, 90, 1000, 0.85) & (np.arange(1000) < rng.integers(1001, size=(90, 1)))
+    mask[::3, 100:400] = mask[5] = mask[7, 1:] = False
+    mask[7, 0] = True
+    row, col = np.nonzero(mask)
+    col[[20, 300]] = 999, col[299]
+    edges, data, x = Edges(row, col, mask.shape), whole(rng, len(row), dtype), whole(rng, (1000, 1), dtype)
+    a = edges.matrix("csr", data)
+    assert_equal(a @ x[:, 0], edges.times(data, x)[:, 0], dtype)
+    x[0], data[::97] = np.nan, np.inf
+    with np.errstate(invalid="ignore"):
+        assert_equal(a.with_data(data) @ x[:, 0], edges.times(data, x)[:, 0], dtype)
+
+
 def test_any_layout_stack_and_dtype_of_the_dense_operand(rng):
     mask = pruned(rng, 270, 400)
     weights, stack = whole(rng, mask.shape, "f4"), whole(rng, (3, 400, 21), "f4")

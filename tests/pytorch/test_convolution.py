@@ -51,7 +51,7 @@ def test_results_and_gradients_are_those_of_the_dense_layer(on, seed):
         assert ours.cpu().equal(expected.to(dtype))
         assert ours.is_contiguous(memory_format=format) or conv.in_channels == 1
         with torch.no_grad():
-            assert layer(narrow).equal(ours)
+            assert all(layer(narrow).equal(ours) for _ in range(2))
         grad = torch.randint(-1, 2, ours.shape).double()
         exact = list(torch.autograd.grad(expected, (x, *conv.parameters()), grad))
         exact[1] = exact[1][conv.weight != 0]
@@ -81,6 +81,29 @@ def pruned_conv(*sizes, **options):
 def test_any_layout_of_images_gives_the_dense_layers_result(images):
     conv, x = pruned_conv(4, 5, 3, padding=1), images(torch.randn(2, 4, 7, 8))
     assert_close(SparseConv2d.from_dense(conv)(x), conv(x))
+
+
+@pytest.mark.parametrize("format", [torch.contiguous_format, torch.channels_last])
+def test_nan_reaches_only_the_windows_that_hold_it(format):
+    """Runs of pixels are loaded across the ends of rows, and lanes in the padding read a channel's first pixel."""
+    conv, x = nn.Conv2d(9, 4, 3, padding=1), torch.randn(2, 9, 6, 11)
+    x[0, :, 0, 0] = x[1, 3, 2, -1] = torch.nan
+    for stride in (1, 2):
+        conv.stride = stride, stride
+        assert_close(SparseConv2d.from_dense(conv)(x.contiguous(memory_format=format)), conv(x), equal_nan=True)
+
+
+@pytest.mark.parametrize("form", ["csc", "shuffled", "float64 images"])
+def test_any_weight_and_dtype_give_the_dense_layers_result(form):
+    conv, x = pruned_conv(4, 5, (3, 2), padding=(1, 2), stride=(2, 1), dilation=(1, 2)), torch.randn(2, 4, 7, 8)
+    weight = conv.weight.detach().flatten(1)
+    rows, columns = weight.nonzero()[torch.randperm(weight.count_nonzero())].T
+    matrix = so.COO(rows, columns, weight[rows, columns], shape=weight.shape)
+    matrix = {"csc": so.asparse(weight.T).T, "shuffled": matrix}.get(form, so.asparse(weight))
+    layer = SparseConv2d(matrix, conv.bias, kernel_size=(3, 2), padding=(1, 2), stride=(2, 1), dilation=(1, 2))
+    with torch.no_grad():
+        for each in (x, x, x.contiguous(memory_format=torch.channels_last)):
+            assert_close(layer(each.double() if form == "float64 images" else each).float(), conv(x))
 
 
 @pytest.mark.parametrize("format", [torch.contiguous_format, torch.channels_last])

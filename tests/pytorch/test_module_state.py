@@ -139,6 +139,32 @@ def test_an_average_of_an_unchanged_layer_is_that_layer_and_one_of_two_patterns_
         layer.load_state_dict(average.module.state_dict())
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("tokens", [1, 5])
+@torch.no_grad()
+def test_a_repeated_call_skips_the_general_path_and_misses_no_change(monkeypatch, tokens, dtype):
+    layer, x = new_layer(0).to(dtype), torch.randn(1, tokens, COLUMNS, dtype=dtype)
+    first, tolerance = layer(x), {"atol": 0.05, "rtol": 0.02}
+    with monkeypatch.context() as patch:
+        patch.setattr("sparseops._integrations.torch.nn.matrix.call", None)
+        assert layer(x).equal(first)
+        layer.weight.values.data[7] = 50
+        layer.bias.data = layer.bias + 3
+        assert_close(layer(x).double(), densely(layer.state_dict(), x), **tolerance)
+    with torch.enable_grad():
+        assert layer(x).requires_grad
+    with torch.autocast("cpu", torch.bfloat16):
+        assert layer(x).dtype == torch.bfloat16
+    layer.weight.pattern_digest.numpy()[100] ^= 1
+    with pytest.raises(ValueError, match="belong to another pattern"):
+        layer(x)
+    layer.load_state_dict(new_layer(1).state_dict())
+    assert_close(layer(x).double(), densely(layer.state_dict(), x), **tolerance)
+    layer.weight.values.data = layer.weight.values[:-1]
+    with pytest.raises(ValueError, match="data"):
+        layer(x)
+
+
 def test_checkpoints_can_be_averaged_if_they_have_one_pattern(x):
     layer, first, other = new_layer(2), new_layer(0).state_dict(), new_layer(1).state_dict()
     second = first | {"weight.values": torch.randn_like(first["weight.values"])}

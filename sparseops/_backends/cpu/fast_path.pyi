@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sparseops._adapters.registry import Library
@@ -14,6 +14,9 @@ class ProductReplay(Replay):
 
 class DotsReplay(Replay):
     def __init__(self, x: HostArray, rows: HostArray, y: HostArray, columns: HostArray) -> None: ...
+
+class LayerReplay(Replay):
+    def __init__(self, kernel: Callable[..., None], *operands: HostArray | None) -> None: ...
 
 def replay(
     operation: Any,

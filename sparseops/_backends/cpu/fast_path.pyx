@@ -34,9 +34,9 @@ cdef enum:
     SMALL_OPERAND = 2048
     # A program that uses more layouts than this with one operation and matrix, or with no matrix, starts over.
     KEPT_REPLAYS = 1024
-    MOST_OPTIONS = 8
+    MOST_OPTIONS = 12
     MOST_AXES = 64
-    # For the orientation, the options, and two operands and `out`.
+    # For the orientation, the options, and two operands and `out`, or three operands.
     KEY_WORDS = 1 + 2 * MOST_OPTIONS + 3 * (1 + 2 * MOST_AXES)
 
 
@@ -151,6 +151,17 @@ cdef void *start_or_pack(operand, cnp.dtype dtype, void *room) except NULL:
         return cnp.PyArray_DATA(operand)
     PyArray_Pack(dtype, room, operand)
     return room
+
+
+@cython.final
+cdef class LayerReplay(Replay):
+    """A call on a layer's values, input and bias, which the kernel takes in that order and before the result."""
+
+    cdef object kernel
+    cdef tuple operands
+
+    def __init__(self, kernel, *operands):
+        self.kernel, self.operands = kernel, operands
 
 
 @cython.final
@@ -277,6 +288,8 @@ cdef object viewed(operand, operation, int position):
 
 
 def replay(operation, patterns, operands, options, out, library):
+    if len(operands) == 3 and len(patterns) == 1 and out is None:
+        return replay_layer(operation, patterns[0], operands, options, library)
     if len(operands) != 2 or len(patterns) > 1:
         return None
     left, right = operands
@@ -316,6 +329,23 @@ def replay(operation, patterns, operands, options, out, library):
     return result if library is None else library.wrap(result)
 
 
+cdef object replay_layer(operation, pattern, operands, options, library):
+    """The values are an operand like the others, so the calls are kept with the pattern."""
+    cdef dict home = home_of(pattern)
+    cdef Replays replays = None if home is None else home.get(operation)
+    if replays is None:
+        return None
+    values, input, bias = operands
+    cdef int64_t words[KEY_WORDS]
+    cdef Py_ssize_t size = write_key(words, pattern.transposed, options, values, input, bias)
+    cdef LayerReplay found = replays.find(words, size) if size else None
+    if found is None:
+        return None
+    cdef cnp.ndarray result = empty(found.stored_shape, found.dtype)
+    found.kernel(values, input, bias, result)
+    return result if library is None else library.wrap(result)
+
+
 def record(job):
     results = job.run()
     call = job.kernel_call
@@ -323,9 +353,31 @@ def record(job):
         call = LoopsReplay(call.plan)
     elif type(call) is Messages:
         call = MessagesReplay(call)
-    if call is not None and len(job.views) == 2 and len(job.patterns) <= 1:
+    if type(call) is LayerReplay:
+        keep_layer(call, job)
+    elif call is not None and len(job.views) == 2 and len(job.patterns) <= 1:
         keep(call, job, results[0])
     return results
+
+
+cdef void number_options(options):
+    for option in options:
+        if type(option) is str:
+            option_numbers.setdefault(option, len(option_numbers))
+
+
+cdef void keep_layer(LayerReplay call, job):
+    weight, input, bias = job.arguments[:3]
+    (values, kernels_input, kernels_bias), call.operands = call.operands, None
+    cdef dict home = home_of(weight.pattern)
+    if home is None or values is not weight.values or kernels_input is not input or kernels_bias is not bias:
+        return
+    number_options(job.options)
+    cdef int64_t words[KEY_WORDS]
+    cdef Py_ssize_t size = write_key(words, weight.pattern.transposed, job.options, values, input, bias)
+    if size:
+        call.key, call.dtype, call.stored_shape = PyBytes_FromStringAndSize(<char *>words, size), job.dtype, job.shape
+        (<Replays>home.setdefault(job.operation, Replays(False, None))).keep(call)
 
 
 cdef void keep(Replay call, job, cnp.ndarray result):
@@ -337,9 +389,7 @@ cdef void keep(Replay call, job, cnp.ndarray result):
         home, left = home_of(left), getattr(left, "array", None)
     if home is None:
         return
-    for option in job.options:
-        if type(option) is str:
-            option_numbers.setdefault(option, len(option_numbers))
+    number_options(job.options)
     cdef int64_t words[KEY_WORDS]
     cdef Py_ssize_t size = write_key(words, patterns and patterns[0].transposed, job.options, left, right, job.target)
     if not (size and call.adopt(left, right)):

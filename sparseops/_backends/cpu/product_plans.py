@@ -81,16 +81,16 @@ def _gather_for(a: SparseOperand[HostArray], dtype: DType, value_dtype: DType) -
     rows = pattern.groups(0)
     values = a.values_as(value_dtype, rows.order)
     gather = Gather(rows.indptr, rows.indices, pattern.shape[1], values, dtype, a.is_constant)
-    gather.tiling = None if values is None else _tiling(pattern, 0)
+    gather.tiling = None if values is None else tiling_of(pattern, 0)
     if plans is not None and a.is_constant:
         plans.gathers[key] = gather
     return gather, plans is not None and (a.is_constant or values is a.values)
 
 
-def _tiling(pattern: CheckedPattern[HostArray], axis: int) -> Tiling | None:
+def tiling_of(pattern: CheckedPattern[HostArray], axis: int, min_entries: int = _WORTH_TILING) -> Tiling | None:
     """The tiles of the entries grouped by that axis, if the pattern is worth preparing."""
     plans: ProductPlans | None = pattern.plans
-    if plans is None or pattern.nnz < _WORTH_TILING:
+    if plans is None or pattern.nnz < min_entries:
         return None
     if (key := axis ^ pattern.transposed) not in plans.tilings:
         groups = pattern.groups(axis)
@@ -99,7 +99,7 @@ def _tiling(pattern: CheckedPattern[HostArray], axis: int) -> Tiling | None:
 
 
 def matmul_takes_transposes(a: SparseOperand[HostArray], out: HostArray) -> bool:
-    tiling = None if a.values is None else _tiling(a.pattern, 0)
+    tiling = None if a.values is None else tiling_of(a.pattern, 0)
     return tiling is not None and tiling.for_matmul(out) is not None
 
 
@@ -136,7 +136,7 @@ def masked_matmul_takes_transposes(mask: CheckedPattern[HostArray], depth: int, 
 
 def _mask_tiles(mask: CheckedPattern[HostArray], depth: int, dtype: DType) -> Tiles | None:
     axis = _tiled_axis(mask)
-    tiling = None if axis is None else _tiling(mask, axis)
+    tiling = None if axis is None else tiling_of(mask, axis)
     return None if tiling is None else tiling.for_masked_matmul(depth, dtype)
 
 

@@ -1,14 +1,23 @@
-from sparseops._backends.interface import Epilogue, RowGroups
+from sparseops._backends.interface import Epilogue, RowGroups, Windows
 from sparseops._core.arrays import HostArray
 from sparseops._core.dtypes import DType
 
 class Tiles:
     def matmul(self, values: HostArray, x: HostArray, out: HostArray, epilogue: Epilogue[HostArray] | None) -> None: ...
+    def convolve(
+        self,
+        values: HostArray,
+        images: HostArray,
+        windows: Windows,
+        epilogue: Epilogue[HostArray] | None,
+        out: HostArray,
+    ) -> None: ...
     def masked_matmul(self, x: HostArray, y: HostArray, out: HostArray) -> None: ...
 
 class Tiling:
     def __init__(self, groups: RowGroups[HostArray], columns: int) -> None: ...
     def for_masked_matmul(self, depth: int, dtype: DType) -> Tiles | None: ...
+    def for_convolution(self, windows: int, dtype: DType) -> Tiles | None: ...
     def for_matmul(self, out: HostArray) -> Tiles | None: ...
     def multiply(
         self, values: HostArray, x: HostArray, out: HostArray, epilogue: Epilogue[HostArray] | None

@@ -8,13 +8,13 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
 
 from sparseops._backends.cpu.products cimport epilogue_in, so_epilogue, step
 from sparseops._backends.cpu.runtime cimport (
-    address, check_interrupt, dtype_code, empty, isa, narrowed, require_memory, so_team, team)
+    SO_AVX2, address, check_interrupt, dtype_code, empty, isa, narrowed, require_memory, so_team, team)
 
 cnp.import_array()
 
 
 cdef extern from "tiles/tiles.h" nogil:
-    enum: CACHE_LINE, PLAN_PADDING
+    enum: CACHE_LINE, OFFSET_GROUP, PLAN_PADDING
 
     ctypedef enum so_tile_use:
         SO_NARROW_PRODUCT, SO_WIDE_PRODUCT, SO_TRANSPOSED_PRODUCT
@@ -45,6 +45,17 @@ cdef extern from "tiles/tiles.h" nogil:
         so_rows pattern
         uint64_t *words
 
+    ctypedef struct so_offsets:
+        so_rows pattern
+        uint8_t *bytes
+
+    ctypedef struct so_window_axis:
+        int64_t size, stride, taps, step, dilation, padding, outputs
+
+    ctypedef struct so_windows:
+        int64_t channels
+        so_window_axis down, across
+
     ctypedef struct so_strided:
         void *data
         int64_t item, row, column
@@ -52,11 +63,14 @@ cdef extern from "tiles/tiles.h" nogil:
     ctypedef struct so_tiles_kernels:
         int64_t row_bytes
         bint (*matmul)(
-            const so_team *, const so_plan *, const void *, so_strided, int64_t, int64_t, const so_epilogue *,
-            so_strided) noexcept nogil
+            const so_team *, const so_plan *, const void *, so_strided, const so_windows *, int64_t, int64_t,
+            const so_epilogue *, so_strided) noexcept nogil
         bint (*masked_matmul)(const so_team *, const so_plan *, so_strided, so_strided, int64_t, void *) noexcept nogil
-        bint (*mv)(
+        double bitmap_density
+        bint (*bitmap_mv)(
             const so_team *, const so_bitmap *, const void *, const void *, const so_epilogue *, void *) noexcept nogil
+        bint (*offset_mv)(
+            const so_team *, const so_offsets *, const void *, const void *, const so_epilogue *, void *) noexcept nogil
 
     const so_tiles_kernels ***so_tiles
 
@@ -66,8 +80,10 @@ cdef extern from "tiles/tiles.h" nogil:
     int64_t so_band_for(const so_rows *, int64_t)
     bint so_measure_tiles(const so_team *, so_plan *)
     void so_cut_tiles(const so_team *, const so_plan *)
-    bint so_bitmap_pays(const so_rows *)
+    bint so_bitmap_pays(const so_rows *, double)
     bint so_mark_entries(const so_team *, const so_bitmap *)
+    bint so_offsets_pay(const so_rows *)
+    void so_encode_offsets(const so_team *, const so_offsets *)
 
 
 cdef enum:
@@ -108,6 +124,22 @@ cdef so_strided strided(cnp.ndarray array) noexcept:
         step(array, axis + 1) if array.shape[axis + 1] > 1 else 1)
 
 
+cdef so_window_axis window_axis(cnp.ndarray images, cnp.ndarray out, int axis, window) except *:
+    return so_window_axis(
+        images.shape[axis], step(images, axis), window.taps, window.step, window.dilation, window.before,
+        out.shape[axis])
+
+
+cdef bint keeps_pixels(const so_window_axis *axis) noexcept:
+    return axis.taps == 1 and axis.step == 1 and axis.outputs == axis.size
+
+
+cdef bint is_own_windows(const so_windows *windows, so_strided image) noexcept:
+    """Whether an image is the matrix of its windows as it lies, with a stride of 1."""
+    cdef bint is_matrix = windows.down.stride == windows.across.size * image.column and 1 in (image.row, image.column)
+    return is_matrix and keeps_pixels(&windows.down) and keeps_pixels(&windows.across)
+
+
 @cython.final
 cdef class Tiles:
     """A pattern cut into tiles. Dense operands are contiguous along one of their last two axes."""
@@ -124,7 +156,25 @@ cdef class Tiles:
         cdef const so_epilogue *last_step = epilogue_in(&room, epilogue, out)
         cdef bint done
         with nogil:
-            done = kernels.matmul(team, &self.plan, address(values), dense, items, width, last_step, result)
+            done = kernels.matmul(team, &self.plan, address(values), dense, NULL, items, width, last_step, result)
+        require_memory(done)
+
+    def convolve(self, cnp.ndarray values, cnp.ndarray images, windows, epilogue, cnp.ndarray out):
+        """out = matrix @ the windows of each image. The last two axes of `out` can be read as one."""
+        cdef int64_t items = images.shape[0], width = out.shape[2] * out.shape[3]
+        cdef const so_tiles_kernels *kernels = kernels_for(narrowed(isa, out, width), out.dtype)
+        cdef so_windows geometry
+        geometry.channels = images.shape[1]
+        geometry.down = window_axis(images, out, 2, windows[0])
+        geometry.across = window_axis(images, out, 3, windows[1])
+        cdef so_strided dense = so_strided(address(images), step(images, 0), step(images, 1), step(images, 3))
+        cdef so_strided result = so_strided(address(out), step(out, 0), step(out, 1), step(out, 3))
+        cdef const so_windows *unfolding = NULL if is_own_windows(&geometry, dense) else &geometry
+        cdef so_epilogue room
+        cdef const so_epilogue *last_step = epilogue_in(&room, epilogue, out)
+        cdef bint done
+        with nogil:
+            done = kernels.matmul(team, &self.plan, address(values), dense, unfolding, items, width, last_step, result)
         require_memory(done)
 
     def masked_matmul(self, cnp.ndarray x, cnp.ndarray y, cnp.ndarray out):
@@ -164,21 +214,52 @@ cdef Tiles cut(so_rows pattern, int64_t band):
     return tiles
 
 
+cdef class VectorForm:
+    """A form of a pattern for its products with one vector."""
+
+    cdef list memory
+
+    cdef bint run(self, const void *values, const void *x, const so_epilogue *epilogue, cnp.ndarray out) except -1:
+        """False if memory ran out."""
+        raise NotImplementedError
+
+
 @cython.final
-cdef class Bitmap:
+cdef class Bitmap(VectorForm):
     """A bit for each item of a matrix."""
 
     cdef so_bitmap bitmap
-    cdef list memory
 
-    cdef int mv(self, cnp.ndarray values, cnp.ndarray x, cnp.ndarray out, epilogue) except -1:
+    cdef bint run(self, const void *values, const void *x, const so_epilogue *epilogue, cnp.ndarray out) except -1:
         cdef const so_tiles_kernels *kernels = kernels_for(isa, out.dtype)
-        cdef so_epilogue room
-        cdef const so_epilogue *last_step = epilogue_in(&room, epilogue, out)
         cdef bint done
         with nogil:
-            done = kernels.mv(team, &self.bitmap, address(values), address(x), last_step, address(out))
-        return require_memory(done)
+            done = kernels.bitmap_mv(team, &self.bitmap, values, x, epilogue, address(out))
+        return done
+
+
+@cython.final
+cdef class Offsets(VectorForm):
+    """A byte for each entry of a matrix."""
+
+    cdef so_offsets offsets
+
+    cdef bint run(self, const void *values, const void *x, const so_epilogue *epilogue, cnp.ndarray out) except -1:
+        cdef const so_tiles_kernels *kernels = kernels_for(min(isa, <int>SO_AVX2), out.dtype)
+        cdef bint done
+        with nogil:
+            done = kernels.offset_mv(team, &self.offsets, values, x, epilogue, address(out))
+        return done
+
+
+cdef Offsets encoded(so_rows pattern):
+    cdef Offsets made = Offsets()
+    made.memory, made.offsets.pattern = [], pattern
+    made.offsets.bytes = <uint8_t *>allocate(made.memory, <int64_t>pattern.indptr[pattern.rows] + <int>OFFSET_GROUP)
+    with nogil:
+        so_encode_offsets(team, &made.offsets)
+    check_interrupt()
+    return made
 
 
 cdef Bitmap marked(so_rows pattern):
@@ -222,13 +303,23 @@ cdef class Tiling:
             self.forms[band] = cut(self.pattern, band)
         return self.forms[band]
 
-    cdef Bitmap bitmap_for(self, cnp.dtype dtype):
+    cdef VectorForm for_vector(self, cnp.dtype dtype):
+        """None if other kernels are faster."""
         cdef const so_tiles_kernels *kernels = kernels_for(isa, dtype)
-        if kernels == NULL or kernels.mv == NULL or not so_bitmap_pays(&self.pattern):
+        if kernels == NULL:
             return None
-        if Bitmap not in self.forms:
-            self.forms[Bitmap] = marked(self.pattern)
-        return self.forms[Bitmap]
+        if kernels.bitmap_mv != NULL and so_bitmap_pays(&self.pattern, kernels.bitmap_density):
+            if Bitmap not in self.forms:
+                self.forms[Bitmap] = marked(self.pattern)
+            return self.forms[Bitmap]
+        if Offsets not in self.forms:
+            self.forms[Offsets] = encoded(self.pattern) if so_offsets_pay(&self.pattern) else None
+        return self.forms[Offsets]
+
+    def for_convolution(self, int64_t windows, cnp.dtype dtype):
+        """The tiles for images with that many windows, which beat a copy of those. None if there can be none."""
+        cdef int64_t row_bytes = panel_bytes(windows, dtype)
+        return self.tiles_for(row_bytes) if row_bytes else None
 
     def for_masked_matmul(self, int64_t depth, cnp.dtype dtype):
         """The tiles, or None if other kernels are faster."""
@@ -245,13 +336,14 @@ cdef class Tiling:
 
     def multiply(self, cnp.ndarray values, cnp.ndarray x, cnp.ndarray out, epilogue):
         """`Gather.run`, if a form here is faster. Returns whether one was."""
-        cdef Bitmap bitmap
+        cdef so_epilogue room
         if x.ndim > 1 and x.shape[x.ndim - 1] > 1:
             tiles = self.for_matmul(out)
             if tiles is not None:
                 tiles.matmul(values, x, out, epilogue)
             return tiles is not None
-        bitmap = self.bitmap_for(out.dtype) if cnp.PyArray_SIZE(x) == self.pattern.columns else None
-        if bitmap is not None:
-            bitmap.mv(values, cnp.PyArray_GETCONTIGUOUS(x), out, epilogue)
-        return bitmap is not None
+        cdef VectorForm form = self.for_vector(out.dtype) if cnp.PyArray_SIZE(x) == self.pattern.columns else None
+        if form is not None:
+            x = cnp.PyArray_GETCONTIGUOUS(x)
+            require_memory(form.run(address(values), address(x), epilogue_in(&room, epilogue, out), out))
+        return form is not None

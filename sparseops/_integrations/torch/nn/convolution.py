@@ -6,8 +6,11 @@ from typing import Any, Self
 
 from torch import Tensor, nn
 
+from sparseops._backends.interface import Window, Windows
 from sparseops._integrations.torch.nn.layer import SparseLayer, effective_parameter, largest_entries
-from sparseops._integrations.torch.nn.matrix import linear
+from sparseops._integrations.torch.nn.matrix import linear, with_weight
+from sparseops._ops.convolution import CONVOLUTION, window_counts
+from sparseops._ops.gradients.convolution import unfold
 from sparseops._ops.operation import choice
 from sparseops._sparse.matrix import SparseLike
 
@@ -92,32 +95,28 @@ class SparseConv2d(SparseLayer):
         return self._convolve(input) if input.ndim == 4 else self._convolve(input.unsqueeze(0)).squeeze(0)
 
     def _convolve(self, images: Tensor) -> Tensor:
-        is_channels_last = _is_channels_last(images)
-        (top, bottom), (left, right) = self._margins(0), self._margins(1)
-        if top or bottom or left or right:
-            mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
-            images = nn.functional.pad(images, (left, right, top, bottom), mode)
-        result = self._through_windows(images)
-        return result if is_channels_last else result.contiguous()
+        is_channels_last, down, across = _is_channels_last(images), self._window(0), self._window(1)
+        if self.padding_mode != "zeros":
+            images = nn.functional.pad(images, (*across[3:], *down[3:]), self.padding_mode)
+            down, across = (*down[:3], 0, 0), (*across[:3], 0, 0)
+        if not images.is_cpu:
+            result = self._through_windows(images, (Window(*down), Window(*across)))
+            return result if is_channels_last else result.contiguous()
+        options = *down, *across, "NHWC" if is_channels_last else "NCHW"
+        result = with_weight(CONVOLUTION, self._modules["weight"], images, self.bias, options)
+        return result.permute(0, 3, 1, 2) if is_channels_last else result
 
-    def _through_windows(self, padded: Tensor) -> Tensor:
-        """A linear layer on a copy of each window. The result has its channels last."""
-        spans = [self._span(0), self._span(1)]
-        if padded.shape[2] < spans[0] or padded.shape[3] < spans[1]:
-            raise ValueError(f"input must cover the kernel, {spans}, but with its padding it is {padded.shape[2:]}")
-        windows = padded.unfold(2, spans[0], self.stride[0]).unfold(3, spans[1], self.stride[1])
-        windows = windows[..., :: self.dilation[0], :: self.dilation[1]].permute(0, 2, 3, 1, 4, 5)
-        return linear(windows.flatten(3), self.weight, self.bias).permute(0, 3, 1, 2)
+    def _through_windows(self, images: Tensor, windows: Windows) -> Tensor:
+        """A linear layer on a copy of each window, which PyTorch makes in one pass. The channels come out last."""
+        window_counts(windows, *images.shape[2:])
+        unfolded = unfold(images, windows).permute(0, 2, 3, 1, 4, 5).flatten(3)
+        return linear(unfolded, self.weight, self.bias).permute(0, 3, 1, 2)
 
-    def _span(self, axis: int) -> int:
-        return self.dilation[axis] * (self.kernel_size[axis] - 1) + 1
-
-    def _margins(self, axis: int) -> tuple[int, int]:
-        """The padding before and after the image."""
-        if not isinstance(self.padding, str):
-            return self.padding[axis], self.padding[axis]
-        total = self._span(axis) - 1 if self.padding == "same" else 0
-        return total // 2, total - total // 2
+    def _window(self, axis: int) -> tuple[int, ...]:
+        """The fields of a `Window`."""
+        taps, dilation, padding = self.kernel_size[axis], self.dilation[axis], self.padding
+        total = 2 * padding[axis] if not isinstance(padding, str) else dilation * (taps - 1) * (padding == "same")
+        return taps, self.stride[axis], dilation, total // 2, total - total // 2
 
     def extra_repr(self) -> str:
         options = "".join(f", {name}={value}" for name, value in _options_of(self).items())

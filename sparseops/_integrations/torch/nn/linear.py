@@ -7,7 +7,8 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from sparseops._integrations.torch.nn.layer import SparseLayer, effective_parameter, largest_entries
-from sparseops._integrations.torch.nn.matrix import SparseMatrix, linear
+from sparseops._integrations.torch.nn.matrix import SparseMatrix, with_weight
+from sparseops._ops.linear import LINEAR
 from sparseops._sparse.matrix import SparseLike
 
 # The dense layers that `SparseLinear` stands for, by the names that its pickles give them.
@@ -71,8 +72,8 @@ class SparseLinear(SparseLayer):
 
     def forward(self, input: Tensor) -> Tensor:
         """Return ``input @ weight.T + bias``, for an input whose last axis has `in_features`."""
-        if isinstance(self.weight, SparseMatrix):
-            return linear(input, self.weight, self.bias)
+        if isinstance(weight := self._modules.get("weight"), SparseMatrix):
+            return with_weight(LINEAR, weight, input, self.bias)
         return nn.functional.linear(input, self._as_matrix(self.weight), self.bias)  # It has since been tied.
 
     def extra_repr(self) -> str:

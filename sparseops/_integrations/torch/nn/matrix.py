@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.torch import TORCH
@@ -24,6 +25,7 @@ from sparseops._integrations.torch.nn.held_pattern import (
     require_digest,
     snapshots,
 )
+from sparseops._integrations.torch.nn.inference import replay
 from sparseops._integrations.torch.patterns import tensor_pattern
 from sparseops._ops.call import call
 from sparseops._ops.linear import LINEAR
@@ -310,10 +312,14 @@ class _Lent(Shared):
         return twin.selecting(self.selection)
 
 
-def with_weight(operation: Operation, weight: SparseMatrix, *operands: Any, options: tuple[Any, ...] = ()) -> Tensor:
-    """The result of an operation whose first argument is a module's matrix."""
+def with_weight(
+    operation: Operation, weight: SparseMatrix, input: Tensor, bias: Tensor | None, options: tuple[Any, ...] = ()
+) -> Tensor:
+    """The result of a layer's operation, whose first argument is a module's matrix."""
+    if not is_dynamo_compiling() and (result := replay(operation, weight, input, bias, options)) is not None:
+        return result
     values, (pattern, checked) = weight._current_values(), weight._checked_pattern()
-    result = call(operation, (pattern,), (values, *operands), options)
+    result = call(operation, (pattern,), (values, input, bias), options)
     return result if checked is None else result * checked
 
 

@@ -1,0 +1,13 @@
+from sparseops._backends.cpu.tiles import Tiles, Tiling
+from sparseops._backends.interface import RowGroups, Windows
+from sparseops._core.arrays import HostArray
+
+class Linear:
+    def __init__(
+        self, rows: RowGroups[HostArray], tiling: Tiling | None, input_shape: tuple[int, int], transposes: bool
+    ) -> None: ...
+    def __call__(self, values: HostArray, input: HostArray, bias: HostArray | None, out: HostArray) -> None: ...
+
+class Convolution:
+    def __init__(self, tiles: Tiles, windows: Windows, channels_last: bool) -> None: ...
+    def __call__(self, values: HostArray, images: HostArray, bias: HostArray | None, out: HostArray) -> None: ...
