@@ -5,13 +5,16 @@ enum {
     /* The sample: every few rows of a few ranges of strips. The step is odd, so as to fall out of step with
        blocks. */
     SAMPLED_RANGES = 5,
+    SAMPLED_STRIPS = RANGE_STRIPS / 2, /* Ranges are often cut, to give threads more tasks. */
     ROW_STEP = 7,
     /* Bands that a sample can tell apart. */
     SEEN_BANDS = 1024,
     /* A band's panel should fit in this much of L1. A wider one spills, but is taken to get long segments. */
-    PANEL_BYTES = 32 << 10,
+    PANEL_BYTES = 24 << 10,
     BAND_STEP = 64,
-    GOOD_SEGMENT_ENTRIES = 18,
+    MIN_BAND = 128,
+    /* What a segment should read of the panel. */
+    GOOD_SEGMENT_BYTES = 4608,
     /* Tasks are cut by strips, so threads would idle with fewer, or if one had more times the mean's entries.
      */
     MIN_STRIPS = 4,
@@ -65,7 +68,7 @@ static sample sample_rows(const so_rows *pattern, int64_t first, int64_t end, in
 }
 
 static overhead sampled_overhead(const so_rows *pattern, int64_t band) {
-    const int64_t strips = strips_of(pattern), ranges = ceil_div(strips, RANGE_STRIPS);
+    const int64_t strips = strips_of(pattern), ranges = ceil_div(strips, SAMPLED_STRIPS);
     const int64_t samples = smaller(ranges, SAMPLED_RANGES);
     int64_t runs = 0, sampled_entries = 1, packed_rows = 0, entries = 1;
     for (int64_t i = 0; i < samples; i++) {
@@ -94,9 +97,10 @@ static bool has_long_sums(const so_rows *pattern, int64_t band) {
 }
 
 int64_t so_band_for(const so_rows *pattern, int64_t row_bytes) {
-    int64_t band = smaller(PANEL_BYTES / row_bytes / BAND_STEP * BAND_STEP, MAX_BAND);
-    while (band < MAX_BAND && (sampled_overhead(pattern, band).segments * GOOD_SEGMENT_ENTRIES > 1 ||
-                               has_long_sums(pattern, band)))
+    int64_t band = smaller(larger(PANEL_BYTES / row_bytes / BAND_STEP * BAND_STEP, MIN_BAND), MAX_BAND);
+    while (band < MAX_BAND &&
+           (sampled_overhead(pattern, band).segments * GOOD_SEGMENT_BYTES > (double)row_bytes ||
+            has_long_sums(pattern, band)))
         band += BAND_STEP;
     return band;
 }

@@ -43,10 +43,12 @@ static void matmul_task(const void *job_, int64_t task, int slot) {
             const so_tile *tile = take_tile(&s, strip);
             if (!tile)
                 continue;
+            const so_tile *next = tile_after(&s, strip);
             vec *sums = panel + (MAX_BAND + (strip - s.first) * STRIP_ROWS) * span.vectors;
-            tile_products[span.vectors](&(tile_product){plan->segments + tile->first_segment,
-                                                        plan->offsets + tile->first_offset, tile->blocks,
-                                                        tile->singles, job->values, panel, sums});
+            tile_products[span.vectors](
+                &(tile_product){plan->segments + tile->first_segment, plan->offsets + tile->first_offset,
+                                tile->blocks, tile->singles, job->values, panel, sums,
+                                plan->segments + next->first_segment, plan->offsets + next->first_offset});
             if (is_finished(&s, strip))
                 store_strip(sums, job->epilogue, out, rows_before(&plan->pattern, strip),
                             rows_before(&plan->pattern, strip + 1), span);

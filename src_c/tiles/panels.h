@@ -41,13 +41,13 @@ STAGE uint64_t offsets_word(const uint8_t *offsets) {
 
 /* The row of a panel of `n` vectors that byte i of the word names. One rotation both moves the byte and
  * scales it. The empty statements keep the compiler from undoing that, and keep the address in one register:
- * Intel splits a multiply-add whose address has two. */
+ * Intel splits a multiply-add whose address has two. For narrow rows, the addition costs more than that. */
 STAGE const vec *panel_row(const vec *panel, uint64_t word, int i, int n) {
     const int scale = __builtin_ctz((unsigned)n * VECTOR_BYTES), turn = (8 * i - scale) & 63;
     uint64_t turned = word >> turn | word << (-turn & 63);
     __asm__("" : "+r"(turned));
     const char *row = (const char *)panel + (turned & 255u << scale) * (n * VECTOR_BYTES >> scale);
-    if (n > 1)
+    if (n > (VECTOR_BYTES == 32 ? 2 : 1))
         __asm__("" : "+r"(row));
     return (const vec *)row;
 }

@@ -14,7 +14,7 @@ enum {
     MAX_BAND = 256,
     /* Strips that share a packed band of the dense operand. More spread its cost; fewer leave L2 to the
        values. */
-    RANGE_STRIPS = 12,
+    RANGE_STRIPS = 24,
 };
 
 /* Compressed rows with 32-bit indices. */

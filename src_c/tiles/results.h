@@ -10,8 +10,30 @@ STAGE void store_sums(const so_epilogue *epilogue, vec sums, int64_t line, int64
     store_up_to(target, epilogue ? combined(epilogue, sums, line, item, smaller(count, LANES)) : sums, count);
 }
 
+/* Whole vectors, with an epilogue that is absent or has one item for each row, as a layer's bias does. */
+STAGE void store_whole_rows(const vec *sums, const so_epilogue *epilogue, so_strided out, int64_t first,
+                            int64_t end, panel_span span) {
+    const vec alpha = splat(epilogue ? (real_t)epilogue->alpha.real : 1);
+    stored_t *target = address_in(out, first, span.first);
+    for (int64_t row = first; row < end; row++, target += out.row) {
+        const vec addend =
+            epilogue ? times_scalar(load_splat((const stored_t *)epilogue->input + row * epilogue->row),
+                                    epilogue->beta)
+                     : (vec){0};
+        for (int v = 0; v < span.vectors; v++, sums++) {
+            __builtin_prefetch(target + ROWS_AHEAD / 2 * out.row + v * LANES, 1);
+            store(target + v * LANES, epilogue ? *sums * alpha + addend : *sums);
+        }
+    }
+}
+
 KERNEL void store_by_rows(const vec *sums, const so_epilogue *epilogue, so_strided out, int64_t first,
                           int64_t end, panel_span span) {
+    if (span.width == span.vectors * LANES && (!epilogue || (epilogue->input && !epilogue->column))) {
+        epilogue ? store_whole_rows(sums, epilogue, out, first, end, span)
+                 : store_whole_rows(sums, NULL, out, first, end, span);
+        return;
+    }
     for (int64_t row = first; row < end; row++) {
         prefetch_row(address_in(out, row, span.first), ROWS_AHEAD * out.row, span.width);
         for (int64_t c = 0; c < span.width; c += LANES)

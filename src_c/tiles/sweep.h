@@ -9,7 +9,7 @@ enum {
     /* Tasks for each thread, so that those that finish early can help the others. */
     THREAD_TASKS = 16,
     /* A range is not cut for that if a packed row would then serve fewer entries. */
-    PACKED_ROW_ENTRIES = 40,
+    PACKED_ROW_ENTRIES = 120,
     /* Bands between two looks for Ctrl-C: together they take at most a few milliseconds. */
     UNWATCHED_BANDS = 32,
 };
@@ -76,6 +76,13 @@ static bool enter_band(sweep *s) {
 static const so_tile *take_tile(sweep *s, int64_t strip) {
     int64_t *next = &s->next[strip - s->first];
     return is_finished(s, strip) || s->plan->tiles[*next].band != s->band ? NULL : s->plan->tiles + (*next)++;
+}
+
+/* The tile that is likely to follow the one just taken from a strip, or else that one. */
+static const so_tile *tile_after(const sweep *s, int64_t strip) {
+    const int64_t following = strip + 1 < s->end ? strip + 1 : s->first;
+    return s->plan->tiles +
+           (is_finished(s, following) ? s->next[strip - s->first] - 1 : s->next[following - s->first]);
 }
 
 /* About what a product with operands of that width takes one core. */

@@ -9,6 +9,10 @@ enum {
     BLOCK_VECTORS = VECTOR_BYTES == 64 ? 4 : 2,
     /* Entries whose offsets, and whose values, are loaded together: loads are what limits these loops. */
     ROUND = 8,
+    /* Segments between a prefetch of values and their use, at the pace of a panel of up to two vectors and of
+       a wider one. Neither exceeds PLAN_PADDING. */
+    NARROW_AHEAD = 12,
+    WIDE_AHEAD = 4,
 };
 
 typedef struct {
@@ -18,6 +22,9 @@ typedef struct {
     const stored_t *values;
     const vec *panel;
     vec *sums; /* [STRIP_ROWS][n] */
+    /* Those of the tile that is likely to follow, which are only prefetched. */
+    const so_segment *next_segments;
+    const uint8_t *next_offsets;
 } tile_product;
 
 STAGE const vec *sums_so_far(const tile_product *job, so_segment segment, int n) {
@@ -63,7 +70,9 @@ STAGE void add_round(vec sums[][PANEL_VECTORS], const stored_t *values, const ui
     }
 }
 
-STAGE void multiply_single(const tile_product *job, so_segment segment, const uint8_t *offsets, int n) {
+/* Meanwhile it prefetches as many values of a later segment. */
+STAGE void multiply_single(const tile_product *job, so_segment segment, const uint8_t *offsets,
+                           const stored_t *later_values, int n) {
     const stored_t *values = job->values + segment.start;
     const vec *before = sums_so_far(job, segment, n);
     vec sums[4][PANEL_VECTORS];
@@ -71,19 +80,26 @@ STAGE void multiply_single(const tile_product *job, so_segment segment, const ui
         UNROLL for (int v = 0; v < n; v++) sums[c][v] = (vec){0};
     }
     int64_t e = 0;
-    for (; e + ROUND <= segment.count; e += ROUND)
+    for (; e + ROUND <= segment.count; e += ROUND) {
+        __builtin_prefetch(later_values + e + ROUND);
         add_round(sums, values + e, offsets + e, job->panel, ROUND, n);
+    }
     if (segment.count & ROUND / 2) {
         add_round(sums, values + e, offsets + e, job->panel, ROUND / 2, n);
         e += ROUND / 2;
     }
-    for (; e < segment.count; e++) {
-        const vec *x = panel_row(job->panel, offsets[e], 0, n), weight = load_splat(values + e);
-        UNROLL for (int v = 0; v < n; v++) sums[0][v] += weight * x[v];
+    UNROLL for (int i = 0; i < ROUND / 2 - 1; i++) {
+        if (e + i >= segment.count)
+            break;
+        const vec *x = panel_row(job->panel, offsets[e + i], 0, n), weight = load_splat(values + e + i);
+        UNROLL for (int v = 0; v < n; v++) sums[i % chains_for(n)][v] += weight * x[v];
     }
+    vec *after = job->sums + segment.row * n;
     UNROLL for (int v = 0; v < n; v++) {
-        UNROLL for (int c = 1; c < chains_for(n); c++) sums[0][v] += sums[c][v];
-        job->sums[segment.row * n + v] = before[v] + sums[0][v];
+        sums[chains_for(n) - 1][v] += before[v];
+        if (chains_for(n) == 4)
+            sums[0][v] += sums[2][v], sums[1][v] += sums[3][v];
+        after[v] = chains_for(n) > 1 ? sums[0][v] + sums[1][v] : sums[0][v];
     }
 }
 
@@ -135,11 +151,27 @@ STAGE void multiply_tile(const tile_product job, int n) {
         if (n % BLOCK_VECTORS)
             multiply_block(&job, segment, offsets, n, first, n % BLOCK_VECTORS);
     }
-    for (int i = (blocks - job.blocks) * BLOCK_ROWS; i < job.singles; i++, segment++) {
-        prefetch_ahead(segment, job.values, 0, sizeof(stored_t), n);
-        multiply_single(&job, *segment, offsets, n);
-        if (i >= 0 || (i + 1) % BLOCK_ROWS == 0) /* The rows of a block share their offsets. */
+    for (int i = 0; i < (job.blocks - blocks) * BLOCK_ROWS; i++, segment++) {
+        multiply_single(&job, *segment, offsets, job.values + segment[BLOCK_ROWS].start, n);
+        if ((i + 1) % BLOCK_ROWS == 0) /* The rows of a block share their offsets. */
             offsets += segment->count;
+    }
+    /* The weights of a whole model are in no cache, and the next tile is elsewhere in the plan. */
+    const so_segment *end = segment + job.singles,
+                     *ahead = segment + smaller(job.singles, n <= 2 ? NARROW_AHEAD : WIDE_AHEAD);
+    const ptrdiff_t to_next_segments = job.next_segments - job.segments,
+                    to_next_offsets = job.next_offsets - job.offsets;
+    for (; segment < end; offsets += segment->count, segment++, ahead++) {
+        if (ahead == end)
+            ahead = job.next_segments;
+        const stored_t *later_values = job.values + ahead->start;
+        __builtin_prefetch(later_values);
+        __builtin_prefetch(later_values + ahead->count);
+        __builtin_prefetch(offsets + to_next_offsets);
+        __builtin_prefetch(segment + to_next_segments);
+        UNROLL for (int v = 0; v < n; v += CACHE_LINE / VECTOR_BYTES)
+            __builtin_prefetch(job.sums + segment->row * n + v, 1);
+        multiply_single(&job, *segment, offsets, later_values, n);
     }
 }
 

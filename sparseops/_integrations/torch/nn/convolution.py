@@ -103,7 +103,7 @@ class SparseConv2d(SparseLayer):
             result = self._through_windows(images, (Window(*down), Window(*across)))
             return result if is_channels_last else result.contiguous()
         options = *down, *across, "NHWC" if is_channels_last else "NCHW"
-        result = with_weight(CONVOLUTION, self._modules["weight"], images, self.bias, options)
+        result = with_weight(CONVOLUTION, self._modules["weight"], images, self._bias(), options)
         return result.permute(0, 3, 1, 2) if is_channels_last else result
 
     def _through_windows(self, images: Tensor, windows: Windows) -> Tensor:

@@ -16,7 +16,7 @@ cimport numpy as cnp
 cnp.import_array()
 
 cdef object Tensor = torch.Tensor, Parameter = torch.nn.Parameter, from_numpy = torch.from_numpy
-cdef object replay_on_host = HOST.fast_path.replay
+cdef object is_grad_enabled = torch.is_grad_enabled, replay_on_host = HOST.fast_path.replay
 
 
 cdef inline bint is_plain(tensor) except -1:
@@ -34,8 +34,9 @@ def replay(operation, weight, input, bias, tuple options):
         return None
     if not (is_plain(input) and is_plain(values) and is_plain(digest) and (bias is None or is_plain(bias))):
         return None
-    tensors = (input, values, digest) if bias is None else (input, values, digest, bias)
-    if input.is_nested or not are_unwatched(tensors, operation.autocast):
+    if is_grad_enabled() and (values.requires_grad or (bias is not None and bias.requires_grad)):
+        return None
+    if input.is_nested or not are_unwatched((input,), operation.autocast):
         return None
     if held._shown is not None:
         held.require_unedited()

@@ -73,7 +73,7 @@ class SparseLinear(SparseLayer):
     def forward(self, input: Tensor) -> Tensor:
         """Return ``input @ weight.T + bias``, for an input whose last axis has `in_features`."""
         if isinstance(weight := self._modules.get("weight"), SparseMatrix):
-            return with_weight(LINEAR, weight, input, self.bias)
+            return with_weight(LINEAR, weight, input, self._bias())
         return nn.functional.linear(input, self._as_matrix(self.weight), self.bias)  # It has since been tied.
 
     def extra_repr(self) -> str:
