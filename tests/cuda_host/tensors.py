@@ -290,8 +290,17 @@ def _patches():
 
 _ON_GPU = {"device": GPU, "is_cuda": True, "is_cpu": False}
 _PATCHES = list(_patches())
-# The compiler lists PyTorch's functions by name when it first needs them, and must find the real ones.
-torch._dynamo.trace_rules.get_torch_obj_rule_map()
+
+
+def _introduce_to_compilers():
+    """Both compilers list PyTorch's functions when they first need them, and must find the real ones."""
+    torch._dynamo.trace_rules.get_torch_obj_rule_map()
+    for owner, name, replacement in _PATCHES:
+        if owner is torch and (operator := torch.jit._builtins._find_builtin(getattr(torch, name))):
+            torch.jit._builtins._register_builtin(replacement, operator)
+
+
+_introduce_to_compilers()
 
 
 @contextmanager
