@@ -206,7 +206,7 @@ def main() -> int | str:
     passed = True
     with tempfile.TemporaryDirectory() as site:
         unpack_missing(site)
-        paths = os.pathsep.join(map(str, [PROJECT, PROJECT / "tests", site]))
+        paths = os.pathsep.join(filter(None, [str(PROJECT), str(PROJECT / "tests"), site, os.getenv("PYTHONPATH")]))
         os.environ |= {"PYTHONPATH": paths, "PYTHONUNBUFFERED": "1"}
         for name in arguments.steps:
             minutes = arguments.minutes or (SMOKE_MINUTES if name == "smoke" else MINUTES)
