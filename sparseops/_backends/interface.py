@@ -248,6 +248,8 @@ class Renumbered(NamedTuple, Generic[A]):
 class EntryKernels(Protocol[A]):
     """Arrays here may be empty. Results are on the device of the arguments, and from their library."""
 
+    FEW_IDS: int  # A table with a place for this many ids costs less than a call of `renumbered`.
+
     def ones(self, count: int, like: A, /) -> A:
         """In float64."""
 
@@ -263,8 +265,8 @@ class EntryKernels(Protocol[A]):
     def nonzeros(self, dense: A, /) -> tuple[A, A, A, A]:
         """The indptr, indices and values of a 2-D array's non-zeros, and as int64 their places in C order."""
 
-    def renumbered(self, indices: Sequence[A], /) -> Renumbered[A] | None:
-        """Number the ids of contiguous index arrays together. None where that would wait for the device."""
+    def renumbered(self, indices: Sequence[A], /) -> Renumbered[A]:
+        """Number the ids of contiguous index arrays together."""
 
     def longest_rows(self, arrays: Sequence[A], shape: tuple[int, int], compressed: bool, /) -> Sequence[int | None]:
         """`RowGroups.longest` along each axis of a new pattern. It is asked now, since it may wait for the device."""

@@ -5,30 +5,31 @@ from sparseops._backends.layout import take
 from sparseops._core.arrays import Dense
 from sparseops._sparse.pattern import Pattern
 
-# Renumbering an entry costs as much as this many places of a table, and a call as much as a table of _FEW_IDS.
+# Renumbering an entry costs as much as this many places of a table.
 _IDS_PER_ENTRY = 32
-_FEW_IDS = 1 << 16
 # Prepared patterns keep their tables, but are matched with each other on every call. So that is done only for memory.
 _KEPT_IDS = 1 << 24
 
 
 def condensed_index(index: Dense, size: int) -> tuple[Dense, int]:
     """An index with the same groups as one below `size`, and their number: fewer, if nearly all are empty."""
-    if size <= _FEW_IDS + _IDS_PER_ENTRY * index.size:
+    kernels = backend_of(index.device).entries
+    if size <= kernels.FEW_IDS + _IDS_PER_ENTRY * index.size:
         return index, size
-    found = backend_of(index.device).entries.renumbered([index])
-    return (index, size) if found is None else (found.ids[0], found.distinct.size)
+    found = kernels.renumbered([index])
+    return found.ids[0], found.distinct.size
 
 
 def _is_mostly_unused(*axes: tuple[Pattern, int]) -> bool:
     """Whether axes that hold the same ids are worth condensing. Each is given as a pattern, and 0 or 1."""
-    size, entries, allowance = axes[0][0].shape[axes[0][1]], 0, _KEPT_IDS if len(axes) > 1 else _FEW_IDS
-    if size <= _FEW_IDS:
+    size, few = axes[0][0].shape[axes[0][1]], backend_of(axes[0][0].device).entries.FEW_IDS
+    if size <= few:
         return False
+    entries, allowance = 0, _KEPT_IDS if len(axes) > 1 else few
     for pattern, axis in axes:
         if pattern.compressed_axis == axis:  # Its indptr is such a table.
             return False
-        entries, allowance = entries + pattern.nnz, _FEW_IDS if pattern.plans is None else allowance
+        entries, allowance = entries + pattern.nnz, few if pattern.plans is None else allowance
     return size > allowance + _IDS_PER_ENTRY * entries
 
 
@@ -37,13 +38,10 @@ def condensed(*axes: tuple[Pattern, int]) -> list[Pattern]:
     patterns = [pattern for pattern, _ in axes]
     if not _is_mostly_unused(*axes):
         return patterns
-    forms = [form for pattern, axis in axes if (form := pattern.entries.condensed(axis ^ pattern.transposed))]
-    if not forms:
-        return patterns
+    forms = [pattern.entries.condensed(axis ^ pattern.transposed) for pattern, axis in axes]
     parts = [entries for entries, _ in forms]
     if any(ids is not forms[0][1] for _, ids in forms):
         union = backend_of(patterns[0].device).entries.renumbered([ids for _, ids in forms])
-        assert union is not None
         for i, (pattern, axis) in enumerate(axes):
             ids = take(union.ids[i], parts[i].ids(axis ^ pattern.transposed))
             parts[i] = parts[i].with_ids(axis ^ pattern.transposed, ids, union.distinct.size, kept=False)

@@ -79,12 +79,13 @@ class Entries(Mirrored):
             self._groups[axis] = groups
         return groups
 
-    def condensed(self, axis: int) -> "tuple[Entries, Dense] | None":
-        """The entries with an axis's ids replaced by their ranks, and those ids. None if the back end cannot do it."""
-        if self._condensed[axis] is None and (found := backend_of(self.device).entries.renumbered([self.ids(axis)])):
+    def condensed(self, axis: int) -> "tuple[Entries, Dense]":
+        """The entries with an axis's ids replaced by their ranks, and those ids."""
+        if (form := self._condensed[axis]) is None:
+            found = backend_of(self.device).entries.renumbered([self.ids(axis)])
             entries = self.with_ids(axis, found.ids[0], found.distinct.size, kept=self.plans is not None)
-            self._condensed[axis] = entries, found.distinct
-        return self._condensed[axis]
+            self._condensed[axis] = form = entries, found.distinct
+        return form
 
     def with_ids(self, axis: int, ids: Dense, size: int, *, kept: bool) -> "Entries":
         """The entries with other ids, which are below `size`, along an axis that is not compressed."""

@@ -8,6 +8,8 @@ from sparseops._backends.interface import ARITHMETIC, Renumbered
 from sparseops._core.arrays import HostArray
 from sparseops._core.dtypes import DType, index_dtype
 
+FEW_IDS = 1 << 16
+
 
 def ones(count: int, like: HostArray) -> HostArray:
     return np.ones(count)

@@ -1,19 +1,23 @@
 """The small jobs of a matrix's methods: launches of the kernels in src_cuda/entries."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from sparseops._backends.cuda.elementwise import elementwise
 from sparseops._backends.cuda.launch import divisor, indices, launch
-from sparseops._backends.cuda.memory import copy_of, filled, to_host
-from sparseops._backends.cuda.pattern import count_below, taken, unravel
+from sparseops._backends.cuda.memory import copy, copy_of, filled, to_host
+from sparseops._backends.cuda.pattern import count_below, count_groups, expand, sort, taken, unravel
 from sparseops._backends.cuda.rows import log2_chunk_for
-from sparseops._backends.cuda.scan import places_where
-from sparseops._backends.interface import ARITHMETIC, Elementwise
+from sparseops._backends.cuda.scan import places_where, run_starts
+from sparseops._backends.interface import ARITHMETIC, Elementwise, Renumbered
 from sparseops._core.broadcast import LoopNest
-from sparseops._core.dtypes import FLOAT64, INT32, NUMBERS, DType, index_dtype, name_of, native
+from sparseops._core.dtypes import FLOAT64, INT32, INT64, NUMBERS, DType, index_dtype, name_of, native
 from sparseops._cuda.array import DeviceArray, empty, is_contiguous
+
+# Renumbering waits for the device and gets no launch plan, so it is done only to save memory.
+FEW_IDS = 1 << 24
 
 _BOOL = np.dtype(bool)
 
@@ -62,9 +66,20 @@ def nonzeros(dense: DeviceArray) -> tuple[DeviceArray, DeviceArray, DeviceArray,
     return indptr, minor, taken(items, places), places
 
 
-def renumbered(indices: Sequence[DeviceArray]) -> None:
-    """The number of distinct ids would have to come back to the host."""
-    return None
+def renumbered(arrays: Sequence[DeviceArray]) -> Renumbered[DeviceArray]:
+    """Counting the distinct ids waits for the device."""
+    spans = list(pairwise(accumulate((each.size for each in arrays), initial=0)))
+    count = spans[-1][1]
+    joined, dtype = empty((count,), INT64, arrays[0]), index_dtype(count)
+    if count == 0:
+        return Renumbered([joined] * len(arrays), joined)
+    for array, (start, end) in zip(arrays, spans, strict=True):
+        copy(array, joined[start:end])
+    ordered, order = sort(joined, count_groups(joined), dtype)
+    starts = run_starts(ordered, None, dtype)
+    expand(starts, ranks := empty((count,), dtype, joined))
+    _, ids = sort(order, count, dtype, ranks)  # Back in the order in which they came.
+    return Renumbered([ids[start:end] for start, end in spans], taken(ordered, starts[:-1]))
 
 
 def longest_rows(arrays: Sequence[DeviceArray], shape: tuple[int, int], compressed: bool) -> tuple[int, int]:
