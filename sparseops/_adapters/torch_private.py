@@ -137,6 +137,13 @@ def ignoring_subclasses() -> AbstractContextManager[None]:
     return sys.modules["torch"]._C.DisableTorchFunctionSubclass()
 
 
+def assume_size(size: int) -> None:
+    """Tell a compiler that a number which it may know only at run time is a valid size. It checks that then."""
+    torch = sys.modules["torch"]
+    torch._check(size >= 0)
+    torch._check(size < 2**62)
+
+
 def compile_callers_only(code: CodeType) -> None:
     """Let `torch.compile` trace through this code, but never start a graph in it.
 

@@ -308,14 +308,32 @@ def test_compiled_code_is_one_graph_on_our_operators():
     def function(src, index, indptr):
         peaks, places = ts.scatter_max(src, index, 0, dim_size=4)
         means = ts.scatter_mean(src * ts.scatter_softmax(src.nan_to_num(), index, 0, 4), index, 0, dim_size=4)
-        return peaks * places + means + ts.segment_csr(src, indptr)
+        return peaks * places + means + ts.segment_csr(src, indptr) + ts.scatter_log_softmax(src, index, 0)[:4]
 
-    compiled, arguments = torch.compile(function, fullgraph=True, backend=backend), inputs()
+    compiled, arguments = torch.compile(function, fullgraph=True, dynamic=True, backend=backend), inputs()
     arguments[0][3, 1] = NAN
     torch.testing.assert_close(with_gradient(compiled, *arguments), with_gradient(function, *arguments), equal_nan=True)
     assert len(graphs) == 1
     assert "sparseops.scatter" in graphs[0]
     assert "sparseops.segment" in graphs[0]
+
+
+@pytest.mark.usefixtures("_any_size")
+def test_a_graph_break_does_not_let_the_compiler_into_the_kernels():
+    graphs, (src, index, _) = [], inputs()
+    compiled = torch.compile(ts.scatter_sum, backend=lambda graph, examples: graphs.append(graph) or graph.forward)
+    torch.testing.assert_close(compiled(src, index, 0), ts.scatter_sum(src, index, 0))
+    traces = [node.meta.get("stack_trace") or "" for graph in graphs for node in graph.graph.nodes]
+    assert graphs
+    assert not [trace for trace in traces if "_backends" in trace or "_ops" in trace]
+
+
+def test_pygs_wrappers_of_tensors_reach_the_kernels():
+    index = pytest.importorskip("torch_geometric").Index([0, 0, 2])
+    with so.accelerate(blas_threads=None):
+        before = so.info()["accelerate"]["taken"]
+        assert ts.scatter_max(torch.tensor([1.0, 2, 4]), index)[0].tolist() == [2, 0, 4]
+        assert so.info()["accelerate"]["taken"] == before + 1
 
 
 @pytest.mark.usefixtures("_any_size")

@@ -5,7 +5,7 @@ Each takes the tensor, its index or indptr, and the axis, which is never negativ
 
 import operator
 from functools import cache
-from math import isnan, nan, prod
+from math import isnan, prod
 from typing import Any, TypeAlias
 
 import torch
@@ -13,8 +13,9 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from sparseops._adapters.tensor_memory import view_tensor
+from sparseops._adapters.torch_private import assume_size
 from sparseops._backends.interface import EXTREMES
-from sparseops._integrations.decision import UNLISTED, Small
+from sparseops._integrations.decision import UNLISTED, Small, settings
 from sparseops._integrations.torch_scatter.layout import broadcast
 from sparseops._integrations.torch_scatter.routing import BOUNDS, check_mode, expects_backward, routed, run_operation
 from sparseops._integrations.torch_scatter.rows import Rows, is_by_row, varying_axes
@@ -41,6 +42,10 @@ def _check_size(elements: int, fewest: int) -> Small | None:
 @cache
 def _too_small(fewest: int) -> Small:
     return Small(f"small: under {fewest:,} elements" if fewest > 1 else "small: no elements")
+
+
+def _is_speed_no_object() -> bool:
+    return settings.is_on and not settings.threshold
 
 
 def _as_size(size: Any) -> int | None:
@@ -73,14 +78,16 @@ def _if_ordinary(values: Tensor, reduce: str) -> Tensor | None:
 
 def _attained(values: Tensor, rows: Tensor, places: Tensor, length: int, reduce: str) -> Attained | None:
     """None if a NaN has won. Compiled code has replaced those beforehand."""
-    worst = nan if is_dynamo_compiling() else _worst(values, reduce)
-    if isnan(worst) and not is_dynamo_compiling():
-        return None
-    return values, torch.where(rows < 0, length, places), _beats_limit(worst, values, reduce)
+    beat_limit = False
+    if not is_dynamo_compiling():
+        if isnan(worst := _worst(values, reduce)):
+            return None
+        beat_limit = _beats_limit(worst, values, reduce)
+    return values, torch.where(rows < 0, length, places), beat_limit
 
 
 def _check_scatter(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str) -> str | None:
-    if reduce in EXTREMES:
+    if reduce in EXTREMES or _is_speed_no_object():
         return _check_size(src.numel(), 1)
     is_handicapped = src.ndim == 1 or expects_backward(src)
     if reason := _check_size(src.numel(), FEWEST_ELEMENTS * _HANDICAP if is_handicapped else FEWEST_ELEMENTS):
@@ -93,7 +100,15 @@ def _check_scatter(src: Tensor, index: Tensor, dim: int, size: int | None, reduc
 
 
 def _compiles_scatter(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str) -> bool:
-    return reduce not in EXTREMES and is_by_row(src, index, dim)
+    return reduce not in EXTREMES and _compiles_with_argmax(src, index, dim, size, reduce)
+
+
+def _compiles_with_argmax(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str) -> bool:
+    """A size that is not given breaks the graph, which is better done before an operator than within its call."""
+    if not (isinstance(size, int) and is_by_row(src, index, dim)):
+        return False
+    assume_size(size)
+    return True
 
 
 def _scatter(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str) -> Tensor | None:
@@ -139,7 +154,8 @@ def _segment_with_argmax(src: Tensor, indptr: Tensor, dim: int, reduce: str) -> 
 def _check_gather(groups: Tensor, index: Tensor, dim: int) -> str | None:
     if dim or index.ndim != 1 or not expects_backward(groups):
         return UNLISTED  # A copy is all that there is to do, until a backward pass.
-    return _check_size(groups.numel() and len(index) * prod(groups.shape[1:]), FEWEST_ELEMENTS * _HANDICAP)
+    fewest = 1 if _is_speed_no_object() else FEWEST_ELEMENTS * _HANDICAP
+    return _check_size(groups.numel() and len(index) * prod(groups.shape[1:]), fewest)
 
 
 def _gather(groups: Tensor, index: Tensor, dim: int) -> Tensor:
@@ -167,7 +183,7 @@ def require_rising(indptr: Tensor) -> None:
 
 
 scatter = routed("scatter", _check_scatter, _scatter, _compiles_scatter)
-scatter_with_argmax = routed("scatter", _check_scatter, _scatter_with_argmax, is_by_row)
+scatter_with_argmax = routed("scatter", _check_scatter, _scatter_with_argmax, _compiles_with_argmax)
 segment = routed("segment_csr", _check_segment, _segment, _compiles_segment)
 segment_with_argmax = routed("segment_csr", _check_segment, _segment_with_argmax)
 gather = routed("gather", _check_gather, _gather)

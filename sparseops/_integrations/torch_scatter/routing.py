@@ -41,6 +41,8 @@ def routed(
 
     @opaque
     def eager(src: Tensor, index: Tensor, *options: Any) -> Any:
+        if type(src) is not Tensor or type(index) is not Tensor:
+            src, index = src.view_as(src), index.view_as(index)  # Of a wrapper such as PyG's `Index`, a plain tensor.
         reason = _check_tensors(src, index) or check_mode(src, index) or test(src, index, *options)
         if not decision.settings.is_on or reason is decision.UNLISTED:
             return None if reason else run(src, index, *options)
@@ -84,13 +86,16 @@ def expects_backward(src: Tensor) -> bool:
 
 def run_operation(operation: Operation, src: Tensor, index: Tensor, *options: Any, results: int = 1) -> list[Tensor]:
     """The first results of an operation. A bad index is a RuntimeError, as it is from PyTorch's operations."""
-    is_followed = is_dynamo_compiling() or expects_backward(src)
     try:
-        if is_followed:
-            found = call(operation, (), (src, index), options)
-        else:
-            found = execute(operation, (), (view_tensor(src, "src"), view_tensor(index, "index")), options, None, NUMPY)
+        if not (is_dynamo_compiling() or expects_backward(src)):
+            return _run_on_views(operation, src, index, options, results)
+        found = call(operation, (), (src, index), options)
     except ValueError as error:
         raise RuntimeError(str(error).replace(" size,", " dim_size,")) from None
-    found = found[:results] if operation.results > 1 else (found,)
-    return list(found if is_followed else map(TORCH.wrap, found))
+    return list(found[:results]) if operation.results > 1 else [found]
+
+
+@opaque
+def _run_on_views(operation: Operation, src: Tensor, index: Tensor, options: Any, results: int) -> list[Tensor]:
+    found = execute(operation, (), (view_tensor(src, "src"), view_tensor(index, "index")), options, None, NUMPY)
+    return list(map(TORCH.wrap, found[:results] if operation.results > 1 else [found]))

@@ -8,7 +8,7 @@ from torch import Tensor
 from sparseops._integrations.torch_scatter.layout import broadcast, group_count, resized
 
 
-def is_by_row(src: Tensor, index: Tensor, dim: int, *options: object) -> bool:
+def is_by_row(src: Tensor, index: Tensor, dim: int) -> bool:
     """Whether a scatter is one of rows as it stands."""
     return dim == 0 and index.ndim == 1 and index.shape[0] == src.shape[0]
 
