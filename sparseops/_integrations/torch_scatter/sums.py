@@ -29,8 +29,8 @@ def summed(src: Tensor, index: Tensor, dim: int, size: int | None) -> Tensor:
 
 
 def _wide_sums(src: Tensor, index: Tensor, dim: int, size: int | None) -> Tensor:
-    terms, targets = widened(src), expanded(index, src, dim)
-    return terms.new_zeros(resized(src, dim, group_count(index, size))).scatter_add_(dim, targets, terms)
+    shape, terms = resized(src, dim, group_count(index, size)), widened(src)
+    return terms.new_zeros(shape).scatter_add_(dim, expanded(index, src, dim), terms)
 
 
 def add_into(out: Tensor, src: Tensor, index: Tensor, dim: int) -> Tensor:
@@ -77,7 +77,8 @@ def multiplied(src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: i
     if out is not None:
         size_of_out(out, src, dim)
         return out.copy_(widened(out.detach().clone()).scatter_reduce(dim, targets, factors, "prod"))
-    starts = factors.new_full(resized(src, dim, group_count(index, size)), 1 if src.numel() > 0 else 0)
+    shape = resized(src, dim, group_count(index, size))
+    starts = factors.new_full(shape, 1 if src.numel() > 0 else 0)
     return starts.scatter_reduce(dim, targets, factors, "prod").to(src.dtype)
 
 
