@@ -70,9 +70,11 @@ def assert_on_device(condition: Any, message: str) -> None:
 
 def has_own_hooks(module: Any) -> bool:
     """Whether a module has hooks on its calls, other than those with which `torch.nn.utils.prune` masks weights."""
-    pruning = getattr(sys.modules.get("torch.nn.utils.prune"), "BasePruningMethod", ())
     others = module._forward_hooks or module._backward_hooks or module._backward_pre_hooks
-    return bool(others) or not all(isinstance(hook, pruning) for hook in module._forward_pre_hooks.values())
+    if others or not module._forward_pre_hooks:
+        return bool(others)
+    pruning = getattr(sys.modules.get("torch.nn.utils.prune"), "BasePruningMethod", ())
+    return not all(isinstance(hook, pruning) for hook in module._forward_pre_hooks.values())
 
 
 def copy_call_hooks(source: Any, target: Any) -> None:
@@ -125,11 +127,18 @@ def storageless_tensor(kind: type, shape: Sequence[int], dtype: Any) -> Any:
     return tensor
 
 
-def exchange_tensors(first: Any, second: Any) -> None:
-    """Make each object the other tensor. `torch.utils.swap_tensors` refuses one that a running call refers to."""
-    sys.modules["torch"]._C._swap_tensor_impl(first, second)
+def exchange_tensors(first: Any, second: Any) -> bool:
+    """Make each object the other tensor. `torch.utils.swap_tensors` refuses one that a running call refers to.
+
+    False if PyTorch holds a weak reference to either, as its profiler does to each input whose shape it records.
+    """
+    try:
+        sys.modules["torch"]._C._swap_tensor_impl(first, second)
+    except RuntimeError:
+        return False
     first.__class__, second.__class__ = type(second), type(first)
     first.__dict__, second.__dict__ = second.__dict__, first.__dict__
+    return True
 
 
 def ignoring_subclasses() -> AbstractContextManager[None]:

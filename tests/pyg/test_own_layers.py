@@ -197,6 +197,18 @@ def test_a_message_agrees_with_and_without_gradients(call, name, aggr):
     assert call[0].equal(before)
 
 
+def test_messages_agree_while_a_profiler_records_shapes(call):
+    """It holds on to the inputs of each operator and function."""
+    with torch.profiler.profile(record_shapes=True):
+        for name, rule in RULES.items():
+            plain, ours = with_twin(Own(rule))
+            if name.startswith("function that writes"):
+                with pytest.raises(RuntimeError, match=r"while a profiler records shapes|marked as dirty"):
+                    ours(*call)
+            else:
+                close(results_of(ours, *call), results_of(plain, *call), msg=name)
+
+
 @pytest.mark.parametrize("aggr", ["mean", "min"])
 @pytest.mark.parametrize("name", [*NEVER_STORED, "function", "script", "cat", "cat of a difference"])
 def test_second_derivatives_agree(call, name, aggr):

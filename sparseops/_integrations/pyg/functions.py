@@ -21,9 +21,11 @@ from sparseops._ops.messages import GSPMM, GSPMM_ARGMAX
 
 _REDUCTIONS = {"sum": "sum", "add": "sum", "mean": "mean", "max": "max", "amax": "max", "min": "min", "amin": "min"}
 # How many times the threshold each function needs, in numbers that it reads, to repay its overhead.
-_SCATTER_FACTOR = 2
+_SCATTER_FACTOR = 100
+_EXTREME_FACTOR = 2  # For a max or min with a gradient, which is slow in PyTorch.
 _SOFTMAX_FACTOR = 0.25
-_SPMM_FACTOR = 2
+_SPMM_FACTOR = 30
+_TRAINED_SPMM_FACTOR = 1  # PyTorch's backward pass transposes the matrix each time.
 
 
 def scatter(
@@ -66,7 +68,8 @@ def _scatter(
         if (out := _scatter_unformed(within, src, groups, axis, size, reduction)) is not None:
             return out
         src = src.deferred.value()
-    reason = _reason_to_leave(within, src, groups, size, _SCATTER_FACTOR)
+    factor = _EXTREME_FACTOR if reduction in ("max", "min") and TORCH.expects_backward(src) else _SCATTER_FACTOR
+    reason = _reason_to_leave(within, src, groups, size, factor)
     if reason is None and reduction is None:
         reason = f"reduce={reduce!r} has no kernel"
     if reason is None and src.ndim == 1 and reduction in ("sum", "mean") and within.threshold:
@@ -138,7 +141,8 @@ def spmm(original: Callable[..., Tensor], src: Any, other: Any, reduce: str = "s
         return original(src, other, reduce)
     first, second, format = sparse_indices(src)
     work = len(second) * other.shape[1]
-    reason = TOO_SMALL if within.is_small(work, _SPMM_FACTOR) else within.reason_to_leave(other, second, work)
+    factor = _TRAINED_SPMM_FACTOR if TORCH.expects_backward(other) else _SPMM_FACTOR
+    reason = TOO_SMALL if within.is_small(work, factor) else within.reason_to_leave(other, second, work)
     if reason is None and (src.dtype != other.dtype or is_autocasting(other)):
         reason = "the adjacency and the features have different dtypes, or autocast is on"
     if reason is None and (src.requires_grad or TORCH.is_traced(other)):

@@ -4,15 +4,14 @@ Each one steps aside for the general way if the code of the layer's class is not
 would notice that a step is missing.
 """
 
-import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 import torch_geometric.nn as gnn
 from torch import Tensor
 from torch.nn.functional import dropout, linear, normalize
-from torch_geometric import EdgeIndex
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
 from sparseops._adapters.torch import TORCH
@@ -20,9 +19,8 @@ from sparseops._adapters.torch_private import has_dispatch_mode
 from sparseops._integrations.pyg import inspection, scope
 from sparseops._integrations.pyg.graph import Graph, graph_of, is_autocasting, raise_node_index_error
 from sparseops._integrations.pyg.inspection import is_plain_linear
-from sparseops._integrations.pyg.scope import FULL_FLOATS, MARK, as_plain, scope_of
+from sparseops._integrations.pyg.scope import FULL_FLOATS, MARK, as_plain, as_size, scope_of
 from sparseops._ops.attention import ATTENTION
-from sparseops._ops.call import call
 from sparseops._ops.gnn import ADDITIVE_WEIGHTS
 from sparseops._ops.messages import GSDDMM, GSPMM
 from sparseops._ops.softmax import EDGE_SOFTMAX
@@ -31,61 +29,67 @@ from sparseops._ops.softmax import EDGE_SOFTMAX
 Pair: TypeAlias = Sequence[Any]
 Size: TypeAlias = Sequence[Any] | None
 
-_STEPS = ("message", "update", "edge_update")
 _LOOPS = ("remove_self_loops", "add_self_loops")
-# For each layer: the functions that its module must have, and the digest of those and of its steps in PyG 2.8.
+
+
+class _Written(NamedTuple):
+    """A layer of PyG's that has a `forward` here."""
+
+    functions: Sequence[str]  # Those that its steps call, from its module.
+    digest: int  # Of those functions and its steps, in PyG 2.8.
+    factor: float  # How many times the threshold a call needs, in edges times features, to repay our overhead.
+    node_dim: int
+
+
 _WRITTEN_FOR = {
-    "GCNConv": (("gcn_norm", "add_remaining_self_loops"), 0xEF2FC0EB),
-    "SAGEConv": ((), 0x50E20006),
-    "GATConv": (("softmax", *_LOOPS), 0xC890080A),
-    "GATv2Conv": (("softmax", *_LOOPS), 0xF5B5A5EF),
-    "TransformerConv": (("softmax",), 0x4EBF9F3E),
+    gnn.GCNConv: _Written(("gcn_norm", "add_remaining_self_loops"), 0xEF2FC0EB, 0.5, -2),
+    gnn.SAGEConv: _Written((), 0x50E20006, 2, -2),
+    gnn.GATConv: _Written(("softmax", *_LOOPS), 0xC890080A, 1, 0),
+    gnn.GATv2Conv: _Written(("softmax", *_LOOPS), 0xF5B5A5EF, 0.5, 0),
+    gnn.TransformerConv: _Written(("softmax",), 0x4EBF9F3E, 0.1, 0),
 }
-# How many times the threshold a call needs, in edges times features. PyG's attention takes many more steps than ours.
-_CONVOLUTION_FACTOR = 1
-_ATTENTION_FACTOR = 0.1
-
-
-def code_digest(kind: Any, name: str, forward: Any) -> int | None:
-    """The digest of all that a call of `forward`, which is that of PyG's layer of that name, runs for this class."""
-    module = sys.modules[getattr(gnn, name).__module__]
-    steps = [getattr(kind, step) for step in _STEPS]
-    return inspection.digest(forward, *steps, *[getattr(module, each, None) for each in _WRITTEN_FOR[name][0]])
 
 
 @torch.compiler.assume_constant_result
-def _is_as_written_for(kind: Any, name: str) -> bool:
-    if not (inspection.is_pygs_step(kind.propagate) and inspection.is_pygs_step(kind.edge_updater)):
-        return False
-    return code_digest(kind, name, getattr(gnn, name).forward) == _WRITTEN_FOR[name][1]
+def _is_as_written_for(kind: Any, base: Any) -> bool:
+    """Whether a class runs the code that our `forward` for `base`, from which it derives, stands for."""
+    written, names = _WRITTEN_FOR[base], base.forward.__globals__
+    steps = base.forward, kind.message, kind.update, kind.edge_update, *map(names.get, written.functions)
+    return _digest_if_stock(kind.propagate, kind.edge_updater, steps) == written.digest
+
+
+@lru_cache(maxsize=256)
+def _digest_if_stock(propagate: Any, edge_updater: Any, steps: Sequence[Any]) -> int | None:
+    is_stock = inspection.is_pygs_step(propagate) and inspection.is_pygs_step(edge_updater)
+    return inspection.digest(*steps) if is_stock else None
 
 
 def _graph_for(
-    name: str, layer: Any, x: Pair, edge_index: Any, size: Size = None, on_edges: Any = None
+    base: Any, layer: Any, x: Pair, edge_index: Any, size: Size = None, on_edges: Any = None
 ) -> Graph | None:
     """The graph of a call, or None if PyG's `forward` must run it, which includes reporting a wrong shape."""
-    within, edges = scope_of(layer), as_plain(edge_index)
-    if within is None or not isinstance(edges, Tensor) or edges.ndim != 2 or edges.shape[0] != 2:
+    within, edges, written = scope_of(layer), as_plain(edge_index), _WRITTEN_FOR[base]
+    if within is None or not isinstance(edges, Tensor) or len(counts := edges.shape) != 2 or counts[0] != 2:
         return None
-    is_attention = name not in ("GCNConv", "SAGEConv")
-    work = edges.shape[1] * layer.out_channels * (layer.heads if is_attention else 1)
-    if within.is_small(work, _ATTENTION_FACTOR if is_attention else _CONVOLUTION_FACTOR) or len(x) != 2 or x[0] is None:
+    work = counts[1] * layer.out_channels * (1 if written.node_dim else layer.heads)
+    if within.is_small(work, written.factor) or len(x) != 2 or x[0] is None or layer.node_dim != written.node_dim:
         return None
     for each in x[:1] if x[1] is None or x[1] is x[0] else x:
         if within.reason_to_leave(each, edges, work, on_gpu=True) or each.ndim != 2 or each.dtype not in FULL_FLOATS:
             return None
     reduction = inspection.basic_reduction(layer)
-    if not reduction or (reduction != "sum" and name != "SAGEConv") or layer.node_dim != (0 if is_attention else -2):
+    if not reduction or (reduction != "sum" and base is not gnn.SAGEConv):
         return None
-    if is_autocasting(x[0]) or inspection.has_step_hooks(layer) or not _is_as_written_for(type(layer), name):
+    if is_autocasting(x[0]) or inspection.has_step_hooks(layer) or not _is_as_written_for(type(layer), base):
         return None
     if not (size is None or len(size) == 2) or not (on_edges is None or _is_on_edges(on_edges, edges)):
         return None
-    stated = edge_index.sparse_size() if isinstance(edge_index, EdgeIndex) else size or (None, None)
-    sizes: list[Any] = [count if each is None else each.shape[0] for each, count in zip(x, stated, strict=True)]
-    if any(count is not None and count != found for count, found in zip(stated, sizes, strict=True)):
-        return None
-    shape, source = (sizes[0], sizes[0] if sizes[1] is None else sizes[1]), _source_row(layer)
+    sources, destinations = x[0].shape[0], None if x[1] is None else x[1].shape[0]
+    if stated := size if edges is edge_index else edge_index.sparse_size():
+        destinations = stated[1] if destinations is None else destinations
+        if stated[0] not in (None, sources) or stated[1] not in (None, destinations):
+            return None
+    shape, source = (sources, sources if destinations is None else as_size(destinations)), _source_row(layer)
     if source and shape[0] != shape[1]:  # PyG's layers disagree on which size then belongs to which row.
         return None
     ends = edges[source], edges[1 - source]
@@ -120,7 +124,7 @@ def gcn(original: Callable[..., Tensor], layer: Any, x: Any, edge_index: Any, ed
     """`GCNConv.forward`. The loops and the weights stay with the graph, in the kernel's own order."""
     is_usual = layer.normalize and edge_weight is None and not (layer.improved or layer.cached)
     is_usual = is_usual and layer._cached_edge_index is None
-    if not is_usual or (graph := _graph_for("GCNConv", layer, (x, x), edge_index)) is None:
+    if not is_usual or (graph := _graph_for(gnn.GCNConv, layer, (x, x), edge_index)) is None:
         return original(layer, x, edge_index, edge_weight)
     norm = "looped" if layer.add_self_loops else "symmetric"
     return scope.run(type(layer).__name__, None, graph.product, layer.lin(x), norm, layer.bias)
@@ -128,14 +132,14 @@ def gcn(original: Callable[..., Tensor], layer: Any, x: Any, edge_index: Any, ed
 
 def sage(original: Callable[..., Tensor], layer: Any, x: Any, edge_index: Any, size: Size = None) -> Tensor:
     """`SAGEConv.forward`. It skips the nodes that receive nothing, and adds both linear maps in one pass."""
-    if (graph := _graph_for("SAGEConv", layer, pair := _as_pair(x), edge_index, size)) is None:
+    if (graph := _graph_for(gnn.SAGEConv, layer, pair := _as_pair(x), edge_index, size)) is None:
         return original(layer, x, edge_index, size)
     return scope.run(type(layer).__name__, None, _sage, layer, graph, pair)
 
 
 def _sage(layer: Any, graph: Graph, pair: Pair) -> Tensor:
     sources, root = layer.lin(pair[0]).relu() if layer.project else pair[0], pair[1] if layer.root_weight else None
-    reduction: Any = inspection.basic_reduction(layer)
+    reduction = inspection.REDUCTIONS[type(layer.aggr_module)]
     if reduction in ("max", "min") and sources.requires_grad and root is not sources:
         sources = sources.clone()  # The backward pass reads them, and PyG lets the caller write to them before it.
     if is_plain_linear(layer.lin_l, sources):
@@ -163,7 +167,7 @@ def gat(
 ) -> Any:
     """`GATConv.forward`."""
     pair = _as_pair(x)
-    graph = _graph_for("GATConv", layer, pair, edge_index, size, edge_attr)
+    graph = _graph_for(gnn.GATConv, layer, pair, edge_index, size, edge_attr)
     count = 0
     if graph is not None and layer.add_self_loops:
         sizes = size or [each.shape[0] for each in pair if each is not None]
@@ -186,7 +190,7 @@ def gat_v2(
     """`GATv2Conv.forward`."""
     pair = _as_pair(x)
     is_valid = pair[-1] is not None and (edge_attr is None or layer.lin_edge is not None)
-    if not is_valid or (graph := _graph_for("GATv2Conv", layer, pair, edge_index, None, edge_attr)) is None:
+    if not is_valid or (graph := _graph_for(gnn.GATv2Conv, layer, pair, edge_index, None, edge_attr)) is None:
         return original(layer, x, edge_index, edge_attr, return_attention_weights)
     arguments = layer, graph, pair, min(graph.pattern.shape), edge_index, edge_attr, return_attention_weights
     return scope.run(type(layer).__name__, None, _additive_attention, _gat_v2_terms, *arguments)
@@ -215,7 +219,7 @@ def _additive_attention(
         graph = graph.with_loops(loop_count, (edges[source], edges[1 - source]))
     values, key, query, on_edges, vector = terms_of(layer, pair, edge_attr, destinations)
     operands = key, _padded(query, max(graph.pattern.shape[1], query.shape[0])), on_edges, vector
-    weights = _dropped(layer, call(ADDITIVE_WEIGHTS, (graph.pattern,), operands, (float(layer.negative_slope),)))
+    weights = _dropped(layer, graph.run(ADDITIVE_WEIGHTS, operands, (float(layer.negative_slope),)))
     heads = graph.reduce(values, "sum", weights.unsqueeze(2))
     out = _joined(layer, heads if heads.shape[0] == destinations else heads[:destinations])
     out = out if residual is None else out + residual
@@ -271,7 +275,7 @@ def transformer(
     """`TransformerConv.forward`."""
     pair, returns_weights = _as_pair(x), isinstance(return_attention_weights, bool)  # PyG does so for False too.
     is_valid = pair[-1] is not None and (edge_attr is None) == (layer.lin_edge is None)
-    if not is_valid or (graph := _graph_for("TransformerConv", layer, pair, edge_index, None, edge_attr)) is None:
+    if not is_valid or (graph := _graph_for(gnn.TransformerConv, layer, pair, edge_index, None, edge_attr)) is None:
         return original(layer, x, edge_index, edge_attr, return_attention_weights)
     out, weights = scope.run(type(layer).__name__, None, _transformer, layer, graph, pair, edge_attr, returns_weights)
     return (out, (edge_index, weights)) if returns_weights else out
@@ -289,7 +293,7 @@ def _transformer(
     query, key, value, *root = _projected(steps)
     query, key, value = _in_heads(layer, query), _in_heads(layer, key), _in_heads(layer, value)
     if is_one_kernel:
-        heads, weights = call(ATTENTION, (graph.pattern,), (query, key, value, None), (None,)), None
+        heads, weights = graph.run(ATTENTION, (query, key, value, None), (None,)), None
     else:
         heads, weights = _by_edges(layer, graph, query, key, value, edge_attr)
     out = _padded(_joined(layer, heads), pair[1].shape[0])
@@ -319,16 +323,16 @@ def _by_edges(
     layer: Any, graph: Graph, query: Tensor, key: Tensor, value: Tensor, edge_attr: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """The heads' results, and their weights before dropout. An edge's attributes add to its key and its value."""
-    patterns, query = (graph.pattern,), query * layer.out_channels**-0.5
-    scores = call(GSDDMM, patterns, (key, query), ("dot", "u", "v"))
+    query = query * layer.out_channels**-0.5
+    scores = graph.run(GSDDMM, (key, query), ("dot", "u", "v"))
     if edge_attr is not None:
         edge_attr = _in_heads(layer, layer.lin_edge(edge_attr))
-        scores = scores + call(GSDDMM, patterns, (edge_attr, query), ("dot", "e", "v"))
-    weights = call(EDGE_SOFTMAX, patterns, (scores,))
+        scores = scores + graph.run(GSDDMM, (edge_attr, query), ("dot", "e", "v"))
+    weights = graph.run(EDGE_SOFTMAX, (scores,))
     kept = _dropped(layer, weights)
     heads = graph.reduce(value, "sum", kept)
     if edge_attr is not None:
-        heads = heads + call(GSPMM, patterns, (None, edge_attr * kept), ("copy_rhs", "sum"))
+        heads = heads + graph.run(GSPMM, (None, edge_attr * kept), ("copy_rhs", "sum"))
     return heads, weights.squeeze(2)
 
 

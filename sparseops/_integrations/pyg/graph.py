@@ -12,11 +12,13 @@ from sparseops._adapters.torch import TORCH, numpy_dtype
 from sparseops._adapters.torch_private import is_in_forward_mode, is_transforming
 from sparseops._backends.dispatch import backend_of
 from sparseops._backends.layout import contiguous
+from sparseops._integrations.torch import routes
 from sparseops._integrations.torch.index_cache import Prepared, prepared_in
+from sparseops._integrations.torch.operators import run_on_tensors
 from sparseops._integrations.torch.patterns import UNCAPTURED, tensor_pattern
-from sparseops._ops.call import call
 from sparseops._ops.gnn import TIED_EXTREME
 from sparseops._ops.messages import GSPMM
+from sparseops._ops.operation import Operation
 from sparseops._ops.products import ADDMM, MATMUL
 from sparseops._sparse.pattern import AnyPattern, Entries, Pattern
 from sparseops._sparse.values import Owned
@@ -50,6 +52,10 @@ class Graph(ABC):
         `norm` is "sum", "mean", "symmetric" (over the roots of both ends' degrees) or "looped" (the same, with loops).
         """
 
+    def run(self, operation: Operation, operands: Sequence[Any], options: Sequence[Any] = ()) -> Any:
+        """An operation on this graph. Autocast leaves it alone, as it does PyG's gathers and sums."""
+        return routes.run(operation.name, (self.pattern,), operands, options)
+
     def trimmed(self) -> "Graph":
         """Perhaps without the last destinations, if they have no edges, as in the last hop of a sampled batch."""
         return self
@@ -58,10 +64,10 @@ class Graph(ABC):
         """The sum, mean, max or min of each destination's sources. The first two take weights, which broadcast."""
         if reduction in ("max", "min"):
             wide = x if x.element_size() > 2 else x.float()
-            return call(TIED_EXTREME, (self.pattern,), (wide,), (reduction,)).to(x.dtype)
-        if weights is None and x.ndim == 2 and x.element_size() > 2 and not is_autocasting(x):
+            return self.run(TIED_EXTREME, (wide,), (reduction,)).to(x.dtype)
+        if weights is None and x.ndim == 2 and x.element_size() > 2:
             return self.product(x, reduction)
-        return call(GSPMM, (self.pattern,), (x, weights), ("copy_lhs" if weights is None else "mul", reduction))
+        return self.run(GSPMM, (x, weights), ("copy_lhs" if weights is None else "mul", reduction))
 
 
 class PreparedGraph(Graph):
@@ -84,8 +90,8 @@ class PreparedGraph(Graph):
     def product(self, x: Tensor, norm: str, bias: Tensor | None = None) -> Tensor:
         pattern, weights = self.matrix(norm, x.dtype)
         if bias is None:
-            return call(MATMUL, (pattern.T,), (weights, x))
-        return call(ADDMM, (pattern.T,), (weights, x, bias), (1.0, 1.0))
+            return routes.run(MATMUL.name, (pattern.T,), (weights, x))
+        return routes.run(ADDMM.name, (pattern.T,), (weights, x, bias), (1.0, 1.0))
 
     def matrix(self, norm: str, dtype: torch.dtype) -> tuple[Pattern, Owned | None]:
         """The transpose of the matrix by which `product` multiplies."""
@@ -155,7 +161,7 @@ class _TracedGraph(Graph):
         if _is_compiling_only():
             out = _cached_product(x, *self._ends, *self.pattern.shape, norm, False)
         elif norm in ("sum", "mean"):
-            out = call(GSPMM, (self.pattern,), (x, None), ("copy_lhs", norm))
+            out = self.run(GSPMM, (x, None), ("copy_lhs", norm))
         else:
             graph = self.with_loops(x.shape[0]) if norm == "looped" else self
             roots = graph.product(x.new_ones(x.shape[0], 1), "sum").rsqrt().nan_to_num(posinf=0)
@@ -229,7 +235,7 @@ def _cached_product(
 ) -> Tensor:
     """`Graph.product` or its transpose as one operator, so that a compiled model reuses the loops and the weights."""
     pattern, weights = _graph_in(prepared_in(sources, destinations, "coo", (rows, columns))).matrix(norm, x.dtype)
-    return call(MATMUL, (pattern if is_transposed else pattern.T,), (weights, x)).contiguous()
+    return run_on_tensors(MATMUL, (pattern if is_transposed else pattern.T,), (weights, x), ())
 
 
 @_cached_product.register_fake

@@ -79,6 +79,8 @@ class Deferred:
         self._tensor: Callable[[], Any] = type(None)
         self._value: Tensor | None = None
         self._contents: Tensor | None = None
+        # If the lazy tensor could not turn into the real one, the version of that. A write would part their histories.
+        self._version_apart: int | None = None
         for parent in self._parents():
             parent._children.append(weakref.ref(self))
 
@@ -113,12 +115,16 @@ class Deferred:
                     value = self.formula.function(*operands)
                 else:
                     value = _Attached.apply(tensor, [self._contents])
-            if tensor is not None:
-                exchange_tensors(tensor, value)
-            self._value, self.description = value if tensor is None else tensor, None
+                if tensor is not None:
+                    if exchange_tensors(tensor, value) or exchange_tensors(tensor, value.view(value.shape)):
+                        value = tensor
+                    elif value.requires_grad:
+                        self._version_apart = value._version
+            self._value, self.description = value, None
             for child in self._live_children():
                 if child._contents is None:
                     child.value()
+        self._require_one_history()
         return self._value
 
     def contents(self) -> Tensor:
@@ -130,7 +136,15 @@ class Deferred:
                 self._contents, self.description = self.formula.function(*operands).contiguous(), None
             for child in self._live_children():
                 child.contents()
+        self._require_one_history()
         return self._value if self._contents is None else self._contents
+
+    def _require_one_history(self) -> None:
+        if self._version_apart is not None and self._value is not None and self._value._version != self._version_apart:
+            raise RuntimeError(
+                f"{type(self.layer).__name__} writes to gathered features that it has passed to an autograd.Function "
+                "or to TorchScript, which cannot be followed while a profiler records shapes. Clone them first."
+            )
 
     def _parents(self) -> list["Deferred"]:
         return [each for each in self.operands if isinstance(each, Deferred)]

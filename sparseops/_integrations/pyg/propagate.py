@@ -24,8 +24,8 @@ from sparseops._integrations.pyg.rules import lazy_rows
 from sparseops._integrations.pyg.scope import MARK, TOO_SMALL, Scope, as_plain, as_size, scope_of
 
 # How many times the threshold each route needs, in edges times features, to repay its overhead.
-_ROWS_FACTOR = 2
-_LAZY_FACTOR = 8
+_ROWS_FACTOR = 3
+_LAZY_FACTOR = 12  # Here only the edges beyond the number of nodes count, since the nodes' features are copied.
 
 
 def call_layer(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -54,9 +54,6 @@ def index_select(original: Callable[..., Tensor], layer: Any, src: Tensor, index
     if reason := reason or _reason_not_to_defer(within, layer, src, plain, axis, work):
         scope.count(f"{type(layer).__name__} message", reason)
         return original(layer, src, index)
-    if len(plain) < src.shape[axis]:
-        scope.count(f"{type(layer).__name__} message", "formed for each edge, since edges are fewer than nodes")
-        return gather(src, plain, axis)
     is_on_destinations = (plain.storage_offset() > 0) == (layer.flow == "source_to_target")
     return lazy_rows(Rows(layer, src.clone(), plain.clone(), axis, is_on_destinations))
 
@@ -70,7 +67,7 @@ def lift(original: Callable[..., Tensor], layer: Any, src: Tensor, edge_index: A
 
 
 def _reason_not_to_defer(within: Scope, layer: Any, x: Tensor, index: Tensor, axis: int, work: int) -> str | None:
-    if within.is_small(work, _LAZY_FACTOR):
+    if within.is_small(max(work - x.numel(), 1), _LAZY_FACTOR):
         return TOO_SMALL
     if not x.is_cpu:
         return "on a GPU, only a message that is a weight times the features is taken"

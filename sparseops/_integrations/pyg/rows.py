@@ -15,6 +15,8 @@ from sparseops._integrations.pyg.scope import FLOATS, FULL_FLOATS, is_plain, is_
 from sparseops._ops.call import call
 from sparseops._ops.groups import GATHER
 
+# Numbers. With fewer, our gather's overhead exceeds what it saves.
+_LARGE_GATHER = 2_000_000
 _MULTIPLICATIONS = (Tensor.mul, Tensor.__mul__, Tensor.__rmul__, torch.mul)
 
 
@@ -159,8 +161,9 @@ class Rows:
 
 
 def gather(x: Tensor, index: Tensor, axis: int) -> Tensor:
-    """``x.index_select(axis, index)`` for an index that is in range. Our backward pass is the faster."""
-    return x.index_select(axis, index) if axis else call(GATHER, (), (x, index))
+    """``x.index_select(axis, index)`` for an index that is in range. Ours has the faster backward pass."""
+    is_ours = axis == 0 and is_surely(index.shape[0] * prod(x.shape[1:]) >= _LARGE_GATHER)
+    return call(GATHER, (), (x, index)) if is_ours else x.index_select(axis, index)
 
 
 def unsqueezed(shape: Sequence[int], dim: int) -> tuple[int, ...]:

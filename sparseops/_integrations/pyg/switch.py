@@ -17,7 +17,7 @@ from torch import nn
 from torch_geometric import utils
 from torch_geometric.nn.conv import gcn_conv
 
-import sparseops._integrations.torch.routes  # noqa: F401  The operators must exist before a compiler traces a layer.
+import sparseops._integrations.torch.compiler  # noqa: F401  A compiler must be told of us before it traces a layer.
 from sparseops._adapters.torch_private import compile_callers_only
 from sparseops._integrations import decision
 from sparseops._integrations.pyg import functions, fused, normalization, propagate

@@ -1,4 +1,4 @@
-"""What `torch.compile` must be told. Telling it takes seconds to load it, so this is imported only as it traces."""
+"""What `torch.compile` must be told. Import this only once the compiler is loaded, since that takes seconds."""
 
 import torch
 
