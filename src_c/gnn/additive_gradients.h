@@ -51,21 +51,25 @@ STAGE void score_gradients(const gradients_job *job, const edges *g, int64_t row
     }
 }
 
-/* Sums one panel of each of the task's rows. The pass by destination also gives the other gradients. */
+/* Sums one panel of each of the task's rows. The pass by destination also gives the other gradients. Unless
+ * `lanes` is 0, it is the count of every run, and the edges have no terms of their own. */
 STAGE void sum_panel(const gradients_job *job, int64_t task, int64_t first_run, bool over_heads,
-                     bool by_destination) {
+                     bool by_destination, int64_t lanes) {
     const edges g = job->g;
     const so_additive call = job->call;
     const int64_t width = call.heads * call.depth, end = task_row(&g, task + 1),
                   size = over_heads ? 1 : PANEL;
-    const real_t *edge = call.edge, *vector = call.vector;
+    const real_t *edge = lanes ? NULL : call.edge, *vector = call.vector;
     lane_run runs[PANEL];
     vec to_vector[PANEL] = {0}, high_to_vector[PANEL] = {0};
-    UNROLL for (int i = 0; i < size; i++) runs[i] = lane_run_of(&call, first_run + i, over_heads);
+    UNROLL for (int i = 0; i < size; i++) {
+        runs[i] = lane_run_of(&call, first_run + i, over_heads);
+        runs[i].count = lanes ? lanes : runs[i].count;
+    }
     for (int64_t row = task_row(&g, task); row < end; row++) {
         vec own[PANEL], sums[PANEL] = {0}, high[PANEL] = {0};
         UNROLL for (int i = 0; i < size; i++) own[i] =
-            load_first(job->own + row * width + runs[i].offset, runs[i].count);
+            load_run(job->own + row * width + runs[i].offset, runs[i].count);
         for (int64_t p = g.indptr[row]; p < g.indptr[row + 1]; p++) {
             const int64_t e = edge_at(&g, p), ahead = ahead_of(&g, p);
             const real_t *other = job->other + g.ids[p] * width, *to_scores = job->to_scores + e * call.heads;
@@ -73,17 +77,17 @@ STAGE void sum_panel(const gradients_job *job, int64_t task, int64_t first_run, 
             UNROLL for (int i = 0; i < size; i++) {
                 const int64_t at = runs[i].offset, count = runs[i].count;
                 __builtin_prefetch(job->other + g.ids[ahead] * width + at);
-                vec sum = own[i] + load_first(other + at, count);
+                vec sum = own[i] + load_run(other + at, count);
                 if (edge)
-                    sum += load_first(edge + e * width + at, count);
+                    sum += load_run(edge + e * width + at, count);
                 const vec to_score =
-                    over_heads ? load_first(to_scores + at, count) : splat(to_scores[runs[i].head]);
+                    over_heads ? load_run(to_scores + at, count) : splat(to_scores[runs[i].head]);
                 const vec term = to_score * leaky_slopes(sum, (real_t)call.slope);
                 sums[i] += term;
                 if (by_destination)
                     to_vector[i] += term * sum;
                 if (by_destination && edge && count)
-                    store_first(job->to_edge + e * width + at, term * load_first(vector + at, count), count);
+                    store_first(job->to_edge + e * width + at, term * load_run(vector + at, count), count);
             }
             if (ends_chain(p)) {
                 carry_vectors(high, sums, size);
@@ -94,7 +98,7 @@ STAGE void sum_panel(const gradients_job *job, int64_t task, int64_t first_run, 
         UNROLL for (int i = 0; i < size; i++) {
             const int64_t at = runs[i].offset, count = runs[i].count;
             if (count)
-                store_first(job->to_own + row * width + at, sums[i] * load_first(vector + at, count), count);
+                store_first(job->to_own + row * width + at, sums[i] * load_run(vector + at, count), count);
         }
     }
     settle_vectors(high_to_vector, to_vector, size);
@@ -105,13 +109,19 @@ STAGE void sum_panel(const gradients_job *job, int64_t task, int64_t first_run, 
 }
 
 STAGE void sum_panels(const gradients_job *job, int64_t task, bool by_destination) {
-    const int64_t heads = job->call.heads, depth = job->call.depth;
-    if (depth == 1)
-        for (int64_t run = 0; run < ceil_div(heads, LANES); run++)
-            sum_panel(job, task, run, true, by_destination);
-    else
-        for (int64_t run = 0; run < heads * ceil_div(depth, LANES); run += PANEL)
-            sum_panel(job, task, run, false, by_destination);
+    const int64_t heads = job->call.heads, depth = job->call.depth, runs = heads * ceil_div(depth, LANES);
+    for (int64_t run = 0; depth == 1 && run < ceil_div(heads, LANES); run++) {
+        if (!job->call.edge && heads == LANES / 2)
+            sum_panel(job, task, run, true, by_destination, LANES / 2);
+        else
+            sum_panel(job, task, run, true, by_destination, 0);
+    }
+    for (int64_t run = 0; depth != 1 && run < runs; run += PANEL) {
+        if (!job->call.edge && depth % LANES == 0 && run + PANEL <= runs)
+            sum_panel(job, task, run, false, by_destination, LANES);
+        else
+            sum_panel(job, task, run, false, by_destination, 0);
+    }
 }
 
 static void destinations_task(const void *context, int64_t task) {

@@ -35,6 +35,11 @@ STAGE int64_t ahead_of(const edges *g, int64_t position) {
     return smaller(position + PREFETCH_AHEAD, g->nnz - 1);
 }
 
+/* `load_first`, without a mask where the count is known to fill the vector. */
+STAGE vec load_run(const real_t *source, int64_t count) {
+    return __builtin_constant_p(count) && count == LANES ? load(source) : load_first(source, count);
+}
+
 /* How many lanes of the vector at `offset` lie within a run of `width` items. */
 STAGE int64_t lanes_at(int64_t offset, int64_t width) { return larger(smaller(width - offset, LANES), 0); }
 

@@ -28,13 +28,14 @@ def summed(values, ids, length):
     return out
 
 
-SIZES = [(1, 1), (4, 1), (19, 1), (2, 2), (5, 4), (3, 8), (4, 16), (2, 37), (0, 3), (2, 0)]
+SIZES = [(1, 1), (4, 1), (19, 1), (2, 2), (5, 4), (3, 8), (4, 16), (9, 32), (2, 37), (0, 3), (2, 0)]
 
 
 @DTYPES
 @pytest.mark.parametrize("has_edge", [False, True])
 @pytest.mark.parametrize(
-    ("edges", "is_sorted", "is_wide"), [(0, False, False), (60, True, False), (60, False, True), (900, False, False)]
+    ("edges", "is_sorted", "is_wide"),
+    [(0, False, False), (60, True, False), (60, False, True), (900, False, False), (1800, True, False)],
 )
 def test_additive_attention_and_its_gradients(device, edges, is_sorted, is_wide, has_edge, dtype, tolerance):
     for heads, depth in device.pick(SIZES, [(4, 1), (2, 19), (2, 0)] if has_edge else [(3, 2), (0, 3)]):
