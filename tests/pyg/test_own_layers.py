@@ -235,6 +235,12 @@ def test_a_scaled_message_is_never_stored(name, aggr):
     assert largest_allocation(lambda: layer(*arguments).sum().backward()) < 3000 * width * 8 / 3
 
 
+def test_a_large_gather_agrees():
+    edges = awkward_edges(50, 50, 33_000)
+    arguments = features(50, 64), edges, features(edges.shape[1], 1)
+    close(*(results_of(each, *arguments) for each in with_twin(Own(RULES["written"], width=64))))
+
+
 def test_a_linear_map_of_a_cat_runs_for_each_node(call):
     layer = with_twin(Own(lambda s, x_i, x_j, w: s.two(torch.cat([x_i, x_j], 1))))[1]
     with torch.profiler.profile(record_shapes=True) as profile:

@@ -81,6 +81,15 @@ def test_spmm_agrees_where_there_are_ties(convert, reduce):
     assert_taken(partial(utils.spmm, matrix, reduce=reduce), torch.randint(-2, 3, (7, 3)).double().requires_grad_())
 
 
+@pytest.mark.parametrize("sigmoid", [False, True])
+def test_the_inner_product_decoder_agrees(sigmoid):
+    (plain, ours), z, edges = with_twin(gnn.InnerProductDecoder()), features(9, WIDTH), awkward_edges()
+    assert_taken(partial(plain, edge_index=edges, sigmoid=sigmoid), z)
+    assert outcomes(lambda: ours(z, edges)) == {("InnerProductDecoder", "taken")}
+    for unusual in (edges - 1, edges.repeat(2, 1), edges[:, 0], edges[:, :9] > 8):
+        torch.testing.assert_close(*(each(z if unusual.ndim == 2 else z[:, None], unusual) for each in (plain, ours)))
+
+
 @pytest.mark.parametrize("index", [[0, 5], [0, -1], [0.0, 1.0], [0, 1, 1], [[0, 1]]])
 @pytest.mark.parametrize("function", [partial(scatter, dim_size=2), partial(softmax, num_nodes=2)])
 def test_a_bad_index_is_pygs_error(function, index):

@@ -1,4 +1,4 @@
-"""PyG's functions that reduce or normalise groups: `scatter`, `softmax`, `spmm` and `Aggregation.reduce`."""
+"""PyG's sparse operations outside `propagate`: `scatter`, `softmax`, `spmm`, `Aggregation.reduce` and the decoder."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,20 +10,21 @@ from torch_geometric.index import ptr2index
 from sparseops._adapters.torch import TORCH
 from sparseops._integrations.pyg import scope
 from sparseops._integrations.pyg.graph import first_outside, graph_of, is_autocasting
-from sparseops._integrations.pyg.inspection import reduces_by_scatter
+from sparseops._integrations.pyg.inspection import is_stock_decoder, reduces_by_scatter
 from sparseops._integrations.pyg.lazy import LazyTensor, is_held_by
 from sparseops._integrations.pyg.rules import rows_in
 from sparseops._integrations.pyg.scope import MARK, TOO_SMALL, Scope, as_plain, current_scope
 from sparseops._integrations.torch.index_cache import pattern_in
 from sparseops._ops.call import call
 from sparseops._ops.groups import SCATTER, SCATTER_SOFTMAX
-from sparseops._ops.messages import GSPMM, GSPMM_ARGMAX
+from sparseops._ops.messages import GSDDMM, GSPMM, GSPMM_ARGMAX
 
 _REDUCTIONS = {"sum": "sum", "add": "sum", "mean": "mean", "max": "max", "amax": "max", "min": "min", "amin": "min"}
 # How many times the threshold each function needs, in numbers that it reads, to repay its overhead.
 _SCATTER_FACTOR = 100
 _EXTREME_FACTOR = 2  # For a max or min with a gradient, which is slow in PyTorch.
 _SOFTMAX_FACTOR = 0.25
+_DECODER_FACTOR = 4
 _SPMM_FACTOR = 30
 _TRAINED_SPMM_FACTOR = 1  # PyTorch's backward pass transposes the matrix each time.
 
@@ -157,6 +158,24 @@ def _sparse_product(src: Tensor, indices: tuple[Tensor, Tensor, str], other: Ten
     if reduction in ("max", "min"):
         return call(GSPMM_ARGMAX, patterns, operands, ("mul", reduction))[0]
     return call(GSPMM, patterns, operands, ("mul", reduction))
+
+
+def decode(original: Callable[..., Tensor], decoder: Any, z: Any, edge_index: Any, sigmoid: bool = True) -> Tensor:
+    """`InnerProductDecoder.forward`: a dot product on each edge."""
+    within, edges = scope.scope_of(decoder), as_plain(edge_index)
+    if within is None or not (isinstance(z, Tensor) and isinstance(edges, Tensor)) or (z.ndim, edges.ndim) != (2, 2):
+        return original(decoder, z, edge_index, sigmoid)
+    work, graph = edges.shape[1] * z.shape[1], None
+    reason = TOO_SMALL if within.is_small(work, _DECODER_FACTOR) else within.reason_to_leave(z, edges, work)
+    if reason is None and (edges.shape[0] != 2 or not is_stock_decoder()):
+        reason = "the decoder or its edges are not of the usual kind"
+    if reason is None and (graph := graph_of(edges[0], edges[1], (z.shape[0], z.shape[0]))) is None:
+        reason = scope.OUT_OF_RANGE
+    if graph is None:
+        return scope.run("InnerProductDecoder", reason, original, decoder, z, edge_index, sigmoid)
+    z = z.clone() if TORCH.expects_backward(z) else z  # PyG lets the caller write to it before the backward pass.
+    scores = scope.run("InnerProductDecoder", None, graph.run, GSDDMM, (z, z), ("dot", "u", "v")).squeeze(1)
+    return scores.sigmoid() if sigmoid else scores
 
 
 def is_sparse_matrix(value: Any) -> bool:

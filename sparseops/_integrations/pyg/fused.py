@@ -18,6 +18,7 @@ from sparseops._adapters.torch import TORCH
 from sparseops._adapters.torch_private import has_dispatch_mode
 from sparseops._integrations.pyg import inspection, scope
 from sparseops._integrations.pyg.graph import Graph, graph_of, is_autocasting, raise_node_index_error
+from sparseops._integrations.pyg.heads import head_dots
 from sparseops._integrations.pyg.inspection import is_plain_linear
 from sparseops._integrations.pyg.scope import FULL_FLOATS, MARK, as_plain, as_size, scope_of
 from sparseops._ops.attention import ATTENTION
@@ -230,31 +231,23 @@ def _additive_attention(
 def _gat_terms(layer: Any, pair: Pair, edge_attr: Tensor | None, destinations: int) -> tuple[Any, ...]:
     on_sources, on_destinations = (layer.lin_src, layer.lin_dst) if layer.lin is None else (layer.lin, layer.lin)
     if layer.lin is not None and pair[1] is pair[0]:
-        values, key, query = _scores(layer, layer.lin, pair[0], layer.att_src, layer.att_dst, with_features=True)
+        values, key, query = head_dots(_in_heads(layer, layer.lin(pair[0])), layer.att_src, layer.att_dst)
     else:
-        values, key = _scores(layer, on_sources, pair[0], layer.att_src, with_features=True)
+        values, key = head_dots(_in_heads(layer, on_sources(pair[0])), layer.att_src)
         if pair[1] is None:
             query = key.new_zeros(destinations, layer.heads, 1)
         else:
-            [query] = _scores(layer, on_destinations, pair[1], layer.att_dst)
-    on_edges = None
-    if edge_attr is not None and layer.lin_edge is not None:
-        [on_edges] = _scores(layer, layer.lin_edge, edge_attr, layer.att_edge)
+            query = _scores(layer, on_destinations, pair[1], layer.att_dst)
+    is_on_edges = edge_attr is not None and layer.lin_edge is not None
+    on_edges = _scores(layer, layer.lin_edge, edge_attr, layer.att_edge) if is_on_edges else None
     return values, key, query, on_edges, key.new_ones(layer.heads, 1)
 
 
-def _scores(layer: Any, part: Any, x: Tensor, *vectors: Tensor, with_features: bool = False) -> list[Tensor]:
-    """Each head's dot products of part(x) with each vector, as (n, heads, 1), perhaps after part(x) itself."""
-    if is_plain_linear(part, x) and part.bias is None:  # The vectors become more rows of its weight.
-        rows = (torch.cat(vectors).unsqueeze(2) @ part.weight.unflatten(0, (layer.heads, -1))).flatten(0, 2)
-        both = linear(x, torch.cat([part.weight, rows]) if with_features else rows)
-        width = part.weight.shape[0] if with_features else 0
-        features, *dots = both.split([width, *[layer.heads] * len(vectors)], 1)
-    else:
-        features = part(x)
-        dots = [(_in_heads(layer, features) * vector).sum(2) for vector in vectors]
-    scores = [each.contiguous().unsqueeze(2) for each in dots]
-    return [_in_heads(layer, features), *scores] if with_features else scores
+def _scores(layer: Any, part: Any, x: Any, vector: Tensor) -> Tensor:
+    """Each head's dot product of part(x) with the vector, as (n, heads, 1). A plain part's result is never formed."""
+    if not is_plain_linear(part, x) or part.bias is not None:
+        return head_dots(_in_heads(layer, part(x)), vector)[1]
+    return linear(x, (vector.transpose(0, 1) @ part.weight.unflatten(0, (layer.heads, -1))).squeeze(1)).unsqueeze(2)
 
 
 def _gat_v2_terms(layer: Any, pair: Pair, edge_attr: Tensor | None, destinations: int) -> tuple[Any, ...]:

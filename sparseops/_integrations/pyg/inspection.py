@@ -29,6 +29,7 @@ _STEPS = _GATHERING_METHODS | {"message", "aggregate", "update", "edge_update", 
 # The `digest` of `MessagePassing.aggregate` and of those aggregations' `forward`, in PyG 2.8.
 _AGGREGATE_DIGESTS = {"sum": 0xC16D26FB, "mean": 0x483CE143, "max": 0xDB2BAE4B, "min": 0x06345966}
 _REDUCE_DIGEST = 0xFDA4CBF1  # That of `Aggregation.reduce`.
+_DECODER_DIGEST = 0x6E8C1DC9  # That of `InnerProductDecoder.forward`.
 _LINEAR_DIGEST = 0x6BCDB8BC  # That of `Linear.forward`.
 
 # Instructions that can neither write to a tensor nor keep one, in any supported Python. Calls are judged apart.
@@ -216,3 +217,9 @@ def is_plain_linear(linear: Any, x: Any) -> bool:
 @torch.compiler.assume_constant_result
 def _is_pygs_linear() -> bool:
     return digest(gnn.Linear.forward) == _LINEAR_DIGEST
+
+
+@torch.compiler.assume_constant_result
+def is_stock_decoder() -> bool:
+    """Whether `InnerProductDecoder.forward` is as in PyG 2.8."""
+    return digest(gnn.InnerProductDecoder.forward) == _DECODER_DIGEST

@@ -25,7 +25,7 @@ from sparseops._integrations.pyg.scope import MARK, TOO_SMALL, Scope, as_plain, 
 
 # How many times the threshold each route needs, in edges times features, to repay its overhead.
 _ROWS_FACTOR = 3
-_LAZY_FACTOR = 12  # Here only the edges beyond the number of nodes count, since the nodes' features are copied.
+_LAZY_FACTOR = 20
 
 
 def call_layer(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -67,8 +67,10 @@ def lift(original: Callable[..., Tensor], layer: Any, src: Tensor, edge_index: A
 
 
 def _reason_not_to_defer(within: Scope, layer: Any, x: Tensor, index: Tensor, axis: int, work: int) -> str | None:
-    if within.is_small(max(work - x.numel(), 1), _LAZY_FACTOR):
+    if within.is_small(work, _LAZY_FACTOR):
         return TOO_SMALL
+    if within.threshold and 2 * work < x.numel():
+        return "edges are far fewer than nodes, whose features would have to be copied"
     if not x.is_cpu:
         return "on a GPU, only a message that is a weight times the features is taken"
     if is_followed():

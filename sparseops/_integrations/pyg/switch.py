@@ -33,6 +33,7 @@ _TABLE: list[tuple[Any, str, Any]] = [
     (gnn.MessagePassing, "_lift", propagate.lift),
     (gnn.MessagePassing, "aggregate", propagate.aggregate),
     (gnn.Aggregation, "reduce", functions.reduce),
+    (gnn.InnerProductDecoder, "forward", functions.decode),
     (utils, "scatter", functions.scatter),
     (utils, "softmax", functions.softmax),
     (utils, "spmm", functions.spmm),
@@ -40,6 +41,8 @@ _TABLE: list[tuple[Any, str, Any]] = [
     (gcn_conv, "gcn_norm", normalization.normalize),
     *((kind, "forward", forward) for kind, forward in fused.FORWARDS.items()),
 ]
+
+_MARKED = gnn.MessagePassing, gnn.Aggregation, gnn.InnerProductDecoder
 
 _lock = threading.RLock()
 _rerouted: list[FunctionType] = []
@@ -119,7 +122,7 @@ def accelerate(model: _M) -> _M:
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, but it is a {type(model).__name__}")
-    modules = [each for each in model.modules() if isinstance(each, (gnn.MessagePassing, gnn.Aggregation))]
+    modules = [each for each in model.modules() if isinstance(each, _MARKED)]
     if not modules:
         warnings.warn(
             f"{type(model).__name__} has no MessagePassing layer or Aggregation module, so nothing was accelerated. "
