@@ -28,8 +28,8 @@ enum {
     /* Shorter rows are faster side by side; with longer ones, the vector leaves L2. */
     MIN_BITMAP_COLUMNS = 384,
     MAX_MV_COLUMNS = 1 << 16,
-    /* Each band that a row meets is one addition to its sums. Longer chains of those lose accuracy. */
-    MOST_ROW_BANDS = 1024,
+    /* Each band or group of offsets in a row is one addition to its sums. Longer chains lose accuracy. */
+    MOST_ROW_ADDITIONS = 1024,
 };
 
 /* The entries that must share the cost of a segment, and of packing a dense row. Narrow rows need more, since
@@ -87,10 +87,10 @@ static overhead sampled_overhead(const so_rows *pattern, int64_t band) {
 
 /* Whether a row may meet too many bands of that width. Its columns are taken to rise. */
 static bool has_long_sums(const so_rows *pattern, int64_t band) {
-    for (int64_t row = 0; pattern->columns > MOST_ROW_BANDS * band && row < pattern->rows; row++) {
+    for (int64_t row = 0; pattern->columns > MOST_ROW_ADDITIONS * band && row < pattern->rows; row++) {
         const int64_t begin = pattern->indptr[row], end = pattern->indptr[row + 1];
-        if (end - begin > MOST_ROW_BANDS &&
-            pattern->indices[end - 1] - pattern->indices[begin] > MOST_ROW_BANDS * band)
+        if (end - begin > MOST_ROW_ADDITIONS &&
+            pattern->indices[end - 1] - pattern->indices[begin] > MOST_ROW_ADDITIONS * band)
             return true;
     }
     return false;
@@ -138,6 +138,9 @@ bool so_bitmap_pays(const so_rows *pattern, double density) {
 
 bool so_offsets_pay(const so_rows *pattern) {
     const int64_t entries = pattern->indptr[pattern->rows];
-    return pattern->columns <= MAX_MV_COLUMNS && entries >= MIN_OFFSET_ROW_ENTRIES * pattern->rows &&
-           pattern->rows * pattern->columns <= OFFSET_ITEMS_PER_ENTRY * entries;
+    bool pays = pattern->columns <= MAX_MV_COLUMNS && entries >= MIN_OFFSET_ROW_ENTRIES * pattern->rows &&
+                pattern->rows * pattern->columns <= OFFSET_ITEMS_PER_ENTRY * entries;
+    for (int64_t row = 0; pays && row < pattern->rows; row++)
+        pays = pattern->indptr[row + 1] - pattern->indptr[row] <= MOST_ROW_ADDITIONS * OFFSET_GROUP;
+    return pays;
 }
