@@ -17,6 +17,10 @@ enum {
     /* A part must clear and add its own copy, so it needs about this many entries for each row. */
     PART_DENSITY = 16,
     MAX_PARTS = 16,
+    /* With rows of one cache line at most, picking an entry out costs as much as adding it. Parts then pay
+     * for sparser and larger results. */
+    NARROW_PART_DENSITY = 4,
+    NARROW_PART_BYTES = 2 << 20,
     /* Tasks are few and long, so each looks for Ctrl-C after about this many multiplications. */
     WATCHED_TERMS = 1 << 20,
     /* Each range reads every index, which bounds how many can pay. */
@@ -79,11 +83,11 @@ static void part_task(const void *job_, int64_t task) {
     const int64_t begin = part_start(s->nnz, job->tasks, task),
                   end = part_start(s->nnz, job->tasks, task + 1);
     memset(sums, 0, (size_t)(s->rows * s->width) * sizeof *sums);
-    const scatter_share share = {begin, end, 0, s->rows, sums, false, 0};
-    if (!IS_COMPLEX && s->width == 1)
-        add_share(job, add_vector, share, task * drawn_by_part(job));
-    else if (HOLDS_COLUMNS)
-        add_share(job, add_columns, share, task * drawn_by_part(job));
+    const scatter_share share = {begin, end, 0, s->rows, sums, job->prefetch, 0};
+    scatter_loop *add = !IS_COMPLEX && s->width == 1 ? add_vector
+                        : suits_columns(s)           ? add_columns
+                                                     : add_picked;
+    add_share(job, add, share, task * drawn_by_part(job));
 }
 
 STAGE void finish_rows(const scatter_job *job, int64_t first, int64_t end) {
@@ -162,6 +166,7 @@ static bool scatter_by_parts(const so_team *team, const so_scatter *s, int64_t r
         return false;
     job.sums = own ? scratch : s->out;
     job.parts = scratch + own;
+    job.prefetch = s->width > 1 && prefetch_pays(s->targets, s->nnz, s->rows, s->width * REAL_BYTES);
     job.merge_tasks = task_count((double)size * (double)job.tasks / 2);
     team->run(part_task, &job, job.tasks);
     team->run(merge_task, &job, job.merge_tasks);
@@ -196,9 +201,17 @@ static bool scatter_by_ranges(const so_team *team, const so_scatter *s, int64_t 
     return true;
 }
 
+STAGE bool suits_parts(const so_scatter *s, int64_t room) {
+    if (s->width == 1)
+        return s->rows <= room;
+    const int64_t size = s->rows * s->width, copies = needs_buffer(s->epilogue) ? 2 : 1;
+    const bool is_narrow = s->width * REAL_BYTES <= CACHE_LINE;
+    return copies * size <= room && size * REAL_BYTES <= (is_narrow ? NARROW_PART_BYTES : CACHED_BYTES) &&
+           s->nnz >= (is_narrow ? NARROW_PART_DENSITY : PART_DENSITY) * s->rows;
+}
+
 static bool scatter(const so_team *team, const so_scatter *s) {
     const int64_t room = scratch_limit(s->rows * s->width * (int64_t)sizeof(stored_t)) / REAL_BYTES;
-    const bool is_small = s->rows * s->width * REAL_BYTES <= CACHED_BYTES && s->nnz >= PART_DENSITY * s->rows;
-    const bool by_parts = s->rows > 0 && (s->width == 1 ? s->rows <= room : is_small && suits_columns(s));
-    return by_parts ? scatter_by_parts(team, s, room) : scatter_by_ranges(team, s, room);
+    return s->rows > 0 && suits_parts(s, room) ? scatter_by_parts(team, s, room)
+                                               : scatter_by_ranges(team, s, room);
 }

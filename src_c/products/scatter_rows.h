@@ -3,7 +3,6 @@
 #pragma once
 
 #include "scatter_share.h"
-#include "tuning.h"
 
 enum {
     /* Shorter columns are expanded to ids, to save the mispredicted branch at the end of each. */
@@ -12,8 +11,10 @@ enum {
     HELD_VECTORS = 4,
 };
 
-/* Holding a row gains little where the loop waits for conversions or for memory. */
-#define HOLDS_COLUMNS (!IS_HALF && SO_BUILD != SO_WIDE)
+/* Holding a row gains little where the loop waits for conversions. */
+#define HOLDS_COLUMNS (!IS_HALF)
+/* With 64-bit indices too, since SciPy's arrays keep those that they are given. */
+#define HAS_NARROW_LOOPS (IS_FLOAT && !IS_HALF)
 
 STAGE bool suits_columns(const so_scatter *s) {
     return HOLDS_COLUMNS && s->compressed && s->values && s->nnz >= LONG_COLUMN * s->columns &&
@@ -23,7 +24,7 @@ STAGE bool suits_columns(const so_scatter *s) {
 /* A masked store holds up loads from its whole vector, and so from the next rows of narrow sums. These are
  * rather taken as two pieces, of 2, 4 or 8 reals. 0 if that does not apply. */
 STAGE int piece_for(int64_t width) {
-    if (!IS_TUNED || width < 2 || width >= LANES)
+    if (!HAS_NARROW_LOOPS || width < 2 || width >= LANES)
         return 0;
     return width < 4 ? 2 : width < 8 ? 4 : 8;
 }
@@ -178,9 +179,9 @@ KERNEL void add_entries(const so_scatter *s, const scatter_share *share, const p
         add_entries_of(s->dense, *share, picked, true, s->width, 4);
     else if (piece_for(s->width) == 8)
         add_entries_of(s->dense, *share, picked, true, s->width, 8);
-    else if (IS_TUNED && s->width == LANES)
+    else if (HAS_NARROW_LOOPS && s->width == LANES)
         add_entries_of(s->dense, *share, picked, true, LANES, 0);
-    else if (IS_TUNED && s->width == 2 * LANES)
+    else if (HAS_NARROW_LOOPS && s->width == 2 * LANES)
         add_entries_of(s->dense, *share, picked, true, 2 * LANES, 0);
     else
         add_entries_of(s->dense, *share, picked, true, s->width, 0);
@@ -190,14 +191,17 @@ static int64_t add_picked(const so_scatter *s, const scatter_share *share) {
     const int64_t low = share->low, high = share->high;
     index_t tile[SCATTER_TILE + ID_RUN];
     picked_entries picked;
+    const bool has_all_rows = high - low == s->rows;
+    for (uint16_t i = 0; has_all_rows && i < SCATTER_TILE; i++)
+        picked.places[i] = i;
     int64_t column = share->column;
     for (int64_t begin = share->begin; begin < share->end; begin += SCATTER_TILE) {
         const index_t *targets = (const index_t *)s->targets + begin;
         const int64_t size = smaller(SCATTER_TILE, share->end - begin);
         if (!admit_indices(targets, 0, size, s->rows, s->fault))
             return -1;
-        int64_t count = 0;
-        _Pragma("GCC unroll 4") for (int64_t i = 0; i < size; i++) {
+        int64_t count = has_all_rows ? size : 0;
+        _Pragma("GCC unroll 4") for (int64_t i = count; i < size; i++) {
             picked.places[count] = (uint16_t)i;
             count += (uint64_t)(targets[i] - low) < (uint64_t)(high - low);
         }

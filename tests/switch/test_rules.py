@@ -109,7 +109,7 @@ def _quiet_set_up():
 @pytest.mark.parametrize("name", OPERATORS)
 def test_any_operand_on_either_side(kind, name):
     rng, taken = np.random.default_rng(list(f"{kind.__name__} {name}".encode())), 0
-    for _ in range(250 if kind in TAKEN_KINDS else 10):
+    for _ in range(250 if kind in TAKEN_KINDS else 10 if kind.__name__[:3] in ("lil", "dok") else 60):
         m, n, k = (pick(rng, [0, 1, 2, 3, 5, 9, 17, 17, 40]) for _ in range(3))
         dtype, others = (pick(rng, pick(rng, [DTYPES, TAKEN_DTYPES])) for _ in range(2))
         a, on_left = matrix(rng, kind, (m, n), dtype, others), rng.random() < 0.6
@@ -276,3 +276,22 @@ def test_an_infinite_part_of_a_complex_operand_spreads_to_the_other(kind):
     with so.accelerate():
         assert np.isnan((a @ x).real).all()
         assert np.isnan((x @ a).real).all()
+
+
+def test_a_zero_on_a_diagonal_times_infinity():
+    a, x = sp.dia_array((np.array([[1.0, 0, 1], [0, 0, 2]]), [0, 1]), (3, 3)), np.array([1, np.inf, 1])
+    for operands in ((a, x), (x, a), (a, np.stack([x, x], 1)), (np.stack([x, x]), a)):
+        compare(operator.matmul, *operands)
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_array, sp.coo_array])
+def test_an_index_beyond_32_bits_does_not_wrap_into_range(kind):
+    a = kind(np.ones((6, 6)))
+    if a.format == "coo":
+        a.coords = tuple(ids.astype(np.int64) for ids in a.coords)
+    else:
+        a.indices, a.indptr = a.indices.astype(np.int64), a.indptr.astype(np.int64)
+    assert compare(operator.matmul, a, np.ones((6, 40)))
+    (a.col if a.format == "coo" else a.indices)[-1] += 2**32
+    with so.accelerate(), pytest.raises(ValueError, match=str(2**32 + 5)):
+        a @ np.ones((6, 40))

@@ -7,10 +7,11 @@ import numpy as np
 from numpy import ndarray
 
 from sparseops._api.products import matmul
+from sparseops._backends.cpu.pattern import copy_in_range
 from sparseops._backends.cpu.unprepared import matmul_unprepared
 from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import HostArray
-from sparseops._core.dtypes import INT64, DType
+from sparseops._core.dtypes import INT32, INT64, DType
 from sparseops._integrations.decision import UNLISTED, settings
 from sparseops._integrations.scipy import speed
 from sparseops._integrations.scipy.operands import check_matrix, result_dtype, too_small
@@ -39,6 +40,9 @@ def check(a: Any, x: Any, reflected: bool) -> str | None:
     # Some versions skip these zeros, which then make no NaN of an infinity.
     if a.format == "coo" and x.size > summed and not a.data.all():
         return "a COO matrix has stored zeros; eliminate_zeros() drops them"
+    # We skip the zeros of diagonals, and most versions do not.
+    if a.format == "dia" and not np.isfinite(x).all():
+        return "a DIA matrix meets an infinity or NaN"
     return None
 
 
@@ -53,7 +57,7 @@ def _multiply(a: Any, x: HostArray, reflected: bool) -> HostArray:
     shape, dtype = a.shape[::-1] if reflected else a.shape, np.dtype(result_dtype(a.data.dtype, x.dtype))
     result = np.empty((*x.shape[1:], shape[0]), dtype, "F") if reflected else np.empty((shape[0], *x.shape[1:]), dtype)
     out = result.T if reflected else result
-    if dtype.kind == "c" and a.data.dtype.kind != "c" and np.isfinite(x).all():
+    if dtype.kind == "c" and a.data.dtype.kind != "c" and a.data.ndim == 1 and np.isfinite(x).all():
         # The real and imaginary parts are two columns. Only an infinity or NaN would spread from one to the other.
         x, out = (each.reshape(len(each), -1).view(out.real.dtype) for each in (_plain(x, dtype), out))
     elif x.shape[1:] == (1,):  # As a LinearOperator passes its vectors.
@@ -72,8 +76,10 @@ def _multiply_directly(a: Any, shape: tuple[int, int], reflected: bool, x: HostA
         major, minor, axis = a.indptr, a.indices, int((a.format == "csc") != reflected)
     else:
         return False
-    if minor.itemsize == 8 and speed.repays_narrowing(minor.size, x, out):
-        return False
+    if minor.itemsize == 8 and speed.repays_narrowing(out) and max(minor.size, *shape) < 2**31:
+        # The kernel checks the copies, which only need to be equal to the originals.
+        narrow: list[Any] = [copy_in_range(each, 2**31 - 1, INT32) for each in (major, minor)]
+        major, minor = (major, minor) if any(each is None for each in narrow) else narrow
     widens = x.ndim == 1 and out.dtype == INT64  # That kernel reads integers of any width.
     values = _plain(a.data, a.data.dtype if widens else out.dtype)
     return matmul_unprepared(major, minor, values, shape, axis, _plain(x, out.dtype), out) is not None

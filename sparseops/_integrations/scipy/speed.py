@@ -3,16 +3,33 @@
 Only the operands decide, not the clock or the number of threads, so a call gives the same bits every time.
 """
 
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-# Multiplications that repay the general path, which narrows 64-bit indices before a product with a matrix.
-_REPAYING_NARROWING = 500_000
+from sparseops._integrations.decision import Small, settings
+
+
+class _Route(NamedTuple):
+    """What a kernel needs in order to gain."""
+
+    thresholds: float  # The multiple of the threshold that repays our overhead.
+    rows_per_entry: float  # With more, passing over the result takes most of the time, and SciPy is as quick at that.
+
+
+_GATHER = _Route(1.25, 10)
+_SCATTER, _VECTOR_SCATTER = _Route(2.5, 10), _Route(2.5, 0.75)  # They also merge their threads' sums.
+_DIAGONALS = _Route(10, 0.5)  # SciPy's loop is in vectors too.
+_BLOCKS, _TRANSPOSED_BLOCKS = _Route(2.5, 0.5), _Route(15, 0.5)
+# A scatter into rows shorter than a vector gains only from long columns, or if each thread sums a copy of the result.
+_VECTOR_BYTES, _LONG_COLUMN, _COPIED_ENTRIES_PER_ROW, _COPIED_BYTES = 32, 12, 4, 2 << 20
+# With fewer columns, transposing a BSR matrix takes most of the time.
+_TRANSPOSING_WIDTH = 8
+# Each further column of the dense operand costs SciPy this share of the first.
+_COLUMN_COST = 0.5
+# From this width of the result, vectors wider than SSE2's repay a copy of the indices in 32 bits.
 _NARROWING_ROW_BYTES = 128
-# A scatter gains from rows of a whole vector. Narrower ones gain only from long columns, and barely.
-_VECTOR_BYTES = 32
-_LONG_COLUMN = 12
 # We sort each row of a sparse product, and SciPy does not. That is repaid by long rows, or by entries that are reused.
 _TERMS_PER_ROW, _TERMS_PER_ENTRY = 48, 2
 # We also check every entry, even of rows that are never read.
@@ -32,18 +49,41 @@ def check_sparse(a: Any, b: Any) -> str | None:
 
 def check_dense(a: Any, x: Any, reflected: bool) -> str | None:
     """Why a @ x, or if `reflected` x @ a, would be no faster, or None."""
-    if a.format in ("dia", "bsr"):
-        return None
-    nnz, summed = a.data.size, a.shape[0 if reflected else -1]
-    width, itemsize = x.size // summed, max(a.data.itemsize, x.itemsize)
-    scatters = a.format != ("csc" if reflected else "csr")
-    if width > 1 and (a.coords[0] if a.format == "coo" else a.indices).itemsize == 8:
-        repays = nnz * width >= _REPAYING_NARROWING and (not scatters or width * itemsize >= 2 * _VECTOR_BYTES)
-        return None if repays else "as fast in SciPy: int64 indices and few columns"
-    is_real_vector = width == 1 and "c" not in (a.data.dtype.kind, x.dtype.kind)
-    has_long_columns = a.format != "coo" and nnz >= _LONG_COLUMN * summed
-    gains = not scatters or is_real_vector or has_long_columns or width * itemsize >= _VECTOR_BYTES
-    return None if gains else "as fast in SciPy: a scatter into few columns"
+    (rows, summed), entries = a.shape[::-1] if reflected else a.shape, a.data.size
+    width = x.size // summed
+    row_bytes = width * max(a.data.itemsize, x.itemsize)
+    if a.format == "dia":
+        route, entries = _DIAGONALS, _on_diagonals(a) * a.data.itemsize // 8
+    elif a.format == "bsr":
+        route = _TRANSPOSED_BLOCKS if reflected else _BLOCKS
+    elif a.format == ("csc" if reflected else "csr"):
+        route = _GATHER
+    else:
+        route = _VECTOR_SCATTER if row_bytes <= 8 and width == 1 else _SCATTER
+    if entries * (1 + _COLUMN_COST * (width - 1)) < route.thresholds * settings.threshold:
+        return _barely_large(a.format)
+    if rows > entries * route.rows_per_entry:
+        return "as fast in SciPy: few entries for each row of the result"
+    if route is _SCATTER and row_bytes < _VECTOR_BYTES:
+        is_copied = entries >= _COPIED_ENTRIES_PER_ROW * rows and rows * row_bytes <= _COPIED_BYTES
+        has_long_columns = a.format != "coo" and entries >= _LONG_COLUMN * summed
+        return None if is_copied or has_long_columns else "as fast in SciPy: a scatter into few columns"
+    if route is _TRANSPOSED_BLOCKS and width < _TRANSPOSING_WIDTH:
+        return "as fast in SciPy: most of the time goes to transposing the blocks; multiply by a.T, made once"
+    if route is _BLOCKS and 3 * np.diff(a.indptr).max() > len(a.data):
+        return "as fast in SciPy: one row of blocks has a third of the entries"
+    return None
+
+
+@cache
+def _barely_large(format: str) -> Small:
+    return Small(f"small: too few multiplications to gain in {format.upper()}")
+
+
+def _on_diagonals(a: Any) -> int:
+    """The items of a DIA matrix that lie within its shape."""
+    ends = np.minimum(a.offsets.astype(np.int64) + a.shape[0], min(a.shape[1], a.data.shape[1]))
+    return int(np.maximum(ends - np.maximum(a.offsets, 0), 0).sum())
 
 
 def check_dense_result(a: Any, b: Any) -> str | None:
@@ -61,6 +101,6 @@ def regroups_left(a: Any, b: Any) -> bool:
     return a.format == "csc" and np.multiply(np.diff(a.indptr), np.diff(b.indptr), dtype=float).sum() <= room
 
 
-def repays_narrowing(entries: int, x: Any, out: Any) -> bool:
-    """Whether a copy of 64-bit indices in 32 bits pays, since only those have kernels with wide vectors."""
-    return x.ndim == 2 and out[0].nbytes >= _NARROWING_ROW_BYTES
+def repays_narrowing(out: Any) -> bool:
+    """Whether to copy 64-bit indices into 32 bits for a product with that result."""
+    return out.ndim == 2 and out[0].nbytes >= _NARROWING_ROW_BYTES
