@@ -31,12 +31,12 @@ static void matmul_task(const void *job_, int64_t task, int slot) {
     const int64_t item = task / panels / job->ranges;
     const so_strided dense = matrix_in(job->dense, item), out = matrix_in(job->out, item);
     sweep s = start_sweep(job->team, plan, job->ranges, task / panels % job->ranges);
-    window_corners corners;
+    window_corners corners[PANEL_VECTORS];
     if (job->windows)
-        find_corners(job->windows, span, &corners);
+        find_corners(job->windows, span, corners);
     while (enter_band(&s)) {
         if (job->windows)
-            pack_windows(dense, job->windows, &corners, s.first_column, s.end_column, span, panel);
+            pack_windows(dense, job->windows, corners, s.first_column, s.end_column, span, panel);
         else
             pack(dense, s.first_column, s.end_column, span, panel);
         for (int64_t strip = s.first; strip < s.end; strip++) {
