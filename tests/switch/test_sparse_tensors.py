@@ -16,6 +16,11 @@ LAYOUTS = ("coo", "uncoalesced", "csr", "csr int32", "csc", "coo.t", "csr.t")
 DTYPES = (torch.float32, torch.float64, torch.complex128, torch.bfloat16, torch.float16, torch.int64, torch.int32)
 
 
+@pytest.fixture(autouse=True)
+def _few_entries_are_many(monkeypatch):
+    monkeypatch.setattr("sparseops._integrations.torch.sparse_tensors.transposes.MANY_ENTRIES", 4)
+
+
 @contextmanager
 def accelerated():
     """Gives a counter, which after the block holds its calls by operation and outcome."""
@@ -220,6 +225,20 @@ def test_uncounted_edits_between_calls_are_followed(rng, layout, mode):
             assert (x.T @ a).allclose(x.T @ a.to_dense())
             (minor_indices(a), values, x)[step % 3].numpy()[rng.integers(1000)] = rng.integers(1000)
     assert calls == {("mm", "taken"): 24}
+
+
+@pytest.mark.parametrize("layout", ["coo", "uncoalesced"])
+def test_a_transpose_is_pytorchs_and_shares_no_memory(layout):
+    a = Operands(0, layout, torch.float32, (5, 6, 1)).left()[0]
+    expected = a.t()
+    with accelerated():
+        found = a.t()
+    assert a._nnz() > 4
+    assert (found.shape, found.is_coalesced(), found.requires_grad) == ((6, 5), False, expected.requires_grad)
+    for part in (torch.Tensor._indices, torch.Tensor._values):
+        assert part(found).equal(part(expected))
+        assert part(found).stride() == part(expected).stride()
+        assert part(found).untyped_storage().data_ptr() != part(a).untyped_storage().data_ptr()
 
 
 @pytest.mark.parametrize("call", [torch.mm, torch.sparse.mm, lambda a, x: x.T @ a, lambda a, x: a @ x[:, 0]])

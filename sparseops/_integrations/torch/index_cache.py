@@ -125,10 +125,9 @@ def pattern_in(first: Tensor, second: Tensor, format: str, shape: tuple[int, int
     return prepared_in(first, second, format, shape, prefix).pattern
 
 
-def valid_pattern_in(first: Tensor, second: Tensor, format: str, shape: tuple[int, int]) -> Pattern | None:
-    """`pattern_in` for int32 or int64 tensors on the CPU, with None in place of its error."""
-    prepared = _CACHE.get(first, second, format, shape, "")
-    return None if prepared is None else prepared.pattern
+def prepared_if_valid(first: Tensor, second: Tensor, format: str, shape: tuple[int, int]) -> Prepared | None:
+    """`prepared_in` for int32 or int64 tensors on the CPU, with None in place of its error."""
+    return _CACHE.get(first, second, format, shape, "")
 
 
 def has_indices(pattern: Pattern, first: Tensor, second: Tensor) -> bool:

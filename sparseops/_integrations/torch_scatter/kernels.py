@@ -59,8 +59,8 @@ def _argmax_kind(src: Tensor, reduce: str) -> str:
 
 def _worst(values: Tensor, reduce: str) -> float:
     """The worst of the groups' extremes, which is NaN if any of them is."""
-    if values.numel() <= _FEW_RESULTS and values.itemsize >= 4:
-        array = view_tensor(values, "the result")
+    array = view_tensor(values, "the result")
+    if array.size <= _FEW_RESULTS and array.itemsize >= 4:
         return array.item(array.argmin() if reduce == "max" else array.argmax())
     values = values.detach() if values.requires_grad else values
     return (values.min() if reduce == "max" else values.max()).item()

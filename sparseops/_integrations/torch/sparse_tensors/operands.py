@@ -10,7 +10,7 @@ from torch import Tensor
 from sparseops._adapters.tensor_memory import view_tensor
 from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import has_bfloat16
-from sparseops._integrations.torch.index_cache import pattern_in, valid_pattern_in
+from sparseops._integrations.torch.index_cache import Prepared, prepared_if_valid, prepared_in
 from sparseops._sparse.pattern import Pattern
 
 LIBRARY = "PyTorch"
@@ -126,19 +126,26 @@ def values_of(sparse: Tensor) -> Tensor:
     return sparse._values() if sparse.layout is COO else sparse.values()
 
 
-def pattern_of(sparse: Tensor) -> Pattern | None:
-    """The prepared pattern. None for a bad index in a COO tensor, which PyTorch checks and has its own error for."""
-    if sparse.layout is COO:
-        return valid_pattern_in(*index_tensors(sparse), "coo", sparse.shape)
-    return compressed_pattern(sparse)
+def record_of(sparse: Tensor) -> tuple[Prepared, Pattern] | None:
+    """The cache's record, and the tensor's pattern. None for a bad index in COO, which PyTorch itself reports."""
+    if sparse.layout is not COO:
+        return _compressed_record(sparse)
+    prepared = prepared_if_valid(*index_tensors(sparse), "coo", sparse.shape)
+    return None if prepared is None else (prepared, prepared.pattern)
 
 
 def compressed_pattern(sparse: Tensor) -> Pattern:
     """The prepared pattern of a CSR or CSC tensor. PyTorch would read out of bounds where this raises."""
+    return _compressed_record(sparse)[1]
+
+
+def _compressed_record(sparse: Tensor) -> tuple[Prepared, Pattern]:
     if sparse.layout is CSR:
-        return pattern_in(*index_tensors(sparse), "csr", sparse.shape, "the sparse tensor's ")
+        prepared = prepared_in(*index_tensors(sparse), "csr", sparse.shape, "the sparse tensor's ")
+        return prepared, prepared.pattern
     # A backward pass transposes a CSR tensor into a CSC one, which so finds the same record.
-    return pattern_in(*index_tensors(sparse), "csr", sparse.shape[::-1], "the transposed sparse tensor's ").T
+    prepared = prepared_in(*index_tensors(sparse), "csr", sparse.shape[::-1], "the transposed sparse tensor's ")
+    return prepared, prepared.pattern.T
 
 
 def view(tensor: Tensor) -> Dense:

@@ -25,10 +25,11 @@ from sparseops._integrations.torch.sparse_tensors.operands import (
     coo_tensor,
     example_result,
     index_tensors,
-    pattern_of,
+    record_of,
     values_of,
     view,
 )
+from sparseops._integrations.torch.sparse_tensors.transposes import in_row_order
 from sparseops._ops.call import execute
 from sparseops._ops.products import ADDMM, MASKED_MATMUL, MATMUL, RADDMM, RMATMUL
 from sparseops._ops.spgemm import SPGEMM
@@ -126,12 +127,13 @@ def _new_result(example: Tensor, mat1: Tensor, mat2: Tensor) -> Tensor:
 def _dense_product(
     input: Tensor | None, mat1: Tensor, mat2: Tensor, beta: complex, alpha: complex, out: Tensor
 ) -> Tensor | None:
-    """Fill `out` with beta * input + alpha * (mat1 @ mat2). None, with `out` unchanged, if `pattern_of` gives None."""
+    """Fill `out` with beta * input + alpha * (mat1 @ mat2). None, with `out` unchanged, if `record_of` gives None."""
     is_left = mat1.layout is not DENSE
     sparse, dense = (mat1, mat2) if is_left else (mat2, mat1)
-    if (pattern := pattern_of(sparse)) is None:
+    if (record := record_of(sparse)) is None:
         return None
-    values, factor, target = view(values_of(sparse)), view(dense), view(out)
+    rows, values = in_row_order(record[0], record[1] if is_left else record[1].T, view(values_of(sparse)))
+    pattern, factor, target = rows if is_left else rows.T, view(dense), view(out)
     term = None if input is None or beta == 0 else view(input)
     if not is_left and term is None and not out.is_contiguous():
         is_left, pattern, factor, target = True, pattern.T, factor.T, target.T
@@ -143,10 +145,11 @@ def _dense_product(
 
 
 def _sparse_product(mat1: Tensor, mat2: Tensor, example: Tensor) -> Tensor | None:
-    """mat1 @ mat2 in the layout of `example`. None if `pattern_of` gives None."""
-    left, right = pattern_of(mat1), pattern_of(mat2)
-    if left is None or right is None:
+    """mat1 @ mat2 in the layout of `example`. None if `record_of` gives None."""
+    first, second = record_of(mat1), record_of(mat2)
+    if first is None or second is None:
         return None
+    left, right = first[1], second[1]
     patterns, values = (left, right), (view(values_of(mat1)), view(values_of(mat2)))
     if example.layout is CSC:
         patterns, values = (right.T, left.T), values[::-1]

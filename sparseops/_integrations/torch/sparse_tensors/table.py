@@ -13,7 +13,7 @@ import torch
 from sparseops._core.tracking import opaque
 from sparseops._integrations import decision
 from sparseops._integrations.patching import Function, replace_kernels
-from sparseops._integrations.torch.sparse_tensors import gradients, products, reductions
+from sparseops._integrations.torch.sparse_tensors import gradients, products, reductions, transposes
 from sparseops._integrations.torch.sparse_tensors.operands import LIBRARY, THREAD, Original
 
 _COO, _COMPRESSED = ("SparseCPU",), ("SparseCsrCPU",)
@@ -44,6 +44,11 @@ _KERNELS = [
         reductions.backward,
     ),
 ]
+# Kernels that lead up to those, and decide for themselves.
+_STEPS: list[tuple[str, str, Function]] = [
+    ("_sparse_addmm", "AutogradCPU", gradients.sparse_addmm),
+    ("t", "SparseCPU", transposes.transposed_coo),
+]
 
 
 def _as_kernel(operator: str, route: Function, call_boxed: Function) -> Function:
@@ -62,7 +67,7 @@ def install(undo: ExitStack) -> None:
     if not hasattr(torch.library, "get_kernel"):
         decision.remark(f"PyTorch's sparse tensors were left alone: they need PyTorch 2.9, not {torch.__version__}.")
         return
-    wrappers = {("_sparse_addmm", "AutogradCPU"): partial(_as_kernel, "_sparse_addmm", gradients.sparse_addmm)}
+    wrappers = {(operator, key): partial(_as_kernel, operator, step) for operator, key, step in _STEPS}
     for operator, dispatch_keys, operation, test, replacement in _KERNELS:
         route = decision.routed(LIBRARY, operation, test, replacement, Original.__call__)
         wrappers.update({(operator, key): partial(_as_kernel, operator, route) for key in dispatch_keys})
