@@ -9,6 +9,8 @@
 
 /* Entries at a time. More leave less of L1 to the vector; fewer spend more on starting. */
 enum { INTEGER_TILE = 1024, LINE_VALUES = CACHE_LINE / sizeof(real_t) };
+/* From this mean length, the mispredicted end of a row costs less than storing its running totals. */
+enum { LONG_INTEGER_ROW = 32 };
 
 /* Sets totals[i + 1] to totals[i] plus the product of entry begin + i, for at most a tile of entries. */
 KERNEL void run_totals(const so_mv *job, int64_t begin, int64_t count, real_t *totals) {
@@ -50,12 +52,32 @@ KERNEL void integer_rows(const so_mv *job, const index_t *indptr, int64_t rows, 
     }
 }
 
+/* The same, a row at a time, for values of 64 bits. */
+KERNEL void long_integer_rows(const so_mv *job, const index_t *indptr, int64_t rows, real_t *sums) {
+    const index_t *indices = job->view.indices;
+    const real_t *values = job->values, *x = job->x;
+    for (int64_t row = 0; row < rows; row++) {
+        real_t sum = 0;
+        _Pragma("GCC unroll 4") for (int64_t e = indptr[row]; e < indptr[row + 1]; e++) sum +=
+            values[e] * x[indices[e]];
+        sums[row] = sum;
+    }
+}
+
+STAGE void sum_spans(const so_mv *job, const index_t *indptr, int64_t rows, real_t *sums) {
+    const bool are_long = indptr[rows] - indptr[0] >= LONG_INTEGER_ROW * rows;
+    if (are_long && job->values && integer_bytes(job->value_dtype) == REAL_BYTES)
+        long_integer_rows(job, indptr, rows, sums);
+    else
+        integer_rows(job, indptr, rows, sums);
+}
+
 STAGE real_t span_dot(const so_mv *job, const index_t span[2]) {
     real_t sum;
-    integer_rows(job, span, 1, &sum);
+    sum_spans(job, span, 1, &sum);
     return sum;
 }
 
 STAGE void sum_rows(const so_mv *job, int64_t first, int64_t end, real_t *sums) {
-    integer_rows(job, (const index_t *)job->view.indptr + first, end - first, sums);
+    sum_spans(job, (const index_t *)job->view.indptr + first, end - first, sums);
 }

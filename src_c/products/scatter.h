@@ -1,9 +1,10 @@
 /* A product taken in stored order, for a CSC or COO matrix that serves one call. No two tasks write one
  * place.
  *
- * With a vector or a small result, each of a fixed number of parts sums its entries into a copy of its own.
- * Where that would cost too much, each task owns a range of the result, and picks its entries out of all.
- * Sums that cannot be kept in the result, and would outgrow the scratch limit, are taken a block at a time.
+ * With a vector or a small or narrow result, each of a fixed number of parts sums its entries into a copy of
+ * its own. Where that would cost too much, each task owns a range of the result, and picks its entries out of
+ * all. Sums that cannot be kept in the result, and would outgrow the scratch limit, are taken a block at a
+ * time.
  */
 #pragma once
 
@@ -21,6 +22,7 @@ enum {
      * for sparser and larger results. */
     NARROW_PART_DENSITY = 4,
     NARROW_PART_BYTES = 2 << 20,
+    LARGE_PART_DENSITY = 12, /* Beyond those bytes. */
     /* Tasks are few and long, so each looks for Ctrl-C after about this many multiplications. */
     WATCHED_TERMS = 1 << 20,
     /* Each range reads every index, which bounds how many can pay. */
@@ -204,10 +206,12 @@ static bool scatter_by_ranges(const so_team *team, const so_scatter *s, int64_t 
 STAGE bool suits_parts(const so_scatter *s, int64_t room) {
     if (s->width == 1)
         return s->rows <= room;
-    const int64_t size = s->rows * s->width, copies = needs_buffer(s->epilogue) ? 2 : 1;
-    const bool is_narrow = s->width * REAL_BYTES <= CACHE_LINE;
-    return copies * size <= room && size * REAL_BYTES <= (is_narrow ? NARROW_PART_BYTES : CACHED_BYTES) &&
-           s->nnz >= (is_narrow ? NARROW_PART_DENSITY : PART_DENSITY) * s->rows;
+    const int64_t size = s->rows * s->width, density = s->nnz / s->rows;
+    if ((needs_buffer(s->epilogue) ? 2 : 1) * size > room)
+        return false;
+    if (s->width * REAL_BYTES > CACHE_LINE)
+        return density >= PART_DENSITY && size * REAL_BYTES <= CACHED_BYTES;
+    return density >= (size * REAL_BYTES <= NARROW_PART_BYTES ? NARROW_PART_DENSITY : LARGE_PART_DENSITY);
 }
 
 static bool scatter(const so_team *team, const so_scatter *s) {

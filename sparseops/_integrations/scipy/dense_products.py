@@ -57,8 +57,7 @@ def _multiply(a: Any, x: HostArray, reflected: bool) -> HostArray:
     shape, dtype = a.shape[::-1] if reflected else a.shape, np.dtype(result_dtype(a.data.dtype, x.dtype))
     result = np.empty((*x.shape[1:], shape[0]), dtype, "F") if reflected else np.empty((shape[0], *x.shape[1:]), dtype)
     out = result.T if reflected else result
-    if dtype.kind == "c" and a.data.dtype.kind != "c" and a.data.ndim == 1 and np.isfinite(x).all():
-        # The real and imaginary parts are two columns. Only an infinity or NaN would spread from one to the other.
+    if dtype.kind == "c" and _suits_parts(a.data, x):
         x, out = (each.reshape(len(each), -1).view(out.real.dtype) for each in (_plain(x, dtype), out))
     elif x.shape[1:] == (1,):  # As a LinearOperator passes its vectors.
         x, out = x[:, 0], out[:, 0]
@@ -66,6 +65,14 @@ def _multiply(a: Any, x: HostArray, reflected: bool) -> HostArray:
         x = x.astype(out.dtype, copy=False)  # By our own rules, int64 with uint64 would not give float64.
         matmul(*((x.T, a) if reflected else (a, x)), out=out.T if reflected else out)
     return result
+
+
+def _suits_parts(values: HostArray, x: HostArray) -> bool:
+    """Whether to take the real and imaginary parts of `x` as columns, which spares many values their conversion.
+
+    Only an infinity or NaN would spread from one part to the other.
+    """
+    return values.dtype.kind != "c" and values.ndim == 1 and values.size >= 2 * x.size and bool(np.isfinite(x).all())
 
 
 def _multiply_directly(a: Any, shape: tuple[int, int], reflected: bool, x: HostArray, out: HostArray) -> bool:
