@@ -41,7 +41,7 @@ class Expected:
 
     def fault(self, result: Any, *, peer: bool = False) -> str | None:
         """What is wrong with a result, if anything."""
-        array = _on_host(result)
+        array = on_host(result)
         if array.shape != self.values.shape:
             return f"its shape is {array.shape}, not {self.values.shape}"
         got, right = array.ravel(), self.values.ravel()
@@ -89,7 +89,7 @@ def _nonzeros(matrix: Any) -> Csr:
     return copy
 
 
-def _on_host(result: Any) -> NDArray[Any]:
+def on_host(result: Any) -> NDArray[Any]:
     if is_tensor(result):
         tensor = result.detach().cpu()
         return (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy()

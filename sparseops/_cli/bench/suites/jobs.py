@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 import sparseops as so
-from sparseops._cli.bench.checking import Expected
+from sparseops._cli.bench.checking import Expected, on_host
 from sparseops._cli.bench.generated import stencil_system
 from sparseops._cli.bench.harness import Bench, Case
 from sparseops._cli.bench.results import Row, Table
 from sparseops._cli.bench.timing import Call
 from sparseops._cli.console import cause
-from sparseops._core.dtypes import FLOAT32, FLOAT64
+from sparseops._core.dtypes import FLOAT32, FLOAT64, DType, bfloat16, has_bfloat16
 
 # The widths of BERT's feed-forward block.
 _MODEL, _HIDDEN = 768, 3072
@@ -44,10 +44,12 @@ def _optional(bench: Bench, name: str) -> ModuleType | None:
     return module
 
 
-def _compare(bench: Bench, labels: tuple[str, str, str], peer: str, usual: Call, ours: Call) -> Row:
+def _compare(
+    bench: Bench, labels: tuple[str, str, str], peer: str, usual: Call, ours: Call, dtype: DType = FLOAT32
+) -> Row:
     """A job's roundings grow over its steps, so it is allowed ten times the error of its largest number."""
-    values = np.asarray(usual(), FLOAT64)
-    case = Case(*labels, Expected(values, FLOAT32, np.full_like(values, 10 * abs(values).max())), lambda: ours)
+    values = on_host(usual()).astype(FLOAT64)
+    case = Case(*labels, Expected(values, dtype, np.full_like(values, 10 * abs(values).max())), lambda: ours)
     return bench.compare_job(case, {peer: usual})
 
 
@@ -93,14 +95,20 @@ def _pruned(bench: Bench) -> Iterator[Row]:
 
     torch.manual_seed(0)
     width, hidden = (max(round(size * bench.scale**0.5), 1) for size in (_MODEL, _HIDDEN))
-    for sparsity in (0.7, 0.9):
+    halves = [np.dtype(np.float16), bfloat16()] if has_bfloat16() else [np.dtype(np.float16)]
+    for sparsity, dtype in ((0.7, FLOAT32), (0.9, FLOAT32), *((0.8, each) for each in halves)):
         dense = torch.nn.Sequential(torch.nn.Linear(width, hidden), torch.nn.GELU(), torch.nn.Linear(hidden, width))
         for layer in dense[::2]:
             prune.remove(prune.l1_unstructured(layer, "weight", sparsity), "weight")
-        models = [torch.no_grad()(each) for each in (dense, sparsify(copy.deepcopy(dense)))]
+        dense.to(narrow := getattr(torch, dtype.name))
+        usual, ours = (torch.no_grad()(each) for each in (dense, sparsify(copy.deepcopy(dense))))
+        operation = "sparsify" if dtype == FLOAT32 else f"sparsify, {dtype.name}"
         for tokens in (1, 16, 512):
-            x, labels = torch.randn(tokens, width), ("sparsify", f"{sparsity:.0%} zeros", f"batch of {tokens}")
-            yield _compare(bench, labels, "torch", *(partial(model, x) for model in models))
+            x, labels = (
+                torch.randn(tokens, width).to(narrow),
+                (operation, f"{sparsity:.0%} zeros", f"batch of {tokens}"),
+            )
+            yield _compare(bench, labels, "torch", partial(usual, x), partial(ours, x), dtype)
 
 
 def _networks(bench: Bench, layers: ModuleType) -> Iterator[Row]:
@@ -115,8 +123,8 @@ def _networks(bench: Bench, layers: ModuleType) -> Iterator[Row]:
             sizes = (_CHANNELS // heads, heads) if heads else (_CHANNELS,)
             plain = torch.nn.ModuleList([getattr(layers, kind)(width, *sizes) for width in (_FEATURES, _CHANNELS)])
             models, is_new = (plain, accelerate(copy.deepcopy(plain))), operation.endswith("batches")
-            steps = (partial(_training_step, model, x, edges, is_new) for model in models)
-            yield _compare(bench, (operation, name, kind), "PyG", *steps)
+            usual, ours = (partial(_training_step, model, x, edges, is_new) for model in models)
+            yield _compare(bench, (operation, name, kind), "PyG", usual, ours)
 
 
 def _graphs(bench: Bench) -> Iterator[tuple[str, str, Any, int]]:
