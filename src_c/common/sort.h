@@ -70,22 +70,70 @@ STAGE void order_vectors(key_vec *low, key_vec *high, bool mirrored) {
     *low = lower_keys(x, y), *high = upper_keys(x, y);
 }
 
-/* `keys` is aligned to a vector, and has room up to a whole one. Vectors past the end count as holding the
- * largest key, which no step would move, so their steps are left out. */
+/* The vectors that are sorted in registers. Larger blocks take fewer passes, and more code. */
+enum { SORT_BLOCK = 8 };
+
+/* The last steps of a merge, from that between vectors which are `first_step` apart. Vectors past the end
+ * count as holding the largest key, which no step would move, so here and below their steps are left out. */
+STAGE void finish_merge(key_vec *v, int vectors, int first_step) {
+    UNROLL for (int bit = 2; bit >= 0; bit--) {
+        UNROLL for (int i = 0; i < vectors; i++) {
+            if (1 << bit <= first_step && i >> bit & 1)
+                order_vectors(v + i - (1 << bit), v + i, false);
+        }
+    }
+    UNROLL for (int i = 0; i < vectors; i++) v[i] = merge_lanes(v[i]);
+}
+
+/* Sorts a block, or if it `is_bitonic` only ends a longer merge within it. */
+STAGE void sort_block_of(key_vec *block, int vectors, bool is_bitonic) {
+    key_vec v[SORT_BLOCK];
+    UNROLL for (int i = 0; i < vectors; i++) v[i] = is_bitonic ? block[i] : sort_lanes(block[i]);
+    if (is_bitonic)
+        finish_merge(v, vectors, SORT_BLOCK / 2);
+    UNROLL for (int bit = 0; bit < 3; bit++) {
+        const int half = 1 << bit, whole = vectors / (2 * half) * (2 * half);
+        if (is_bitonic)
+            break;
+        UNROLL for (int i = 0; i < vectors; i++) {
+            if (i & half)
+                order_vectors(v + (i ^ (2 * half - 1)), v + i, true);
+        }
+        finish_merge(v, vectors - whole > half ? vectors : whole,
+                     half / 2); /* A lone last run is in order. */
+    }
+    UNROLL for (int i = 0; i < vectors; i++) block[i] = v[i];
+}
+
+STAGE void sort_block(key_vec *block, int64_t vectors, bool is_bitonic) {
+    switch (vectors) {
+    case 1: sort_block_of(block, 1, is_bitonic); break;
+    case 2: sort_block_of(block, 2, is_bitonic); break;
+    case 3: sort_block_of(block, 3, is_bitonic); break;
+    case 4: sort_block_of(block, 4, is_bitonic); break;
+    case 5: sort_block_of(block, 5, is_bitonic); break;
+    case 6: sort_block_of(block, 6, is_bitonic); break;
+    case 7: sort_block_of(block, 7, is_bitonic); break;
+    default: sort_block_of(block, SORT_BLOCK, is_bitonic);
+    }
+}
+
+/* `keys` is aligned to a vector, and has room up to a whole one. */
 KERNEL void sort_keys(sort_key *keys, int64_t count) {
     key_vec *v = (key_vec *)keys;
     const int64_t vectors = (count + INDEX_LANES - 1) / INDEX_LANES, last = vectors - 1;
     v[last] |= (key_vec)((index_vec)KEY_LANES >= (index_t)(count - last * INDEX_LANES));
-    for (int64_t i = 0; i < vectors; i++)
-        v[i] = sort_lanes(v[i]);
-    for (int64_t half = 1; half < vectors; half *= 2) {
+    for (int64_t i = 0; i < vectors; i += SORT_BLOCK)
+        sort_block(v + i, vectors - i, false);
+    for (int64_t half = SORT_BLOCK; half < vectors; half *= 2) {
+        const int64_t whole = vectors & -(2 * half), end = vectors - whole > half ? vectors : whole;
         /* Each loop visits the numbers that have one bit set. */
-        for (int64_t i = half; i < vectors; i = (i + 1) | half)
+        for (int64_t i = half; i < end; i = (i + 1) | half)
             order_vectors(v + (i ^ (2 * half - 1)), v + i, true);
-        for (int64_t step = half / 2; step; step /= 2)
-            for (int64_t i = step; i < vectors; i = (i + 1) | step)
+        for (int64_t step = half / 2; step >= SORT_BLOCK; step /= 2)
+            for (int64_t i = step; i < end; i = (i + 1) | step)
                 order_vectors(v + i - step, v + i, false);
-        for (int64_t i = 0; i < vectors; i++)
-            v[i] = merge_lanes(v[i]);
+        for (int64_t i = 0; i < end; i += SORT_BLOCK)
+            sort_block(v + i, end - i, true);
     }
 }

@@ -9,6 +9,8 @@ enum {
     /* Up to this many columns for each term of a row, reading all stamps once beats reading one for each
        term. */
     TALLIED_COLUMNS = INDEX_LANES / 2,
+    /* Terms for each column between two looks at whether a row is full. */
+    FILLING_TERMS = 4,
     /* A sample refuses a product alone if half of it puts the size at this many times the limit. */
     SURE_EXCESS = 4,
 };
@@ -35,14 +37,24 @@ STAGE int64_t count_by_stamps(const so_product *p, tile *t, uint16_t *stamps, ui
     return distinct;
 }
 
-STAGE int64_t count_by_scan(const so_product *p, tile *t, uint16_t *stamps, uint16_t stamp) {
-    do {
-        UNROLL_TERMS for (int64_t i = 0, count = t->count; i < count; i++) stamps[t->columns[i]] = stamp;
-    } while (next_columns(p, t));
+STAGE int64_t stamped_columns(const uint16_t *stamps, int64_t columns, uint16_t stamp) {
     int64_t distinct = 0;
-    for (int64_t at = 0; at < p->b.columns; at += WORD_BITS)
+    for (int64_t at = 0; at < columns; at += WORD_BITS)
         distinct += __builtin_popcountll(matching_bits(stamps + at, stamp));
     return distinct;
+}
+
+/* A row with very many terms for its width often has all columns long before its end. */
+STAGE int64_t count_by_scan(const so_product *p, tile *t, uint16_t *stamps, uint16_t stamp) {
+    const int64_t columns = p->b.columns, step = FILLING_TERMS * columns;
+    int64_t look_at = t->total + step;
+    do {
+        UNROLL_TERMS for (int64_t i = 0, count = t->count; i < count; i++) stamps[t->columns[i]] = stamp;
+        if (t->total >= look_at &&
+            (look_at = t->total + step, stamped_columns(stamps, columns, stamp) == columns))
+            return columns;
+    } while (next_columns(p, t));
+    return stamped_columns(stamps, columns, stamp);
 }
 
 KERNEL int64_t count_in_table(const so_product *p, workspace *w, int64_t limit) {
@@ -68,6 +80,8 @@ STAGE int64_t count_row(const count_job *job, workspace *w) {
 static void count_task(const void *job_, workspace *w, int64_t task) {
     const count_job *job = job_;
     const so_product *p = job->p;
+    if (p->cut->first_drafted[task] >= 0)
+        return;
     const int64_t room = job->limit - __atomic_load_n(job->total, __ATOMIC_RELAXED),
                   end = p->cut->first_row[task + 1];
     int64_t entries = 0;
@@ -117,7 +131,10 @@ static bool count_entries(const so_team *team, const so_product *p, int64_t row_
         return true;
     }
     const bool is_stamped = prefers_width(team, p, sizeof(uint16_t));
-    int64_t total = 0, excessive = 0;
+    int64_t total = 0, excessive = 0, drafted = 0;
+    for (int64_t task = 0; task < cut->tasks; task++)
+        if (cut->first_drafted[task] >= 0)
+            drafted++, total += cut->first_entry[task + 1];
     double samples[MAX_TASKS], estimate = 0;
     const count_job job = {p, is_stamped, smaller(row_limit, columns), limit, indptr, &total, samples};
     if (fmin(cut->terms, (double)p->a.rows * (double)job.row_limit) > (double)limit) {
@@ -130,7 +147,7 @@ static bool count_entries(const so_team *team, const so_product *p, int64_t row_
     }
     /* With few tasks, some row is a large part of the work, and the samples do not stand for equal shares. */
     const bool is_sure = cut->tasks > MAX_TASKS * 7 / 8 && 2 * excessive > cut->tasks;
-    if (!is_sure && !run_tasks(team, count_task, &job, cut->tasks))
+    if (!is_sure && drafted < cut->tasks && !run_tasks(team, count_task, &job, cut->tasks))
         return false;
     if (is_sure || total > limit)
         cut->first_entry[cut->tasks] = larger((int64_t)fmin(round(estimate), 0x1p62), total);

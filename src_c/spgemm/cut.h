@@ -76,6 +76,7 @@ static void place_cuts(const survey_job *job, so_cut *cut) {
         before += first < end ? job->costs[end - 1] : 0;
     }
     cut->first_row[++cut->tasks] = a->rows;
+    memset(cut->first_drafted, -1, (size_t)cut->tasks * sizeof *cut->first_drafted);
 }
 
 static bool has_short_rows(const so_rows *m) {

@@ -25,6 +25,7 @@ static void dense_task(const void *job_, workspace *w, int64_t task) {
 
 static bool multiply_dense(const so_team *team, const so_product *p, void *out) {
     const dense_job job = {p, out};
-    return run_reserved_tasks(team, dense_task, &job, p->cut->tasks, IS_HALF ? p->b.columns + 1 : 0,
-                              most_drawn_columns(p, p->cut->terms));
+    const crew c = {dense_task, &job, slot_count(team, p->cut->tasks), .sums = IS_HALF ? p->b.columns + 1 : 0,
+                    .drawn = most_drawn_columns(p, p->cut->terms)};
+    return run_crew(team, c, p->cut->tasks);
 }

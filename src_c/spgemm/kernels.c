@@ -15,6 +15,7 @@ const so_spgemm_kernels SO_VARIANT(so_spgemm) = {
 #if SO_DTYPE == SO_INT64
     .counting = &(const so_spgemm_counting){cut_rows, count_entries},
 #endif
+    .draft = draft,
     .multiply = multiply,
     .dense = multiply_dense,
     .masked = masked,

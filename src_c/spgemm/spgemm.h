@@ -25,6 +25,8 @@ typedef struct {
     int64_t tasks;
     int64_t first_row[MAX_TASKS + 1];
     int64_t first_entry[MAX_TASKS + 1]; /* Set by a count. The last is the result's size. */
+    /* Where each task's entries begin in the draft, or -1 if it has none. */
+    int64_t first_drafted[MAX_TASKS];
 } so_cut;
 
 typedef struct {
@@ -38,6 +40,13 @@ typedef struct {
     void *indptr, *indices, *values;
 } so_result;
 
+/* Scratch for the entries of tasks that are worked out before the result's size is known. Copying those costs
+ * far less than counting them would. */
+typedef struct {
+    void *indices, *values;
+    int64_t room;
+} so_draft;
+
 typedef struct {
     const void *threshold; /* One stored item, which an entry must exceed; NULL for none. */
     bool by_column;        /* The order of a row's entries; otherwise the largest comes first. */
@@ -49,14 +58,17 @@ typedef struct {
     bool (*cut)(const so_team *, const so_product *, double row_cost);
     /* Counts each row's entries, up to `row_limit`. A limit that leaves the result no larger than a is simply
      * given to every row. Counting ends once the total is known to exceed `limit`, and then leaves an
-     * estimate of the total, above the limit, as the result's size. */
+     * estimate of the total, above the limit, as the result's size. Drafted tasks are not counted again. */
     bool (*count)(const so_team *, const so_product *, int64_t row_limit, int64_t limit, void *indptr);
 } so_spgemm_counting;
 
 typedef struct {
     const so_spgemm_counting *counting; /* Only in the SO_INT64 column. */
-    /* The whole product, with sorted rows. */
-    bool (*multiply)(const so_team *, const so_product *, bool drop_zeros, const so_result *);
+    /* Before a count: drafts as many tasks of `multiply` as fit, and so counts their rows. */
+    bool (*draft)(const so_team *, const so_product *, bool drop_zeros, const so_draft *, void *indptr);
+    /* The whole product, with sorted rows. The draft is read only if there has been one. */
+    bool (*multiply)(const so_team *, const so_product *, bool drop_zeros, const so_draft *,
+                     const so_result *);
     /* out[rows][columns]. On failure it is unchanged. */
     bool (*dense)(const so_team *, const so_product *, void *out);
     /* out[mask.nnz]: the product at the mask's entries. */

@@ -44,13 +44,13 @@ STAGE int64_t sum_and_list(const so_product *p, workspace *w) {
     return is_stopped(t) ? 0 : distinct;
 }
 
-/* This one lists them in order, by reading all the stamps. It is told how many it will find. */
-STAGE int64_t sum_and_scan(const so_product *p, workspace *w, int64_t distinct) {
+/* This one lists them in order, by reading all the stamps. It will find no more than `most`. */
+STAGE int64_t sum_and_scan(const so_product *p, workspace *w, int64_t most) {
     tile *t = &w->tile;
     number *sums = reserve(w, &w->sums, p->b.columns, sizeof *sums);
     uint16_t *stamps = stamps_for_row(w, p->b.columns);
     const uint16_t stamp = w->stamp;
-    index_t *list = reserve(w, &w->list, distinct + WORD_BITS, sizeof *list);
+    index_t *list = reserve(w, &w->list, most + WORD_BITS, sizeof *list);
     if (!sums || !stamps || !list)
         return 0;
     do {
@@ -62,8 +62,8 @@ STAGE int64_t sum_and_scan(const so_product *p, workspace *w, int64_t distinct) 
     } while (more_terms(p, w, sums));
     if (is_stopped(t))
         return 0;
-    const index_t *end = list + distinct;
-    for (int64_t at = 0; list < end; at += WORD_BITS)
-        list = list_bits(matching_bits(stamps + at, stamp), (index_t)at, list);
-    return distinct;
+    index_t *end = list;
+    for (int64_t at = 0, columns = p->b.columns; at < columns && end < list + most; at += WORD_BITS)
+        end = list_bits(matching_bits(stamps + at, stamp), (index_t)at, end);
+    return end - list;
 }

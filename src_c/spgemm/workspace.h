@@ -29,6 +29,11 @@ typedef struct {
     buffer list, cells, row_sums, heap, carried;
     carries carries; /* Those of the row in hand; all zeros until it has been drawn from. */
     int64_t tiles;   /* The full tiles of that row so far. */
+    int64_t slot;    /* The workspace's number. */
+    int64_t drafted; /* The entries in its part of a draft. */
+    /* In the rows that it has lately drafted: the share of terms that met another, by the bits in their
+     * number. */
+    float overlaps[WORD_BITS];
 } workspace;
 
 KERNEL void *grow(workspace *w, buffer *b, int64_t bytes) {
@@ -143,6 +148,8 @@ typedef void rows_task(const void *job, workspace *, int64_t task);
 typedef struct {
     rows_task *task;
     const void *job;
+    int slots;
+    int64_t sums, drawn; /* There is room for that many sums, and drawn columns, before any task starts. */
     workspace *spaces;
 } crew;
 
@@ -151,23 +158,21 @@ static void crew_task(const void *crew_, int64_t task, int slot) {
     c->task(c->job, c->spaces + slot, task);
 }
 
-/* Runs every task with a workspace. If `sums` is not 0, there is room for that many before any task starts,
- * and likewise for `drawn` columns. False if memory ran out, or after an interrupt. */
-static bool run_reserved_tasks(const so_team *team, rows_task *task, const void *job, int64_t tasks,
-                               int64_t sums, int64_t drawn) {
-    const int slots = slot_count(team, tasks);
-    const crew c = {task, job, allocate(slots, sizeof(workspace))};
+/* Runs every task with a workspace. False if memory ran out, or after an interrupt. */
+static bool run_crew(const so_team *team, crew c, int64_t tasks) {
+    const int slots = c.slots;
+    c.spaces = allocate(slots, sizeof(workspace));
     if (!c.spaces)
         return false;
     _Alignas(CACHE_LINE) bool stopped = false;
     for (workspace *w = c.spaces; w < c.spaces + slots; w++) {
         memset(&w->tile.count, 0, sizeof *w - offsetof(workspace, tile.count));
         forget_rows(&w->known);
-        w->tile.team = team, w->tile.stopped = &stopped;
-        if (sums)
-            reserve(w, &w->sums, sums, sizeof(number));
-        if (drawn)
-            reserve_uncleared(w, &w->carried, drawn, drawn_row_bytes(PARTS));
+        w->tile.team = team, w->tile.stopped = &stopped, w->slot = w - c.spaces;
+        if (c.sums)
+            reserve(w, &w->sums, c.sums, sizeof(number));
+        if (c.drawn)
+            reserve_uncleared(w, &w->carried, c.drawn, drawn_row_bytes(PARTS));
     }
     const bool done = !stopped && team->run_in_slots(crew_task, &c, tasks, slots) && !stopped;
     for (workspace *w = c.spaces; w < c.spaces + slots; w++) {
@@ -181,5 +186,5 @@ static bool run_reserved_tasks(const so_team *team, rows_task *task, const void 
 
 /* The same for tasks that reserve memory as they go. */
 static bool run_tasks(const so_team *team, rows_task *task, const void *job, int64_t tasks) {
-    return run_reserved_tasks(team, task, job, tasks, 0, 0);
+    return run_crew(team, (crew){task, job, .slots = slot_count(team, tasks)}, tasks);
 }

@@ -226,6 +226,47 @@ def test_indices_widen_with_the_number_of_entries(rng, monkeypatch):
     assert_entries(top, largest(product_of(a, a), np.float32, 30), np.float32)
 
 
+def nonzeros_of_product(a, b, dtype):
+    operands = (sparse_operand(each._pattern, each._operand()) for each in (a, b))
+    return spgemm_plans.multiply_nonzeros(*operands, np.dtype(dtype))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("draft_bytes", [0, 20_000, 200_000])
+def test_rows_have_the_same_bits_drafted_or_counted(rng, monkeypatch, same_bits_with_any_threads, kind, draft_bytes):
+    left, left_nnz, right, right_nnz = KINDS[kind]
+    a, b = matrix(rng, left(rng, 400, 400, left_nnz), "f4"), matrix(rng, right(rng, 400, 900, right_nnz), "f4")
+    a = a.with_data(a.data * np.float32(0.1))
+
+    def arrays():
+        whole_product = a @ b
+        parts = whole_product.indptr, whole_product.indices, whole_product.data, *nonzeros_of_product(a, b, "f4")
+        return np.concatenate([each.view(np.int32) for each in parts])
+
+    drafted = arrays()
+    monkeypatch.setattr(spgemm_plans, "_DRAFT_BYTES", draft_bytes)
+    monkeypatch.setattr(spgemm_plans, "_spare_scratch", [])
+    np.testing.assert_array_equal(same_bits_with_any_threads(arrays), drafted)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.complex128, np.float16])
+@pytest.mark.parametrize(
+    ("rows", "nnz"),
+    [([50_000], 0), ([0, 49_999, 50_000], 300), ([7, 20_000, 49_000], 300), ([0], 9000), ([1, 3], 16_000)],
+    ids=["none", "mostly empty", "empty ends", "one long row", "few long rows"],
+)
+def test_few_rows_have_entries(rng, dtype, rows, nnz):
+    shape = (50_001 if rows[-1] > 9 else rows[-1] + 2, 500)
+    a = matrix(rng, Edges(rng.choice(rows, nnz), rng.integers(500, size=nnz), shape), dtype)
+    b = matrix(rng, uniform(rng, 500, 40, 10_000), dtype)
+    check_every_product(CPU, rng, a, b, np.dtype(dtype))
+    if dtype != np.float16:
+        expected = (a.to_scipy() @ b.to_scipy()).sorted_indices()
+        for ours, name in zip(nonzeros_of_product(a, b, dtype), ("indptr", "indices", "data"), strict=True):
+            np.testing.assert_array_equal(ours, getattr(expected, name))
+            assert ours.flags.owndata
+
+
 def test_a_sum_of_zero_stays_an_entry(device):
     a, b = so.COO([0, 0], [0, 1], [1.0, -1.0], shape=(1, 2)), so.COO([0, 1], [2, 2], [3.0, 3.0], shape=(2, 4))
     result = device.matmul(a, b)
@@ -237,9 +278,7 @@ def test_a_sum_of_zero_stays_an_entry(device):
 def test_the_form_for_scipy_drops_zeros_and_owns_its_memory(rng, kind, dtype):
     left, left_nnz, right, right_nnz = KINDS[kind]
     a, b = matrix(rng, left(rng, 400, 400, left_nnz), dtype), matrix(rng, right(rng, 400, 900, right_nnz), dtype)
-    rows = spgemm_plans.multiply_nonzeros(
-        *(sparse_operand(each._pattern, each._operand()) for each in (a, b)), np.dtype(dtype)
-    )
+    rows = nonzeros_of_product(a, b, dtype)
     expected = (a.to_scipy() @ b.to_scipy()).sorted_indices()
     for ours, theirs in zip(rows, (expected.indptr, expected.indices, expected.data), strict=True):
         np.testing.assert_array_equal(ours, theirs)

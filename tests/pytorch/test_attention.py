@@ -72,7 +72,7 @@ def test_a_query_with_one_key_gets_no_gradient(form, dtype, dropout_p, shares_ke
     mask = torch.eye(128, dtype=torch.bool)[torch.arange(128) // 64 if shares_key else torch.arange(128)]
     query, key, value = leaves(*[(2, 2, 128, 16)] * 3, dtype=dtype)
     ours(query, key, value, form(mask), dropout_p).backward(torch.randn_like(query))
-    assert query.grad.abs().max() < 1e-4 and key.grad.abs().max() < 1e-4
+    assert max(query.grad.abs().max(), key.grad.abs().max()) < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,7 @@ def test_masked_product_of_graphs_with_hubs(rng, format, same_bits_with_any_thre
 def test_an_item_of_a_batch_copies_only_its_own_values(rng, layout):
     values = layout(rng.random((225, 4000)).T)
     batch, x = so.asparse(np.ones((15, 15))).with_data(values), np.ones(15)
+    so.asparse(np.eye(15)).with_data(layout(np.ones((2, 15))))[0] @ x  # A first call imports modules.
     tracemalloc.reset_peak()
     before, found = tracemalloc.get_traced_memory()[0], batch[3] @ x
     assert tracemalloc.get_traced_memory()[1] - before < values.nbytes / 10

@@ -22,7 +22,7 @@ cdef enum:
     KEPT_BYTES = 1 << 28
     NUMPY_TRACE_DOMAIN = 389047
 
-cdef bint reuses = os.environ.get("SPARSEOPS_CPU_POOL") != "0"
+KEEPS_MEMORY = os.environ.get("SPARSEOPS_CPU_POOL") != "0"
 cdef list kept = []
 
 
@@ -66,6 +66,6 @@ cdef class Block:
         if self.mapping is None:
             return
         PyTraceMalloc_Untrack(NUMPY_TRACE_DOMAIN, <uintptr_t>self.start)
-        if reuses and len(self.mapping) + sum([len(mapping) for mapping in kept]) <= KEPT_BYTES:
+        if KEEPS_MEMORY and len(self.mapping) + sum([len(mapping) for mapping in kept]) <= KEPT_BYTES:
             advise(self.mapping, "MADV_FREE")
             kept.append(self.mapping)

@@ -29,6 +29,11 @@ cdef extern from "spgemm/spgemm.h" nogil:
         void *indices
         void *values
 
+    ctypedef struct so_draft:
+        void *indices
+        void *values
+        int64_t room
+
     ctypedef struct so_selection:
         const void *threshold
         bint by_column
@@ -39,7 +44,8 @@ cdef extern from "spgemm/spgemm.h" nogil:
 
     ctypedef struct so_spgemm_kernels:
         const so_spgemm_counting *counting
-        bint (*multiply)(const so_team *, const so_product *, bint, const so_result *) noexcept nogil
+        bint (*draft)(const so_team *, const so_product *, bint, const so_draft *, void *) noexcept nogil
+        bint (*multiply)(const so_team *, const so_product *, bint, const so_draft *, const so_result *) noexcept nogil
         bint (*dense)(const so_team *, const so_product *, void *) noexcept nogil
         bint (*masked)(const so_team *, const so_product *, const so_rows *, void *) noexcept nogil
         bint (*masked_dots)(const so_team *, const so_product *, const so_rows *, void *) noexcept nogil
@@ -60,6 +66,8 @@ cdef class Product:
 
     cdef so_product product
     cdef so_cut cut
+    cdef so_draft drafted
+    cdef object draft_arrays
     cdef int build
     cdef readonly object a, b
 
@@ -97,12 +105,21 @@ cdef class Product:
             done = self.counting().count(team, &self.product, row_limit, limit, address(indptr))
         require_memory(done)
 
+    def draft(self, bint drop_zeros, cnp.ndarray indptr, cnp.ndarray indices, cnp.ndarray values):
+        """`indices` and `values` are scratch, which the product keeps until it is dropped."""
+        cdef const so_spgemm_kernels *kernels = self.kernels(values)
+        cdef bint done
+        self.drafted, self.draft_arrays = so_draft(address(indices), address(values), len(values)), (indices, values)
+        with nogil:
+            done = kernels.draft(team, &self.product, drop_zeros, &self.drafted, address(indptr))
+        require_memory(done)
+
     def multiply(self, bint drop_zeros, cnp.ndarray indptr, cnp.ndarray indices, cnp.ndarray values):
         cdef const so_spgemm_kernels *kernels = self.kernels(values)
         cdef so_result result = so_result(address(indptr), address(indices), address(values))
         cdef bint done
         with nogil:
-            done = kernels.multiply(team, &self.product, drop_zeros, &result)
+            done = kernels.multiply(team, &self.product, drop_zeros, &self.drafted, &result)
         require_memory(done)
 
     def select(

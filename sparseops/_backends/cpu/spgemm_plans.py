@@ -1,20 +1,26 @@
 """Sparse times sparse: which way a product is taken, and the memory for its result."""
 
 import math
+import mmap
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from contextlib import suppress
+from typing import TypeAlias
 
 import numpy as np
 
 from sparseops._backends.cpu import quota
+from sparseops._backends.cpu.blocks import KEEPS_MEMORY
 from sparseops._backends.cpu.runtime import empty
 from sparseops._backends.cpu.spgemm import Product
-from sparseops._backends.interface import CheckedPattern, CompressedRows, SparseOperand
+from sparseops._backends.cpu.spgemm_masks import multiply_masked
+from sparseops._backends.cpu.spgemm_rows import Rows, in_one_width, rows_of
+from sparseops._backends.interface import CompressedRows, SparseOperand
 from sparseops._core.arrays import HostArray
 from sparseops._core.dtypes import INT32, INT64, DType
 
+__all__ = ["multiply", "multiply_dense", "multiply_masked", "multiply_nonzeros", "select"]
+
 _Operand: TypeAlias = SparseOperand[HostArray]
-_Pattern: TypeAlias = CheckedPattern[HostArray]
 _Allocate: TypeAlias = Callable[[tuple[int], DType], HostArray]
 
 _NO_LIMIT = 2**62
@@ -23,75 +29,110 @@ _WIDE_FROM = 2**31  # The size that needs 64-bit indices.
 _SURELY_FITTING_BYTES = 1 << 30
 # Room for this many entries is taken whether or not a threshold will leave them. More are counted first.
 _UNCOUNTED_ENTRIES = 1 << 16
-# What it costs to clear an item of a dense result, and to regroup an entry of a matrix, in multiplications.
+# Scratch for a draft: more saves more counting, until it leaves the cache. Far larger products are not drafted.
+_DRAFT_BYTES = 12 << 20
+_TERMS_PER_DRAFTED = 16
+# With more rows than this, the passes over empty ones cost more than leaving them out does.
+_FEW_ROWS, _ROWS_PER_ENTRY = 1 << 12, 2
+# A piece of a row has at least this many terms, and that many for each column, since it writes a row of its own.
+_PIECE_TERMS, _PIECE_TERMS_PER_COLUMN = 1 << 13, 48
+_PIECES_PER_ROW, _MOST_PIECES = 4, 128
+# Pieces in half precision would be rounded twice, and a complex infinity does not survive a factor of 1.
+_EXACTLY_ADDED = ("float32", "float64", "int64")
+# What it costs to clear an item of a dense result, in multiplications.
 _CLEARING_COST = 0.25
-_GROUPING_COST = 6
-# The same to split a mask between two ways, for each entry of the three matrices.
-_SPLITTING_COST = 24
 # Rows that are drawn to see whether a threshold lets in too much, and those of them that are ignored as flukes.
 _SAMPLED_ROWS, _FLUKES = 64, 6
 
-
-class _Rows(NamedTuple):
-    """A matrix as the kernels take it."""
-
-    indptr: HostArray
-    indices: HostArray
-    values: HostArray | None
-    columns: int
-
-    def widened(self) -> "_Rows":
-        return self._replace(
-            indptr=self.indptr.astype(INT64, copy=False), indices=self.indices.astype(INT64, copy=False)
-        )
+_spare_scratch: list[mmap.mmap] = []  # That of the last draft, for the next.
 
 
-def _rows_of(pattern: _Pattern, axis: int, operand: _Operand | None, dtype: DType) -> _Rows:
-    groups = pattern.groups(axis)
-    values = None if operand is None else operand.values_as(dtype, groups.order)
-    return _Rows(groups.indptr, groups.indices, values, pattern.shape[1 - axis])
+def _operands(a: _Operand, b: _Operand, dtype: DType) -> tuple[Rows, ...]:
+    return in_one_width(rows_of(a.pattern, 0, a, dtype), rows_of(b.pattern, 0, b, dtype))
 
 
-def _in_one_width(*matrices: _Rows) -> tuple[_Rows, ...]:
-    is_mixed = any(each.indptr.dtype != matrices[0].indptr.dtype for each in matrices)
-    return tuple([each.widened() for each in matrices]) if is_mixed else matrices
+def _without_empty_rows(a: _Operand, b: _Operand, dtype: DType) -> "tuple[Product[Rows], HostArray | None]":
+    """The product of the rows that have entries, if they are few, and how often each of its offsets then repeats."""
+    left, right = _operands(a, b, dtype)
+    if left.indptr.size <= _FEW_ROWS + _ROWS_PER_ENTRY * left.indices.size:
+        return Product(left, right), None
+    starts = np.r_[0, np.flatnonzero(left.indptr[1:] != left.indptr[:-1]) + 1]
+    return Product(left._replace(indptr=left.indptr[starts]), right), np.diff(starts, append=left.indptr.size)
 
 
-def _product(a: _Operand, b: _Operand, dtype: DType, row_cost: float = 0) -> "Product[_Rows]":
-    left, right = _in_one_width(_rows_of(a.pattern, 0, a, dtype), _rows_of(b.pattern, 0, b, dtype))
-    return Product(left, right, row_cost)
+def _finished(result: CompressedRows[HostArray], repeats: HostArray | None, columns: int) -> CompressedRows[HostArray]:
+    """With its empty rows again. An operand may need 64-bit indices where the result does not."""
+    indptr, indices, values = result
+    indptr = indptr if repeats is None else np.repeat(indptr, repeats)
+    if indptr.dtype == INT32 or max(indptr.size - 1, columns, values.size) >= _WIDE_FROM:
+        return CompressedRows(indptr, indices, values)
+    return CompressedRows(indptr.astype(INT32), indices.astype(INT32), values)
 
 
 def multiply(a: _Operand, b: _Operand, dtype: DType) -> CompressedRows[HostArray]:
-    product = _product(a, b, dtype)
-    result = _room_for(product, _count(product, dtype, empty), dtype, empty)
-    product.multiply(False, *result)
-    return _narrowed(result, product)
+    product, repeats = _without_empty_rows(a, b, dtype)
+    return _finished(_whole(_by_pieces(product, dtype), dtype, False, empty), repeats, product.b.columns)
 
 
 def multiply_nonzeros(a: _Operand, b: _Operand, dtype: DType) -> CompressedRows[HostArray]:
     """`multiply` as SciPy has it: without the entries that sum to zero, in arrays that own their memory."""
-    product = _product(a, b, dtype)
-    result = _room_for(product, _count(product, dtype, np.empty), dtype, np.empty)
-    product.multiply(True, *result)
-    return _narrowed(_trimmed(result), product)
+    product, repeats = _without_empty_rows(a, b, dtype)
+    return _finished(_trimmed(_whole(_by_pieces(product, dtype), dtype, True, np.empty)), repeats, product.b.columns)
+
+
+def _whole(product: "Product[Rows]", dtype: DType, drop_zeros: bool, allocate: _Allocate) -> CompressedRows[HostArray]:
+    indptr = allocate(product.a.indptr.shape, product.a.indptr.dtype)
+    room = _DRAFT_BYTES // (indptr.itemsize + dtype.itemsize)
+    scratch = _draft_scratch() if product.terms < min(_TERMS_PER_DRAFTED * room, _WIDE_FROM) else None
+    if scratch is not None:
+        values = np.frombuffer(scratch, dtype, room := room & -16)
+        product.draft(drop_zeros, indptr, np.frombuffer(scratch, indptr.dtype, room, values.nbytes), values)
+    _count(product, dtype, indptr)
+    result = _room_for(product, indptr, dtype, allocate)
+    product.multiply(drop_zeros, *result)
+    if scratch is not None and KEEPS_MEMORY:
+        _spare_scratch[:] = [scratch]
+    return result
+
+
+def _draft_scratch() -> mmap.mmap | None:
+    """Memory that no other call has, or None if there is none. Fresh pages would cost what a draft saves."""
+    with suppress(IndexError):
+        return _spare_scratch.pop()
+    with suppress(OSError):
+        return mmap.mmap(-1, _DRAFT_BYTES, mmap.MAP_PRIVATE)
+    return None
+
+
+def _by_pieces(product: "Product[Rows]", dtype: DType) -> "Product[Rows]":
+    """An equal product. A few long rows are multiplied now, in pieces that threads share, and it adds those up."""
+    a, b = product.a, product.b
+    count = min(int(product.terms) // (_PIECE_TERMS_PER_COLUMN * b.columns + _PIECE_TERMS), _MOST_PIECES)
+    if count < _PIECES_PER_ROW * (a.indptr.size - 1) or not count or dtype.name not in _EXACTLY_ADDED:
+        return product
+    starts = np.union1d(a.indptr, np.arange(count) * a.indices.size // count).astype(a.indptr.dtype)
+    pieces = _whole(Product(a._replace(indptr=starts), b), dtype, False, empty)
+    owners = np.searchsorted(starts, a.indptr).astype(starts.dtype), np.arange(starts.size - 1, dtype=starts.dtype)
+    left, right = in_one_width(Rows(*owners, None, starts.size - 1), Rows(*pieces, b.columns))
+    return Product(left, right)
 
 
 def select(
     a: _Operand, b: _Operand, dtype: DType, k: int, threshold: float | None, by_column: bool
 ) -> CompressedRows[HostArray]:
-    product, bar = _product(a, b, dtype), _as_item(threshold, dtype)
+    (product, repeats), bar = _without_empty_rows(a, b, dtype), _as_item(threshold, dtype)
+    product = _by_pieces(product, dtype)
     if bar is not None:
         _refuse_hopeless(product, dtype, k, bar)
-    indptr = _count(product, dtype, np.empty, min(k, _NO_LIMIT), may_shrink=bar is not None)
+    _count(product, dtype, indptr := np.empty_like(product.a.indptr), min(k, _NO_LIMIT), may_shrink=bar is not None)
     if bar is not None and product.size > max(_UNCOUNTED_ENTRIES, a.pattern.nnz):
         product.select(bar, by_column, indptr, None, None)
     result = _room_for(product, indptr, dtype, np.empty)
     product.select(bar, by_column, *result)
-    return _narrowed(_trimmed(result), product)
+    return _finished(_trimmed(result), repeats, product.b.columns)
 
 
-def _refuse_hopeless(product: "Product[_Rows]", dtype: DType, k: int, bar: HostArray) -> None:
+def _refuse_hopeless(product: "Product[Rows]", dtype: DType, k: int, bar: HostArray) -> None:
     """Raise if a sample of the rows has too many entries above the bar. A row is drawn in proportion to its terms."""
     a, b, limit = product.a, product.b, _most_entries(product, dtype)
     if (a.indptr.size - 1) * (k := min(k, b.columns)) <= limit:
@@ -117,18 +158,16 @@ def _as_item(threshold: float | None, dtype: DType) -> HostArray | None:
 
 
 def _count(
-    product: "Product[_Rows]", dtype: DType, allocate: _Allocate, row_limit: int = _NO_LIMIT, may_shrink: bool = False
-) -> HostArray:
-    """The room that each row needs. Counting stops once the result cannot fit in memory."""
-    indptr = allocate(product.a.indptr.shape, product.a.indptr.dtype)
+    product: "Product[Rows]", dtype: DType, indptr: HostArray, row_limit: int = _NO_LIMIT, may_shrink: bool = False
+) -> None:
+    """Note the room that each row needs in `indptr`. Counting stops once the result cannot fit in memory."""
     limit = _NO_LIMIT if may_shrink else _most_entries(product, dtype)
     product.count(row_limit, limit, indptr)
     if product.size > limit:
         raise _too_large(product, product.size, dtype, "about ")
-    return indptr
 
 
-def _most_entries(product: "Product[_Rows]", dtype: DType) -> int:
+def _most_entries(product: "Product[Rows]", dtype: DType) -> int:
     entry_bytes = product.a.indptr.itemsize + dtype.itemsize
     return _available_bytes(product.terms * entry_bytes) // entry_bytes
 
@@ -138,7 +177,7 @@ def _available_bytes(needed: float) -> int:
 
 
 def _room_for(
-    product: "Product[_Rows]", indptr: HostArray, dtype: DType, allocate: _Allocate
+    product: "Product[Rows]", indptr: HostArray, dtype: DType, allocate: _Allocate
 ) -> CompressedRows[HostArray]:
     size, needed = product.size, _result_bytes(product, product.size, dtype)
     if needed > _available_bytes(needed):
@@ -152,11 +191,11 @@ def _room_for(
         raise _too_large(product, size, dtype) from None
 
 
-def _result_bytes(product: "Product[_Rows]", size: int, dtype: DType) -> int:
+def _result_bytes(product: "Product[Rows]", size: int, dtype: DType) -> int:
     return size * (dtype.itemsize + (INT64 if size >= _WIDE_FROM else product.a.indptr).itemsize)
 
 
-def _too_large(product: "Product[_Rows]", size: int, dtype: DType, about: str = "") -> MemoryError:
+def _too_large(product: "Product[Rows]", size: int, dtype: DType, about: str = "") -> MemoryError:
     return MemoryError(
         f"the result would have {about}{size} entries and take {_result_bytes(product, size, dtype) / 2**30:.1f} "
         "GiB, which is more memory than there is. masked_matmul and matmul_topk compute only part of a product."
@@ -170,74 +209,6 @@ def _trimmed(result: CompressedRows[HostArray]) -> CompressedRows[HostArray]:
     return result
 
 
-def _narrowed(result: CompressedRows[HostArray], product: "Product[_Rows]") -> CompressedRows[HostArray]:
-    """An operand may need 64-bit indices where the result does not."""
-    indptr, indices, values = result
-    if indptr.dtype == INT32 or max(indptr.size - 1, product.b.columns, values.size) >= _WIDE_FROM:
-        return result
-    return CompressedRows(indptr.astype(INT32), indices.astype(INT32), values)
-
-
 def multiply_dense(a: _Operand, b: _Operand, out: HostArray) -> None:
-    _product(a, b, out.dtype, _CLEARING_COST * out.shape[1]).dense(out)
-
-
-class _Way(NamedTuple):
-    """A way to take a product at a mask. Along axis 1 it is that of the transposes, with the operands swapped."""
-
-    axis: int
-    left: _Operand
-    right: _Operand
-    mask: _Pattern
-    by_dots: bool  # A dot product for each entry of the mask, and not whole rows of the product.
-
-    def grouping_cost(self) -> int:
-        axes = (self.left.pattern, self.axis), (self.right.pattern, self.axis ^ self.by_dots), (self.mask, self.axis)
-        return sum(_GROUPING_COST * each.nnz + each.shape[axis] for each, axis in axes if each.compressed_axis != axis)
-
-    def prepare(self, dtype: DType, places: HostArray | None = None) -> "tuple[Product[_Rows], _Rows]":
-        """The product that has this way's multiplications, and the third matrix. `places` picks from the mask."""
-        left, right, mask = _in_one_width(
-            _rows_of(self.left.pattern, self.axis, self.left, dtype),
-            _rows_of(self.right.pattern, self.axis ^ self.by_dots, self.right, dtype),
-            _rows_of(self.mask, self.axis, None, dtype),
-        )
-        if places is not None:
-            indptr = np.searchsorted(places, mask.indptr).astype(mask.indptr.dtype)
-            mask = mask._replace(indptr=indptr, indices=mask.indices[places])
-        outer, third = (mask, left) if self.by_dots else (left, mask)
-        return Product(outer, right, third.indices.size / (third.indptr.size - 1)), third
-
-
-def multiply_masked(a: _Operand, b: _Operand, mask: _Pattern, out: HostArray) -> None:
-    """Each way's multiplications are known only once it is prepared, so ways are tried while that may pay."""
-    ways = [_Way(axis, *pair, mask, dots) for axis, pair in enumerate([(a, b), (b, a)]) for dots in (False, True)]
-    least = math.inf
-    for way in sorted(ways, key=_Way.grouping_cost):
-        if way.grouping_cost() >= least:
-            break
-        prepared = way.prepare(out.dtype)
-        if prepared[0].terms < least:
-            least, best, (product, third) = prepared[0].terms, way, prepared
-    if least > (splitting := _SPLITTING_COST * (a.pattern.nnz + b.pattern.nnz + mask.nnz)):
-        row_lengths = np.diff(a.pattern.groups(0).indptr)[mask.ids(0)]
-        column_lengths = np.diff(b.pattern.groups(1).indptr)[mask.ids(1)]
-        if splitting + np.minimum(row_lengths, column_lengths).sum() < least:
-            # Each dot product runs along its shorter side, so a hub costs no more than its neighbours.
-            _dots_at(_Way(0, a, b, mask, True), column_lengths <= row_lengths, out)
-            _dots_at(_Way(1, b, a, mask, True), column_lengths > row_lengths, out)
-            return
-    order = mask.groups(best.axis).order
-    values = out if order is None else empty(out.shape, out.dtype)
-    product.masked(third, best.by_dots, values)
-    if order is not None:
-        out[order] = values
-
-
-def _dots_at(way: _Way, is_chosen: HostArray, out: HostArray) -> None:
-    """Fill in the chosen entries of the mask, by a way that takes dot products."""
-    order = way.mask.groups(way.axis).order
-    places = np.flatnonzero(is_chosen if order is None else is_chosen[order])
-    product, left = way.prepare(out.dtype, places)
-    product.masked(left, True, values := empty(places.shape, out.dtype))
-    out[places if order is None else order[places]] = values
+    left, right = _operands(a, b, out.dtype)
+    Product(left, right, _CLEARING_COST * out.shape[1]).dense(out)
