@@ -9,6 +9,7 @@
 #include "common/element.h"
 #include "common/rows.h"
 #include "lookahead.h"
+#include "tiles/transpose.h"
 
 enum {
     BLOCK_VECTORS = SO_BLOCK / LANES,
@@ -76,19 +77,6 @@ KERNEL bool are_finite(padded_rows rows, int64_t count) {
         for (int64_t i = 0; i < rows.width; i += LANES)
             spoiled |= (ivec)(load_real(rows.data + r * rows.pitch + i) * 0);
     return !any_lane((u8v)((vec)spoiled != 0));
-}
-
-/* Each round interleaves rows that are half the square apart. */
-#define ZIP(lane, half) ((lane) % 2 * LANES + (lane) / 2 + (half) * LANES / 2)
-STAGE void transpose(vec square[LANES]) {
-    UNROLL for (int round = 1; round < LANES; round *= 2) {
-        vec next[LANES];
-        UNROLL for (int i = 0; i < LANES / 2; i++) {
-            next[2 * i] = SHUFFLE(square[i], square[i + LANES / 2], ZIP, 0);
-            next[2 * i + 1] = SHUFFLE(square[i], square[i + LANES / 2], ZIP, 1);
-        }
-        UNROLL for (int i = 0; i < LANES; i++) square[i] = next[i];
-    }
 }
 
 /* columns[i][query] = factor * rows[query][i] */

@@ -17,8 +17,8 @@ STAGE vec exchanged(vec x, vec y, int bit, bool upper) {
 }
 
 STAGE void transpose(vec square[LANES]) {
-    UNROLL for (int step = 0; step < 4; step++) {
-        const int bit = 1 << step;
+    UNROLL for (int round = 0; round < 4; round++) {
+        const int bit = 1 << round;
         UNROLL for (int i = 0; i < LANES; i++) {
             if (bit < LANES && !(i & bit)) {
                 const vec x = square[i], y = square[i | bit];
