@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 from sparseops._backends.cpu import memory
 
@@ -26,3 +27,9 @@ def test_a_large_copy_may_overlap_its_source():
     numbers = np.arange(300_000)
     memory.copy(numbers[:-1], numbers[1:])
     assert np.array_equal(numbers[1:], np.arange(299_999))
+
+
+def test_scipy_takes_a_result_as_its_values_without_a_copy():
+    values = memory.empty((50_000,), np.dtype(float))
+    a = sp.csr_array((values, np.arange(50_000), [0, 50_000]))
+    assert np.shares_memory(a.data, values)

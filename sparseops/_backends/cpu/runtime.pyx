@@ -150,11 +150,13 @@ cpdef cnp.ndarray empty(tuple shape, cnp.dtype dtype, object like=None):
     if nbytes >= 2.0**62:
         raise MemoryError(f"an array of shape {shape} and dtype {dtype} is too large to allocate")
     if nbytes >= ALIGNED_FROM_BYTES:
-        padded = cnp.PyArray_MultiplyList(sizes, ndim) * dtype.itemsize + CACHE_LINE
+        # The block has the array's dtype, since SciPy copies an array whose base has twice as many items.
+        padded = cnp.PyArray_MultiplyList(sizes, ndim) + CACHE_LINE // dtype.itemsize
         if nbytes >= BLOCK_FROM_BYTES:
-            block = np.frombuffer(Block(padded), np.uint8)
+            block = np.frombuffer(Block(padded * dtype.itemsize), dtype)
         else:
-            block = cnp.PyArray_EMPTY(1, &padded, cnp.NPY_UINT8, 0)
+            Py_INCREF(dtype)
+            block = PyArray_NewFromDescr(cnp.ndarray, dtype, 1, &padded, NULL, NULL, 0, NULL)
         start = <char *>cnp.PyArray_DATA(block)
         start += -<size_t>start % CACHE_LINE
     Py_INCREF(dtype)  # The array takes over a reference to its dtype.
