@@ -11,7 +11,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 
 files = $(shell find $(1) -type f \( $(foreach suffix,$(2),-name '*.$(suffix)' -o) -false \))
 CPU_TESTS := -m "not (cuda or gpu or hardware or stand_in)"
-KERNEL_TESTS := tests/products tests/graph tests/elementwise
+KERNEL_TESTS := tests/products tests/graph tests/elementwise tests/switch/test_conversions.py
 LESSER_ISAS := from sparseops._backends.cpu.runtime import ISA, ISA_NAMES as names; print(*names[:names.index(ISA)])
 HAS_NVCC := $(BIN)/python -c 'import runpy; exit(not runpy.run_path("src_cuda/build.py")["find_nvcc"]())'
 

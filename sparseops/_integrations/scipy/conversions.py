@@ -48,6 +48,16 @@ def transpose(rows: int, columns: int, indptr: Any, indices: Any, data: Any, *re
         _raise_outside(indices, "indices", columns)
 
 
+def check_transpose_csc(columns: int, rows: int, *arrays: Any) -> str | None:
+    """`check_transpose` for the loop that older versions of SciPy have for CSC, which takes the sizes reversed."""
+    return check_transpose(rows, columns, *arrays)
+
+
+def transpose_csc(columns: int, rows: int, *arrays: Any) -> None:
+    """`transpose`, with the sizes in the order of `check_transpose_csc`."""
+    transpose(rows, columns, *arrays)
+
+
 def check_compress(rows: int, columns: int, nnz: int, row: Any, column: Any, data: Any, *results: Any) -> str | None:
     """A reason to leave a conversion from COO, or None."""
     return (

@@ -25,6 +25,7 @@ _ALL, _MATRICES = _classes(*_FORMATS), _classes(*_FORMATS, kinds=("matrix",))
 
 _LOOPS: list[tuple[str, str, Function, Function]] = [
     ("csr_tocsc", "tocsr or tocsc", conversions.check_transpose, conversions.transpose),
+    ("csc_tocsr", "tocsr or tocsc", conversions.check_transpose_csc, conversions.transpose_csc),
     ("coo_tocsr", "tocsr or tocsc", conversions.check_compress, conversions.compress),
     ("expandptr", "tocoo", conversions.check_expand, conversions.expand),
     ("csr_sort_indices", "sort_indices", conversions.check_sort, conversions.sort),
