@@ -189,6 +189,18 @@ def test_it_compiles_to_one_graph_and_follows_the_switch():
     assert ["sparseops" in code for code in graphs] == [True, False]
 
 
+def test_a_marked_layer_is_not_given_the_code_that_was_compiled_for_a_plain_one():
+    graphs, arguments = [], (features(9, WIDTH), awkward_edges())
+
+    def backend(graph, _):
+        graphs.append(graph.code)
+        return graph
+
+    for layer in with_twin(gnn.AGNNConv().double()):
+        torch.compile(layer, backend=backend)(*arguments)
+        assert any("sparseops" in code for code in graphs) == hasattr(layer, "_sparseops")
+
+
 def test_nothing_that_is_saved_names_sparseops():
     model, arguments = gnn.GCN(WIDTH, 4, 2, cached=True).double(), (features(9, WIDTH), awkward_edges())
     layer = layer_of("SAGEConv")

@@ -13,7 +13,7 @@ from sparseops._integrations.pyg.graph import first_outside, graph_of, is_autoca
 from sparseops._integrations.pyg.inspection import is_stock_decoder, reduces_by_scatter
 from sparseops._integrations.pyg.lazy import LazyTensor, is_held_by
 from sparseops._integrations.pyg.rules import rows_in
-from sparseops._integrations.pyg.scope import MARK, TOO_SMALL, Scope, as_plain, current_scope
+from sparseops._integrations.pyg.scope import TOO_SMALL, Scope, as_plain, current_scope
 from sparseops._integrations.torch.index_cache import pattern_in
 from sparseops._ops.call import call
 from sparseops._ops.groups import SCATTER, SCATTER_SOFTMAX
@@ -49,7 +49,7 @@ def reduce(
     reduce: str = "sum",
 ) -> Tensor:
     """`Aggregation.reduce`, for a marked module. Any other reaches `scatter` in the scope of its caller."""
-    within = module.__dict__.get(MARK)
+    within = scope.mark_of(module)
     if within is None or index is None or (ptr is not None and module._deterministic) or not reduces_by_scatter():
         return original(module, x, index, ptr, dim_size, dim, reduce)
 

@@ -18,7 +18,7 @@ from sparseops._adapters.torch import TORCH
 from sparseops._adapters.torch_private import has_dispatch_mode
 from sparseops._integrations.pyg import inspection, scope
 from sparseops._integrations.pyg.graph import Graph, graph_of, is_autocasting, raise_node_index_error
-from sparseops._integrations.pyg.heads import head_dots
+from sparseops._integrations.pyg.heads import features_and_scores, scores_alone
 from sparseops._integrations.pyg.inspection import is_plain_linear
 from sparseops._integrations.pyg.scope import FULL_FLOATS, MARK, as_plain, as_size, scope_of
 from sparseops._ops.attention import ATTENTION
@@ -231,23 +231,17 @@ def _additive_attention(
 def _gat_terms(layer: Any, pair: Pair, edge_attr: Tensor | None, destinations: int) -> tuple[Any, ...]:
     on_sources, on_destinations = (layer.lin_src, layer.lin_dst) if layer.lin is None else (layer.lin, layer.lin)
     if layer.lin is not None and pair[1] is pair[0]:
-        values, key, query = head_dots(_in_heads(layer, layer.lin(pair[0])), layer.att_src, layer.att_dst)
+        values, key, query = features_and_scores(layer.lin, pair[0], layer.att_src, layer.att_dst)
     else:
-        values, key = head_dots(_in_heads(layer, on_sources(pair[0])), layer.att_src)
+        values, key = features_and_scores(on_sources, pair[0], layer.att_src)
         if pair[1] is None:
             query = key.new_zeros(destinations, layer.heads, 1)
         else:
-            query = _scores(layer, on_destinations, pair[1], layer.att_dst)
-    is_on_edges = edge_attr is not None and layer.lin_edge is not None
-    on_edges = _scores(layer, layer.lin_edge, edge_attr, layer.att_edge) if is_on_edges else None
+            query = scores_alone(on_destinations, pair[1], layer.att_dst)
+    on_edges = None
+    if edge_attr is not None and layer.lin_edge is not None:
+        on_edges = scores_alone(layer.lin_edge, edge_attr, layer.att_edge)
     return values, key, query, on_edges, key.new_ones(layer.heads, 1)
-
-
-def _scores(layer: Any, part: Any, x: Any, vector: Tensor) -> Tensor:
-    """Each head's dot product of part(x) with the vector, as (n, heads, 1). A plain part's result is never formed."""
-    if not is_plain_linear(part, x) or part.bias is not None:
-        return head_dots(_in_heads(layer, part(x)), vector)[1]
-    return linear(x, (vector.transpose(0, 1) @ part.weight.unflatten(0, (layer.heads, -1))).squeeze(1)).unsqueeze(2)
 
 
 def _gat_v2_terms(layer: Any, pair: Pair, edge_attr: Tensor | None, destinations: int) -> tuple[Any, ...]:

@@ -1,46 +1,62 @@
-"""GAT's scores of the nodes: the dot products of each head's features with that head's part of a vector."""
+"""GAT's features and scores: a linear map, and each head's dot product of its result with a vector."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from sparseops._integrations.pyg.inspection import is_plain_linear
 from sparseops._integrations.pyg.lazy import is_followed
 
 
-def head_dots(features: Tensor, *vectors: Tensor) -> tuple[Tensor, ...]:
-    """The features, (n, heads, width), and then their (n, heads, 1) dot products with each (1, heads, width) vector.
+def features_and_scores(part: Any, x: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
+    """part(x) as (n, heads, width), and then its (n, heads, 1) dot products with each (1, heads, width) vector.
 
-    Use the features that are returned, whose gradient is then found in the same pass.
+    The gradient of the features is written to, so they must go to one of our kernels and nowhere else.
     """
-    if is_followed():
+    if is_followed() or not is_plain_linear(part, x) or part.bias is not None:
+        features = part(x).view(-1, *vectors[0].shape[1:])
         return features, *[(features * vector).sum(2, keepdim=True) for vector in vectors]
-    return _apply(features, *vectors)
+    return _apply(x, part.weight, *vectors)
 
 
-class _HeadDots(torch.autograd.Function):  # type: ignore[misc]
-    """Products with block-diagonal matrices, in place of PyTorch's passes over a temporary of the features' size."""
+def scores_alone(part: Any, x: Tensor, vector: Tensor) -> Tensor:
+    """The scores alone. For a plain `Linear` the features are never formed."""
+    if not is_plain_linear(part, x) or part.bias is not None:
+        return features_and_scores(part, x, vector)[1]
+    rows = vector.transpose(0, 1) @ part.weight.unflatten(0, (vector.shape[1], -1))
+    return (x @ rows.squeeze(1).T).unsqueeze(2)
+
+
+class _Scored(torch.autograd.Function):  # type: ignore[misc]
+    """One step of autograd in place of a dozen, and with no temporary of the features' size."""
 
     @staticmethod
-    def forward(ctx: Any, features: Tensor, *vectors: Tensor) -> tuple[Tensor, ...]:
-        ctx.save_for_backward(features, *vectors)
-        ctx.blocks, rows = _blocks(vectors), features.flatten(1)
-        return features.view_as(features), *[rows.mm(each).unsqueeze(2) for each in ctx.blocks.mT]
+    def forward(ctx: Any, x: Tensor, weight: Tensor, *vectors: Tensor) -> tuple[Tensor, ...]:
+        rows, ctx.blocks = x.mm(weight.T), _blocks(vectors)
+        features = rows.view(-1, *vectors[0].shape[1:])
+        ctx.save_for_backward(x, weight, features, *vectors)
+        return features, *[rows.mm(each).unsqueeze(2) for each in ctx.blocks.mT]
 
     @staticmethod
-    def backward(ctx: Any, to_features: Tensor, *to_dots: Tensor) -> tuple[Tensor, ...]:
-        features, *vectors = ctx.saved_tensors
-        blocks, (_, heads, width) = _blocks(vectors) if torch.is_grad_enabled() else ctx.blocks, features.shape
-        grad = torch.cat(to_dots, 1).squeeze(2)
-        to_blocks = grad.T.mm(features.flatten(1)).view(-1, heads, heads, width)
-        to_rows = to_features.flatten(1).addmm(grad, blocks.flatten(0, 1))
-        return to_rows.view_as(features), *to_blocks.diagonal(0, 1, 2).mT.split(1)
+    def backward(ctx: Any, to_features: Tensor, *to_scores: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, features, *vectors = ctx.saved_tensors
+        (_, heads, width), needed, grad = features.shape, ctx.needs_input_grad, torch.cat(to_scores, 1).squeeze(2)
+        if torch.is_grad_enabled() or is_followed():
+            to_rows = to_features.flatten(1).addmm(grad, _blocks(vectors).flatten(0, 1))
+        else:
+            to_rows = to_features.flatten(1).addmm_(grad, ctx.blocks.flatten(0, 1))
+        to_vectors = (
+            grad.T.mm(features.flatten(1)).view(-1, heads, heads, width).diagonal(0, 1, 2).mT.chunk(len(vectors))
+        )
+        return to_rows.mm(weight) if needed[0] else None, to_rows.T.mm(x) if needed[1] else None, *to_vectors
 
 
-def _blocks(vectors: Any) -> Tensor:
+def _blocks(vectors: Sequence[Tensor]) -> Tensor:
     """For each vector, a (heads, heads * width) matrix that has one head's part of it in each row."""
     return torch.cat(vectors).mT.diag_embed(0, 1, 2).flatten(2)
 
 
 # Without the Python layer of `Function.apply`, which only serves `torch.func`.
-_apply = super(torch.autograd.Function, _HeadDots).apply
+_apply = super(torch.autograd.Function, _Scored).apply

@@ -88,7 +88,12 @@ RUNNING, SWITCH = _Running(), _Switch()
 
 def scope_of(module: Any) -> Scope | None:
     """The scope of a layer's or aggregation's call, or None if PyG is to run it unreported."""
-    return module.__dict__.get(MARK) or current_scope()
+    return mark_of(module) or current_scope()
+
+
+def mark_of(module: Any) -> Scope | None:
+    """A marked module's scope. `torch.compile` notes that an attribute is missing, but not a key of `__dict__`."""
+    return getattr(module, MARK, None) if is_dynamo_compiling() else module.__dict__.get(MARK)
 
 
 def current_scope() -> Scope | None:
