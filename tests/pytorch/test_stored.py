@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import scipy.sparse as sp
 import torch
-from stored.modules.record import new_network, new_tied_network
+from stored.modules.record import new_network, new_tied_network, operator_schemas
 from torch.testing import assert_close
 
 import sparseops as so
@@ -59,3 +59,9 @@ def test_a_checkpoint_loads_by_the_recipe_of_its_release(name, assign):
 def test_a_saved_program_finds_its_operators(load):
     x, expected = torch.load(FOLDER / "results.pt")
     assert_close(load()(x), expected)
+
+
+def test_every_operator_that_a_saved_program_may_call_has_its_schema():
+    recorded = (FOLDER / "operators.txt").read_text().splitlines()
+    assert len(recorded) == 56
+    assert set(recorded) - set(operator_schemas()) == set()

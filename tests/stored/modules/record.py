@@ -138,9 +138,15 @@ class EveryOperator(nn.Module):
         )
 
 
+def operator_schemas():
+    """Saved programs call operators by these, also ones that `EveryOperator` does not reach."""
+    return sorted(str(each) for each in torch._C._jit_get_all_schemas() if each.name.startswith("sparseops::"))
+
+
 def main(folder):
     torch.manual_seed(0)
     folder.mkdir(exist_ok=True)
+    (folder / "operators.txt").write_text("".join(f"{each}\n" for each in operator_schemas()))
     cases = {name: case for name, *case in modules()}
     torch.save(cases, folder / "whole.pt")
     torch.save({name: (module.state_dict(), *rest) for name, (module, *rest) in cases.items()}, folder / "states.pt")
