@@ -23,7 +23,7 @@ from sparseops._backends.cuda.launch import (
 from sparseops._backends.cuda.launch_plans import LaunchPlans
 from sparseops._backends.cuda.memory import once
 from sparseops._backends.cuda.pattern import rows_ended
-from sparseops._backends.cuda.rows import log2_columns_for, planned, reduce_packs
+from sparseops._backends.cuda.rows import log2_columns_for, plans_of, reduce_packs
 from sparseops._backends.interface import CheckedPattern, Epilogue, Features, Plans, RowGroups, SparseOperand
 from sparseops._core.broadcast import LoopNest, stretched_strides
 from sparseops._core.dtypes import DType, accumulator
@@ -53,7 +53,9 @@ class ValuePlans(Plans):
 def _mv(
     groups: RowGroups[DeviceArray], values: DeviceArray | None, x: DeviceArray, out: DeviceArray, epilogue: Field
 ) -> None:
-    tiles, matrix = planned(groups, _plan_tiles)
+    if (plans := plans_of(groups)).tiles is None:
+        plans.tiles = once(groups.indptr, _plan_tiles, groups)
+    tiles, matrix = plans.tiles
     # This is small and never leaves the default stream, so the pool is quicker than the caller's library.
     parts = GPU_ARRAYS.allocate(out.memory.gpu, (tiles, 2), accumulator(out.dtype))
     steps = [(variant("mv", out.dtype), tiles * BLOCK, b"")]

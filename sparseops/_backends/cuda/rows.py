@@ -1,8 +1,8 @@
 """Sharing out a pattern's rows: the launch side of src_cuda/common/rows.cuh."""
 
 import struct
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,6 @@ KEPT_PLANS = 64
 
 _BYTE = np.dtype(np.uint8)
 _MERGING = struct.pack("qq", LOG2_WARP, True)
-_Plan = TypeVar("_Plan")
 
 
 class _Rows(NamedTuple):
@@ -46,13 +45,18 @@ class _Rows(NamedTuple):
     fields: Prepacked  # The rest, but for the states.
 
 
-def planned(groups: RowGroups[DeviceArray], make: Callable[..., _Plan], *arguments: int) -> _Plan:
-    """make(groups, *arguments), worked out once for each grouping."""
-    plans, key = groups.plan or {}, (make, arguments)
-    if key not in plans:
-        plan = once(groups.indptr, make, groups, *arguments)
-        groups.plan = plans = {**(plans if len(plans) < KEPT_PLANS else {}), key: plan}
-    return plans[key]
+@dataclass(slots=True, eq=False)
+class GroupPlans:
+    """What a GPU keeps with a grouping of entries, as its `plan`."""
+
+    tiles: tuple[int, Prepacked] | None = None  # `mv`'s number of tiles, and its first fields.
+    rows: dict[tuple[int, int], _Rows] = field(default_factory=dict)  # By log2_columns and the number of slices.
+
+
+def plans_of(groups: RowGroups[DeviceArray]) -> GroupPlans:
+    if groups.plan is None:
+        groups.plan = GroupPlans()
+    return groups.plan
 
 
 def log2_columns_for(packs: int) -> int:
@@ -75,7 +79,12 @@ def reduce_rows(
     *fields: Field,
 ) -> None:
     """Launch a kernel whose first field is a `Rows`. `state_bytes` is at least the size of its `State`."""
-    chunks, threads, walking, rows = planned(groups, _plan_rows, log2_columns, slices)
+    known, key = plans_of(groups).rows, (log2_columns, slices)
+    if (plan := known.get(key)) is None:
+        if len(known) >= KEPT_PLANS:
+            known.clear()
+        plan = known[key] = once(groups.indptr, _plan_rows, groups, *key)
+    chunks, threads, walking, rows = plan
     steps, states = [(kernel, threads, walking)], None
     if chunks:
         states = empty((chunks * (slices << log2_columns) * state_bytes,), _BYTE, groups.indptr)
