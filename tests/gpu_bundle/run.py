@@ -145,7 +145,7 @@ def smoke(step: Step, *options: str) -> None:
     listing = step.ask(Job("list the modules", [*PYTEST, "--collect-only", SMOKE_TESTS]))
     tests = re.findall(r"^(tests/\S+::\w+\[(\w+)\])$", listing, re.MULTILINE)
     step.run([Job(module, [*PYTEST, "--no-skip", test]) for test, module in tests], TEST_PROCESSES, OMP_NUM_THREADS="2")
-    products = "--suite", "products", "--peers", "cusparse", "--scale", "4", "--rounds", "3"
+    products = "--suite", "products", "--scale", "4", "--rounds", "3"
     step.run([Job("beside cuSPARSE", [*SPARSEOPS, "bench", "--device", "cuda", *products, *options])])
 
 
