@@ -10,8 +10,8 @@ tensor goes with any other, and says that it is on the GPU.
 
 import ctypes
 import sys
-from contextlib import contextmanager
-from functools import wraps
+from contextlib import contextmanager, suppress
+from functools import cache, wraps
 
 import pytest
 import torch
@@ -36,6 +36,7 @@ _real_mode_count, _real_as_tensor, _real_autocast = torch._C._len_torch_dispatch
 waits = []
 
 
+@cache
 def _is_wrapper(kind):
     """Whether a class is another library's wrapper of tensors, such as PyG's `EdgeIndex`."""
     return hasattr(kind, "__tensor_flatten__") and not kind.__module__.startswith("torch.")
@@ -57,6 +58,9 @@ def _storage(tensor):
 
 
 def place_of(tensor):
+    if type(tensor) is Tensor and tensor.layout is torch.strided and torch._C._has_storage(tensor):  # The usual kind.
+        with suppress(RuntimeError):  # Unless a transform has wrapped it.
+            return getattr(tensor.untyped_storage(), "place", None)
     return getattr(_storage(tensor), "place", None)
 
 

@@ -39,7 +39,11 @@ def random_conv(random):
     return conv
 
 
-@pytest.mark.parametrize("seed", range(60))
+# A GPU has no kernel of its own for this, and so needs fewer cases.
+ON_CUDA = [pytest.param("cuda", seed, marks=pytest.mark.gpu) for seed in range(12)]
+
+
+@pytest.mark.parametrize(("on", "seed"), [*(("cpu", seed) for seed in range(60)), *ON_CUDA])
 def test_results_and_gradients_are_those_of_the_dense_layer(on, seed):
     conv = random_conv(random := Random(seed))
     dtype = random.choice([torch.float32, torch.float64, torch.bfloat16, torch.float16])

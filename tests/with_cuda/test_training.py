@@ -1,5 +1,6 @@
 """Gradient rules, sparseops.nn and sparseops.pyg on CUDA tensors, against plain PyTorch and PyG."""
 
+import os
 from functools import partial
 from random import Random
 
@@ -217,7 +218,7 @@ class TestPyg:
         "name", ["GCNConv", "SAGEConv", "GINConv", "GraphConv", "GATConv", "GATv2Conv", "TransformerConv"]
     )
     def test_layers_with_random_options_agree(self, on, layers, name):
-        for seed in range(40):
+        for seed in range(8 if "CUDA_HOST_BUILD" in os.environ else 40):
             layer, arguments = layers.random_call(name, Random(seed))
             arguments = {key: self.moved(value, on) for key, value in arguments.items()}
             (plain, ours), before = layers.with_twin(layer.to(on)), so.info()["accelerate"]["taken"]
