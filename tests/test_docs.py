@@ -1,11 +1,9 @@
 """The manual's examples run, its links lead somewhere, and its lists match the code."""
 
 import doctest
-import os
 import pkgutil
 import re
 import runpy
-import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -29,33 +27,6 @@ OPTIONAL = {
     "torch_scatter": "torch",
     "nn": "torch",
 }
-# What pruned_bert.py uses of `transformers`, around a tiny model that needs no download.
-TRANSFORMERS = """
-from types import SimpleNamespace as Namespace
-
-import torch
-from torch import nn
-
-
-class Model(nn.Sequential):
-    config = Namespace(save_pretrained=lambda folder: None)
-
-    def forward(self, input_ids):
-        return Namespace(last_hidden_state=super().forward(input_ids))
-
-
-def new_model(source):
-    return Model(nn.Embedding(9, 16), nn.Linear(16, 40), nn.GELU(), nn.Linear(40, 16))
-
-
-def tokenize(texts, **options):
-    return {"input_ids": torch.randint(9, (len(texts), 5))}
-
-
-AutoConfig = Namespace(from_pretrained=lambda folder: Model.config)
-AutoModel = Namespace(from_pretrained=new_model, from_config=new_model)
-AutoTokenizer = Namespace(from_pretrained=lambda name: tokenize)
-"""
 
 
 def skip_without_libraries(code):
@@ -102,14 +73,16 @@ def test_no_example_is_in_a_block_that_is_not_run(page):
     assert not re.findall(r"^ *```.*|^\n {4,}\S.*", prose(page), re.MULTILINE)
 
 
-def test_pruned_model_gives_the_same_result_in_a_new_process(tmp_path):
+def test_pruned_model_gives_the_same_result_in_a_new_process(tmp_path, monkeypatch, capfd):
     pytest.importorskip("torch")
-    pytest.importorskip("safetensors")
-    (tmp_path / "transformers.py").write_text(TRANSFORMERS)
-    path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
-    command = [sys.executable, ROOT / "docs/examples/pruned_bert.py"]
-    output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": path}, text=True)
-    assert "sparse layers: 2\n" in output
+    hf, words = pytest.importorskip("transformers"), ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "of", "the"]
+    config = hf.DistilBertConfig(vocab_size=len(words), dim=32, hidden_dim=64, n_layers=1, n_heads=2)
+    hf.DistilBertForMaskedLM(config).save_pretrained(tmp_path)
+    hf.BertTokenizer({word: number for number, word in enumerate(words)}).save_pretrained(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["pruned_bert.py", "--model", str(tmp_path)])
+    runpy.run_path(str(ROOT / "docs/examples/pruned_bert.py"), run_name="__main__")
+    output = capfd.readouterr().out
+    assert "sparse layers: 6\n" in output
     assert float(re.search(r"largest difference: (.*)", output)[1]) < 1e-5
 
 
