@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import json
 import sys
 from types import SimpleNamespace
 
@@ -9,8 +10,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.sparse
+from threadpoolctl import threadpool_limits
 
 import sparseops as so
+from sparseops._cli import main
 
 PEER = "sparseops._cli.bench.peers.with_cusparse"
 VALUE_TYPES = {0: "f4", 1: "f8", 2: "f2", 4: "c8", 5: "c16", 14: ml_dtypes.bfloat16}
@@ -131,3 +134,14 @@ def test_the_three_products_are_right_and_a_timed_call_prepares_nothing(peer, rn
 def test_integers_are_refused(peer):
     with pytest.raises(TypeError, match="only floats"):
         peer.product(scipy.sparse.eye_array(2, format="csr"), np.ones(2, int))
+
+
+def test_the_benchmark_checks_and_times_it_beside_all_three_products(peer, capsys, monkeypatch):
+    monkeypatch.setattr("sparseops._cli.bench.timing._COPY_BYTES", 1 << 16)
+    options = "bench --device cuda --suite products --peers cusparse --scale 0.0001 --rounds 1 --json -"
+    threads = so.get_num_threads()
+    with threadpool_limits(None):
+        assert not main(options.split())
+    so.set_num_threads(threads)
+    timed = {row["operation"]: set(row["seconds"]) for row in json.loads(capsys.readouterr().out)["results"]}
+    assert timed == {name: {"sparseops", "cusparse"} for name in ("mv", "matmul", "masked_matmul")}
