@@ -12,14 +12,21 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from sparseops._adapters.tensor_memory import view_tensor
 from sparseops._adapters.torch_private import assume_size
 from sparseops._backends.interface import EXTREMES
 from sparseops._integrations.decision import UNLISTED, Small, settings
 from sparseops._integrations.torch_scatter.layout import broadcast
-from sparseops._integrations.torch_scatter.routing import BOUNDS, check_mode, expects_backward, routed, run_operation
+from sparseops._integrations.torch_scatter.routing import (
+    BOUNDS,
+    as_tensor,
+    check_mode,
+    expects_backward,
+    routed,
+    run_operation,
+)
 from sparseops._integrations.torch_scatter.rows import Rows, is_by_row, varying_axes
 from sparseops._ops.groups import GATHER, SCATTER, SCATTER_SOFTMAX, SEGMENT
+from sparseops._ops.operation import Operation
 
 # The extremes of the groups, their argmax, and whether all of them are known to beat the dtype's limit.
 Attained: TypeAlias = tuple[Tensor, Tensor, bool]
@@ -53,37 +60,36 @@ def _as_size(size: Any) -> int | None:
     return size if size is None or isinstance(size, int) else operator.index(size)
 
 
-def _argmax_kind(src: Tensor, reduce: str) -> str:
-    return "narrow" if reduce in EXTREMES and expects_backward(src) else "none"
-
-
-def _worst(values: Tensor, reduce: str) -> float:
+def _worst(values: Any, reduce: str) -> float:
     """The worst of the groups' extremes, which is NaN if any of them is."""
-    array = view_tensor(values, "the result")
-    if array.size <= _FEW_RESULTS and array.itemsize >= 4:
-        return array.item(array.argmin() if reduce == "max" else array.argmax())
-    values = values.detach() if values.requires_grad else values
-    return (values.min() if reduce == "max" else values.max()).item()
+    if not isinstance(values, Tensor) and values.size <= _FEW_RESULTS and values.itemsize >= 4:
+        return values.item(values.argmin() if reduce == "max" else values.argmax())
+    tensor = as_tensor(values).detach()
+    return (tensor.min() if reduce == "max" else tensor.max()).item()
 
 
-def _beats_limit(worst: float, values: Tensor, reduce: str) -> bool:
-    lowest, highest = BOUNDS[values.dtype]
+def _beats_limit(worst: float, src: Tensor, reduce: str) -> bool:
+    lowest, highest = BOUNDS[src.dtype]
     return worst > lowest if reduce == "max" else worst < highest
 
 
-def _if_ordinary(values: Tensor, reduce: str) -> Tensor | None:
-    """Our kernels pass on a NaN and the dtype's limit, where torch_scatter does not."""
-    return values if _beats_limit(_worst(values, reduce), values, reduce) else None
+def _reduced(operation: Operation, src: Tensor, index: Tensor, *options: Any) -> Tensor | None:
+    """None for an extreme that is NaN or the dtype's limit, which our kernels pass on and torch_scatter does not."""
+    if (reduce := options[-1]) not in EXTREMES:
+        return as_tensor(run_operation(operation, src, index, *options, "none")[0])
+    values = run_operation(operation, src, index, *options, "narrow" if expects_backward(src) else "none")[0]
+    return as_tensor(values) if _beats_limit(_worst(values, reduce), src, reduce) else None
 
 
-def _attained(values: Tensor, rows: Tensor, places: Tensor, length: int, reduce: str) -> Attained | None:
-    """None if a NaN has won. Compiled code has replaced those beforehand."""
-    beat_limit = False
+def _attained(operation: Operation, src: Tensor, index: Tensor, *options: Any) -> Attained | None:
+    """The argmax is a row of `src`, or their number. None if a NaN has won: compiled code has replaced those."""
+    (values, rows), reduce, beat_limit = run_operation(operation, src, index, *options, "int64"), options[-1], False
     if not is_dynamo_compiling():
         if isnan(worst := _worst(values, reduce)):
             return None
-        beat_limit = _beats_limit(worst, values, reduce)
-    return values, torch.where(rows < 0, length, places), beat_limit
+        beat_limit = _beats_limit(worst, src, reduce)
+    rows = as_tensor(rows)
+    return as_tensor(values), torch.where(rows < 0, src.shape[0], rows), beat_limit
 
 
 def _check_scatter(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str) -> str | None:
@@ -113,22 +119,19 @@ def _compiles_with_argmax(src: Tensor, index: Tensor, dim: int, size: int | None
 
 def _scatter(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str) -> Tensor | None:
     if is_by_row(src, index, dim):
-        values = run_operation(SCATTER, src, index, _as_size(size), reduce, _argmax_kind(src, reduce))[0]
-    else:
-        rows = Rows(src, index, dim, _as_size(size))
-        values = run_operation(SCATTER, rows.src, rows.keys, rows.groups, reduce, _argmax_kind(src, reduce))[0]
-        values = values.view(rows.result_shape)
-    return _if_ordinary(values, reduce) if reduce in EXTREMES else values
+        return _reduced(SCATTER, src, index, _as_size(size), reduce)
+    rows = Rows(src, index, dim, _as_size(size))
+    values = _reduced(SCATTER, rows.src, rows.keys, rows.groups, reduce)
+    return None if values is None else values.view(rows.result_shape)
 
 
 def _scatter_with_argmax(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str) -> Attained | None:
     if is_by_row(src, index, dim):
-        values, found = run_operation(SCATTER, src, index, _as_size(size), reduce, "int64", results=2)
-        return _attained(values, found, found, src.shape[0], reduce)
+        return _attained(SCATTER, src, index, _as_size(size), reduce)
     rows = Rows(src, index, dim, _as_size(size))
-    results = run_operation(SCATTER, rows.src, rows.keys, rows.groups, reduce, "int64", results=2)
-    values, found = (each.view(rows.result_shape) for each in results)
-    return _attained(values, found, rows.places(found), src.shape[dim], reduce)
+    if (found := _attained(SCATTER, rows.src, rows.keys, rows.groups, reduce)) is None:
+        return None
+    return found[0].view(rows.result_shape), rows.places(found[1]).view(rows.result_shape), found[2]
 
 
 def _check_segment(src: Tensor, indptr: Tensor, dim: int, reduce: str) -> str | None:
@@ -142,13 +145,11 @@ def _compiles_segment(src: Tensor, indptr: Tensor, dim: int, reduce: str) -> boo
 
 
 def _segment(src: Tensor, indptr: Tensor, dim: int, reduce: str) -> Tensor | None:
-    values = run_operation(SEGMENT, src, indptr, reduce, _argmax_kind(src, reduce))[0]
-    return _if_ordinary(values, reduce) if reduce in EXTREMES else values
+    return _reduced(SEGMENT, src, indptr, reduce)
 
 
 def _segment_with_argmax(src: Tensor, indptr: Tensor, dim: int, reduce: str) -> Attained | None:
-    values, found = run_operation(SEGMENT, src, indptr, reduce, "int64", results=2)
-    return _attained(values, found, found, src.shape[0], reduce)
+    return _attained(SEGMENT, src, indptr, reduce)
 
 
 def _check_gather(groups: Tensor, index: Tensor, dim: int) -> str | None:
@@ -159,7 +160,7 @@ def _check_gather(groups: Tensor, index: Tensor, dim: int) -> str | None:
 
 
 def _gather(groups: Tensor, index: Tensor, dim: int) -> Tensor:
-    return run_operation(GATHER, groups, index)[0]
+    return as_tensor(run_operation(GATHER, groups, index))
 
 
 def _check_softmax(src: Tensor, index: Tensor, dim: int, size: int | None) -> str | None:
@@ -171,9 +172,9 @@ def _check_softmax(src: Tensor, index: Tensor, dim: int, size: int | None) -> st
 
 def _softmax(src: Tensor, index: Tensor, dim: int, size: int | None) -> Tensor:
     if is_by_row(src, index, dim):
-        return run_operation(SCATTER_SOFTMAX, src, index, _as_size(size))[0]
+        return as_tensor(run_operation(SCATTER_SOFTMAX, src, index, _as_size(size)))
     rows = Rows(src, index, dim, _as_size(size))
-    return run_operation(SCATTER_SOFTMAX, rows.src, rows.keys, rows.groups)[0].view(src.shape)
+    return as_tensor(run_operation(SCATTER_SOFTMAX, rows.src, rows.keys, rows.groups)).view(src.shape)
 
 
 def require_rising(indptr: Tensor) -> None:

@@ -84,18 +84,23 @@ def expects_backward(src: Tensor) -> bool:
     return src.requires_grad and torch.is_grad_enabled()
 
 
-def run_operation(operation: Operation, src: Tensor, index: Tensor, *options: Any, results: int = 1) -> list[Tensor]:
-    """The first results of an operation. A bad index is a RuntimeError, as it is from PyTorch's operations."""
+def run_operation(operation: Operation, src: Tensor, index: Tensor, *options: Any) -> Any:
+    """An operation's results, which are still NumPy's arrays unless PyTorch follows the call.
+
+    A bad index is a RuntimeError, as it is from PyTorch's operations.
+    """
     try:
-        if not (is_dynamo_compiling() or expects_backward(src)):
-            return _run_on_views(operation, src, index, options, results)
-        found = call(operation, (), (src, index), options)
+        if is_dynamo_compiling() or expects_backward(src):
+            return call(operation, (), (src, index), options)
+        return _run_on_views(operation, src, index, options)
     except ValueError as error:
         raise RuntimeError(str(error).replace(" size,", " dim_size,")) from None
-    return list(found[:results]) if operation.results > 1 else [found]
 
 
 @opaque
-def _run_on_views(operation: Operation, src: Tensor, index: Tensor, options: Any, results: int) -> list[Tensor]:
-    found = execute(operation, (), (view_tensor(src, "src"), view_tensor(index, "index")), options, None, NUMPY)
-    return list(map(TORCH.wrap, found[:results] if operation.results > 1 else [found]))
+def _run_on_views(operation: Operation, src: Tensor, index: Tensor, options: Any) -> Any:
+    return execute(operation, (), (view_tensor(src, "src"), view_tensor(index, "index")), options, None, NUMPY)
+
+
+def as_tensor(result: Any) -> Tensor:
+    return result if isinstance(result, Tensor) else TORCH.wrap(result)

@@ -37,5 +37,7 @@ class Rows:
         self.src, self.result_shape = src.reshape(len(self.keys), -1), resized(src, dim, size)
 
     def places(self, rows: Tensor) -> Tensor:
-        """The place along the scatter's axis of each of these rows of `src`."""
-        return rows if self._length == len(self.keys) else rows // self._after % self._length
+        """The place along the scatter's axis of each of these rows of `src`. One past the last stays that."""
+        if self._length == len(self.keys):
+            return rows
+        return torch.where(rows == len(self.keys), self._length, rows // self._after % self._length)
