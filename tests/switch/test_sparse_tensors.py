@@ -17,8 +17,8 @@ DTYPES = (torch.float32, torch.float64, torch.complex128, torch.bfloat16, torch.
 
 
 @pytest.fixture(autouse=True)
-def _few_entries_are_many(monkeypatch):
-    monkeypatch.setattr("sparseops._integrations.torch.sparse_tensors.transposes.MANY_ENTRIES", 4)
+def _few_elements_are_many(monkeypatch):
+    monkeypatch.setattr("sparseops._integrations.torch.sparse_tensors.speed.MANY_ELEMENTS", 4)
 
 
 @contextmanager
@@ -279,6 +279,9 @@ def test_a_bad_index_that_pytorch_would_follow_is_a_value_error(layout):
         lambda a: torch.mm(a, torch.arange(8.0).view(4, 2), out=torch.empty(2, 4).T),
         lambda a: torch.mm(a, torch.ones(4, 2), out=torch.empty(4, 2).double()),
         lambda a: torch.sparse.mm(a, torch.ones(4, 2), "prod"),
+        lambda a: torch.sparse.mm(a, torch.ones(5, 2)),
+        lambda a: torch.sparse.mm(a, torch.ones(4, 2).double()),
+        lambda a: torch.sparse.mm(torch.eye(4).to_sparse_bsr(2), torch.ones(4, 2)),
         lambda a: torch.sparse.sampled_addmm(a * torch.nan, torch.ones(4, 2), torch.ones(2, 4), beta=0),
         lambda a: torch.sparse.sampled_addmm(a, torch.ones(3, 4, 2), torch.ones(3, 2, 4)),
         lambda a: torch.ones(4, 4, 2).to_sparse(layout=a.layout, dense_dim=1) @ torch.ones(4, 2),

@@ -1,7 +1,7 @@
-"""The gradient of a COO tensor in `torch.sparse.mm` and `torch.sparse.addmm`.
+"""`torch.sparse.mm` and `torch.sparse.addmm`, where autograd records them.
 
-PyTorch's formula multiplies two dense matrices into one of the sparse tensor's whole shape, and then masks it. No
-sparse kernel is called for that, so the operator is replaced where autograd records it.
+For the gradient of a COO tensor, PyTorch's formula multiplies two dense matrices into one of the sparse tensor's whole
+shape, and then masks it. No sparse kernel is called for that, so it can be replaced only here.
 """
 
 from typing import Any
@@ -26,6 +26,15 @@ from sparseops._integrations.torch.sparse_tensors.operands import (
 from sparseops._integrations.torch.sparse_tensors.products import sampled_product
 
 OPERATION = "gradient of a COO tensor"
+
+
+def sparse_mm(original: Original, sparse: Tensor, dense: Tensor) -> Tensor:
+    """The autograd kernel of `aten::_sparse_mm`. PyTorch's fills a whole matrix with zeros that are never read."""
+    is_product = dense.layout is DENSE and sparse.layout is not DENSE and sparse.ndim == dense.ndim == 2
+    if is_product and sparse.shape[0] * dense.shape[1] >= speed.MANY_ELEMENTS and not _are_intercepted(sparse, dense):
+        zeros = dense.new_zeros(()).expand(sparse.shape[0], dense.shape[1])
+        return torch.sparse.addmm(zeros, sparse, dense, beta=0, alpha=1)
+    return original.call_boxed(original.keys, sparse, dense)
 
 
 def sparse_addmm(

@@ -27,6 +27,9 @@ _DENSE = 200
 # Entries for each row or column, without which transposing the dense operand and the result costs more than it saves.
 _WORTH_TRANSPOSING = 8
 
+# Whatever the threshold: a copy or fill of fewer elements takes less time than the Python that would save it.
+MANY_ELEMENTS = 1 << 15
+
 _HAS_MKL = torch.backends.mkl.is_available()
 
 

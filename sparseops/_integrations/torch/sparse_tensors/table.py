@@ -46,6 +46,7 @@ _KERNELS = [
 ]
 # Kernels that lead up to those, and decide for themselves.
 _STEPS: list[tuple[str, str, Function]] = [
+    ("_sparse_mm", "AutogradCPU", gradients.sparse_mm),
     ("_sparse_addmm", "AutogradCPU", gradients.sparse_addmm),
     ("t", "SparseCPU", transposes.transposed_coo),
 ]
