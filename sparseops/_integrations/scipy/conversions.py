@@ -22,10 +22,12 @@ _NOT_IN_PLACE = "an array is read-only, or is not contiguous"
 # moving them between the cores' caches.
 _SORTING, _MOVING, _SCANNING, _INTERLEAVING = 1, 5, 10, 15
 # Threads interleave their writes in the cache lines of result rows that are shorter than this.
-_SHORT_ROW = 16
+_SHORT_ROW = 32
 # With more rows than this for each entry, passing over the rows takes most of the time, and SciPy is as fast.
 _ROWS_PER_ENTRY = 4
 _MOSTLY_EMPTY = "as fast in SciPy: far more rows than entries"
+# The same for int64 indices, whose kernels have narrow vectors: in regrouping, and in a conversion to COO.
+_WIDE_ROWS_PER_ENTRY, _EXPANDED_WIDE_ROWS_PER_ENTRY = 2, 0.5
 # Regrouping this few rows merges them, and all threads would write to the same cache lines.
 _FEW_ROWS = 32
 
@@ -37,6 +39,7 @@ def check_transpose(rows: int, columns: int, indptr: Any, indices: Any, data: An
         or _check_arrays((indptr, indices, *results[:2]), (data, results[2]), results, _MOVED)
         or _check_indptr(rows, indptr)
         or _check_results(columns, indptr.item(-1), *results)
+        or _check_wide_rows(max(rows, columns), _WIDE_ROWS_PER_ENTRY, indices)
     )
 
 
@@ -65,6 +68,7 @@ def check_compress(rows: int, columns: int, nnz: int, row: Any, column: Any, dat
         or _check_arrays((row, column, *results[:2]), (data, results[2]), results, _MOVED)
         or (None if nnz == row.size == column.size == data.size else MALFORMED)
         or _check_results(rows, nnz, *results)
+        or _check_wide_rows(rows, _WIDE_ROWS_PER_ENTRY, row)
     )
 
 
@@ -80,7 +84,10 @@ def compress(rows: int, columns: int, nnz: int, row: Any, column: Any, data: Any
 def check_expand(rows: int, indptr: Any, ids: Any) -> str | None:
     """A reason to leave a conversion to COO, or None."""
     return (
-        _check_size(ids, _SCANNING) or _check_arrays((indptr, ids), (), (ids,), _MOVED) or _check_indptr(rows, indptr)
+        _check_size(ids, _SCANNING)
+        or _check_arrays((indptr, ids), (), (ids,), _MOVED)
+        or _check_indptr(rows, indptr)
+        or _check_wide_rows(rows, _EXPANDED_WIDE_ROWS_PER_ENTRY, ids)
     )
 
 
@@ -177,6 +184,11 @@ def _check_regrouping(data: Any, old_rows: int, new_rows: int) -> str | None:
     if settings.threshold and old_rows <= _FEW_ROWS:
         return "as fast in SciPy: few rows or columns"
     return _check_size(data, _INTERLEAVING) if getattr(data, "size", 0) < _SHORT_ROW * new_rows else None
+
+
+def _check_wide_rows(rows: int, most_per_entry: float, indices: HostArray) -> str | None:
+    is_slow = settings.threshold and indices.itemsize == 8 and rows > most_per_entry * indices.size
+    return "as fast in SciPy: int64 indices and few entries for each row" if is_slow else None
 
 
 def _check_arrays(
