@@ -84,8 +84,8 @@ def test_ratios_and_summaries_follow_from_the_times(results):
 
 def test_installed_peers_all_take_part_on_the_chosen_threads():
     script = (
-        "import sys, torch, sparseops._cli as cli; status = cli.main(sys.argv[1:]);"
-        "assert torch.get_num_threads() == cli.so.get_num_threads() == 1; sys.exit(status)"
+        "import sys, torch, sparseops as so, sparseops._cli as cli; status = cli.main(sys.argv[1:]);"
+        "assert torch.get_num_threads() == so.get_num_threads() == 1; sys.exit(status)"
     )
     flags = ["bench", "--scale", "0.001", "--rounds", "1", "--threads", "1", "--json"]
     done = subprocess.run([sys.executable, "-c", script, *flags], capture_output=True, text=True)

@@ -80,7 +80,7 @@ with so.accelerate():
     print(spins(), spins_long(), "OPENBLAS_THREAD_TIMEOUT" in os.environ)
 print(spins(), ctypes.CDLL(None).getenv(b"OPENBLAS_THREAD_TIMEOUT"))
 """
-    assert python(SPIN + script, OPENBLAS_NUM_THREADS="2") == "[16] False False\n[28] 0"
+    assert python(SPIN + script, OPENBLAS_NUM_THREADS="2") == "[20] False False\n[28] 0"
 
 
 def test_a_spin_that_the_user_chose_is_kept(python):

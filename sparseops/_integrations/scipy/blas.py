@@ -17,8 +17,8 @@ from threadpoolctl import ThreadpoolController
 from sparseops._integrations import decision
 
 _VARIABLE = "OPENBLAS_THREAD_TIMEOUT"
-# An idle thread spins for 2 to this power cycles. The short time still spans the gaps within a LAPACK routine.
-_SHORT_SPIN, _DEFAULT_SPIN = "16", "28"
+# An idle thread spins for 2 to this power cycles. A shorter time slows a loop of small dense products.
+_SHORT_SPIN, _DEFAULT_SPIN = "20", "28"
 _NEEDED_SYMBOLS = ("openblas_read_env", "openblas_thread_timeout", "blas_thread_shutdown_", "blas_server_avail")
 _UNSAFE = (
     "OpenBLAS's idle threads still spin, which slows solvers: other threads were running, so it was unsafe to restart "

@@ -1,12 +1,13 @@
 """What every test of SciPy's table asks about a matrix: whether we would read it just as SciPy does."""
 
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from sparseops._adapters.scipy import convertible
+from sparseops._backends.cpu.pattern import first_decrease, first_outside
 from sparseops._core.dtypes import INT32, INT64, DType
 from sparseops._integrations.decision import Small
 from sparseops._sparse.matrix import as_matrix
@@ -87,7 +88,18 @@ def _is_index_array(array: Any, size: int) -> bool:
     return type(array) is np.ndarray and array.shape == (size,) and array.dtype in (INT32, INT64)
 
 
-def raise_bad_index(a: Any, name: str = "matrix") -> NoReturn:
-    """Raise the ValueError that names the index which a kernel has found to be out of range."""
-    as_matrix(convertible(a, name), name)
-    raise ValueError(f"{name} had an index out of range, which another thread has since changed")
+def require_indices(a: Any, name: str) -> None:
+    """Raise the ValueError that names an index out of range, if a matrix that `check_matrix` passed has one."""
+    if a.format == "dia":
+        return
+    if a.format == "coo":
+        is_sound = all(first_outside(ids, size) < 0 for ids, size in zip(map(_plain, a.coords), a.shape, strict=True))
+    else:
+        size = a.shape[a.format != "csc"] // (a.data.shape[2] if a.format == "bsr" else 1)
+        is_sound = first_decrease(_plain(a.indptr)) < 0 and first_outside(_plain(a.indices), size) < 0
+    if not is_sound:
+        as_matrix(convertible(a, name), name)
+
+
+def _plain(indices: Any) -> Any:
+    return np.require(indices, requirements=("C", "A"))

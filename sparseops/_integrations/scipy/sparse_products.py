@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sparseops._backends.cpu import memory
 from sparseops._backends.cpu.spgemm_plans import multiply_nonzeros
-from sparseops._core.dtypes import INT32
+from sparseops._core.arrays import HostArray
+from sparseops._core.dtypes import INT32, DType
 from sparseops._integrations.decision import settings
 from sparseops._integrations.scipy import speed
-from sparseops._integrations.scipy.operands import CLASSES, check_matrix, result_dtype, too_small
+from sparseops._integrations.scipy.operands import CLASSES, check_matrix, require_indices, result_dtype, too_small
 from sparseops._sparse.matrix import as_matrix
 from sparseops._sparse.operand import Operand, sparse_operand
 
@@ -32,7 +34,7 @@ def check(a: Any, b: Any) -> str | None:
 def multiply(a: Any, b: Any) -> Any:
     """a @ b, in the class of `a` if that is CSR or CSC."""
     # As in SciPy, a COO matrix's duplicates are summed first, in its own dtype.
-    a = a if a.format in ("csr", "csc") else a.tocsr()
+    a = a if a.format in ("csr", "csc") else _converted(a, "csr", "left operand")
     if {a.format, b.format} == {"csr", "csc"} and type(a) in CLASSES and speed.regroups_left(a, b):
         # SciPy would convert b, and that narrows the indices of its matrix classes.
         index_dtypes = (INT32,) if sparse.isspmatrix(b) else (b.indptr.dtype, b.indices.dtype)
@@ -46,8 +48,8 @@ def multiply(a: Any, b: Any) -> Any:
 
 
 def _converted(a: Any, format: str, name: str) -> Any:
-    if a.format not in (format, "dia"):
-        as_matrix(a, name)  # SciPy's conversion would follow a bad index.
+    if a.format != format:
+        require_indices(a, name)  # SciPy's conversion would follow a bad one.
     return a.asformat(format)
 
 
@@ -59,8 +61,15 @@ def _product(a: Any, b: Any, index_dtypes: tuple[Any, ...]) -> Any:
     if not values.size:
         return None
     index_dtype = np.result_type(indices, a.indices, a.indptr, *index_dtypes)
-    arrays = values, indices.astype(index_dtype, copy=False), indptr.astype(index_dtype, copy=False)
+    arrays = values, _widened(indices, index_dtype), _widened(indptr, index_dtype)
     return type(a)(arrays, shape=(a.shape[0], b.shape[1]))
+
+
+def _widened(indices: HostArray, dtype: DType) -> HostArray:
+    if indices.dtype == dtype:
+        return indices
+    memory.copy(indices, wide := np.empty(indices.shape, dtype))
+    return wide
 
 
 def _operand(a: Any, name: str) -> Operand:

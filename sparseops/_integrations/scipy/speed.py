@@ -18,7 +18,7 @@ class _Route(NamedTuple):
     rows_per_entry: float  # With more, passing over the result takes most of the time, and SciPy is as quick at that.
 
 
-_GATHER = _Route(1.25, 10)
+_GATHER, _WIDE_GATHER = _Route(1.25, 10), _Route(2.5, 10)  # With indices of 32 and 64 bits.
 _SCATTER, _VECTOR_SCATTER = _Route(2.5, 10), _Route(2.5, 0.75)  # They also merge their threads' sums.
 _DIAGONALS = _Route(10, 0.5)  # SciPy's loop is in vectors too.
 _BLOCKS, _TRANSPOSED_BLOCKS = _Route(2.5, 0.5), _Route(15, 0.5)
@@ -28,10 +28,12 @@ _VECTOR_BYTES, _LONG_COLUMN, _COPIED_ENTRIES_PER_ROW, _COPIED_BYTES = 32, 12, 4,
 _TRANSPOSING_WIDTH = 8
 # Each further column of the dense operand costs SciPy this share of the first.
 _COLUMN_COST = 0.5
-# From this width of the result, vectors wider than SSE2's repay a copy of the indices in 32 bits.
+# From this width of a real result, vectors wider than SSE2's repay a copy of the indices in 32 bits.
 _NARROWING_ROW_BYTES = 128
-# We sort each row of a sparse product, and SciPy does not. That is repaid by long rows, or by entries that are reused.
-_TERMS_PER_ROW, _TERMS_PER_ENTRY = 48, 2
+# The multiples of the threshold that repay a sparse product's overhead, also if SciPy's sums stay in L1.
+_SPARSE_THRESHOLDS, _CACHED_SPARSE_THRESHOLDS, _CACHED_ITEMS = 5, 16, 20_000
+# We sort each row of a sparse product, and SciPy does not. That is repaid by long rows, or by skipping empty ones.
+_TERMS_PER_ROW, _SKIPPED_ROWS_PER_ENTRY = 14, 30
 # We also check every entry, even of rows that are never read.
 _CHECKS_PER_TERM = 20
 # The items of a dense result that are cleared in the time of one multiplication.
@@ -40,11 +42,15 @@ _CLEARED_PER_TERM = 4
 
 def check_sparse(a: Any, b: Any) -> str | None:
     """Why a @ b would be no faster, or None."""
-    entries, terms = a.data.size + b.data.size, a.data.size * b.data.size / a.shape[1]
-    repays_sorting = terms >= _TERMS_PER_ROW * a.shape[0] or terms >= _TERMS_PER_ENTRY * entries
-    return (
-        None if repays_sorting and terms * _CHECKS_PER_TERM >= entries else "as fast in SciPy: few terms for each row"
-    )
+    (rows, summed), left, right = a.shape, _entries(a), _entries(b)
+    terms, is_cached = left * right / summed, rows * b.shape[1] < _CACHED_ITEMS
+    if terms < (_CACHED_SPARSE_THRESHOLDS if is_cached else _SPARSE_THRESHOLDS) * settings.threshold:
+        return _barely_large(a.format)
+    if terms < _TERMS_PER_ROW * rows and rows < _SKIPPED_ROWS_PER_ENTRY * left:
+        return "as fast in SciPy: few terms for each row"
+    if terms * _CHECKS_PER_TERM < left + right or (b.format == "bsr" and terms < _TERMS_PER_ROW * right):
+        return "as fast in SciPy: few terms for each entry"
+    return None
 
 
 def check_dense(a: Any, x: Any, reflected: bool) -> str | None:
@@ -53,11 +59,11 @@ def check_dense(a: Any, x: Any, reflected: bool) -> str | None:
     width = x.size // summed
     row_bytes = width * max(a.data.itemsize, x.itemsize)
     if a.format == "dia":
-        route, entries = _DIAGONALS, _on_diagonals(a) * a.data.itemsize // 8
+        route, entries = _DIAGONALS, _entries(a) * a.data.itemsize // 8
     elif a.format == "bsr":
         route = _TRANSPOSED_BLOCKS if reflected else _BLOCKS
     elif a.format == ("csc" if reflected else "csr"):
-        route = _GATHER
+        route = _GATHER if a.indices.itemsize == 4 else _WIDE_GATHER
     else:
         route = _VECTOR_SCATTER if row_bytes <= 8 and width == 1 else _SCATTER
     if entries * (1 + _COLUMN_COST * (width - 1)) < route.thresholds * settings.threshold:
@@ -80,8 +86,10 @@ def _barely_large(format: str) -> Small:
     return Small(f"small: too few multiplications to gain in {format.upper()}")
 
 
-def _on_diagonals(a: Any) -> int:
-    """The items of a DIA matrix that lie within its shape."""
+def _entries(a: Any) -> int:
+    """Without a DIA matrix's items that lie outside its shape, nor duplicates beyond what that can hold."""
+    if a.format != "dia":
+        return min(a.data.size, a.shape[0] * a.shape[1])
     ends = np.minimum(a.offsets.astype(np.int64) + a.shape[0], min(a.shape[1], a.data.shape[1]))
     return int(np.maximum(ends - np.maximum(a.offsets, 0), 0).sum())
 
@@ -103,4 +111,4 @@ def regroups_left(a: Any, b: Any) -> bool:
 
 def repays_narrowing(out: Any) -> bool:
     """Whether to copy 64-bit indices into 32 bits for a product with that result."""
-    return out.ndim == 2 and out[0].nbytes >= _NARROWING_ROW_BYTES
+    return out.dtype.kind == "c" or (out.ndim == 2 and out[0].nbytes >= _NARROWING_ROW_BYTES)

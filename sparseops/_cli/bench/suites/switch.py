@@ -13,7 +13,7 @@ from sparseops._cli.bench.results import OURS, SPEEDUP, Row, Table
 from sparseops._cli.bench.timing import Call
 from sparseops._integrations import decision
 
-_CALLS = 600
+_CALLS = 900
 _FORMATS = ("csr", "csr", "csr", "csc", "csc", "coo", "dia", "bsr")
 # The dtypes of the matrix and of the other operand.
 _DTYPES = ("ff", "ff", "dd", "dd", "dd", "ll", "ld", "fd", "DD", "dD")
@@ -43,10 +43,10 @@ class _Drawn(NamedTuple):
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    count, rows = max(int(_CALLS * min(bench.scale, 1)), 12), []
+    count, rows = max(int(_CALLS * bench.scale), 12), []
     with so.accelerate():
         for seed in range(count):
-            drawn = draw(np.random.default_rng(seed), bench.scale)
+            drawn = draw(np.random.default_rng(seed))
             if row := _timed(bench, drawn._replace(input=f"{seed}: {drawn.input}")):
                 rows.append(row)
     bench.note(f"the switch took {len(rows)} of the sweep's {count} calls, and left the others to SciPy")
@@ -81,10 +81,10 @@ def _without_switch(call: Call) -> Any:
         decision.settings.is_on = True
 
 
-def draw(rng: np.random.Generator, scale: float) -> _Drawn:
+def draw(rng: np.random.Generator) -> _Drawn:
     """One call on a new matrix. Draws that would take too long are passed over."""
     while True:
-        dtypes, entries = _pick(rng, _DTYPES), int(10 ** rng.uniform(4, 6.1) * scale) + 50
+        dtypes, entries = _pick(rng, _DTYPES), int(10 ** rng.uniform(4, 6.1)) + 50
         side = max(entries // _pick(rng, (2, 5, 12, 40, 150)), 8)
         a, label = _matrix(rng, _SHAPES[shape := _pick(rng, list(_SHAPES))](side), entries, dtypes[0])
         make = _pick(rng, (_dense_product, _dense_product, _dense_product, _sparse_product, _conversion))
@@ -147,7 +147,7 @@ def _sparse_product(rng: np.random.Generator, a: Any, dtype: str) -> tuple[str, 
     else:
         entries = int(a.shape[1] * 10 ** rng.uniform(-0.5, 2)) + 50
         b, label = _matrix(rng, (a.shape[1], int(10 ** rng.uniform(1, 5))), min(entries, _MOST_WORK // 6), dtype)
-    if b.shape[0] != a.shape[1]:  # Blocks did not fit.
+    if b.shape[0] != a.shape[1] or a.format == b.format == "dia":  # Blocks did not fit, or SciPy's own loop may fail.
         return None
     terms = np.diff(a.tocsc().indptr).astype(float) @ np.diff(b.tocsr().indptr)
     return None if terms > _MOST_WORK else ("sparse @ sparse", f"{a.dtype} with {b.dtype} {label}", lambda: a @ b)
