@@ -2,7 +2,6 @@
 #pragma once
 
 #include "entry_gradients.h"
-#include "held_heads.h"
 
 /* A piece's state is a running_softmax for each block of heads, and then the sums, [heads][width]. */
 STAGE int64_t sums_offset(const plane *p) { return block_count(p->heads) * (int64_t)sizeof(running_softmax); }
@@ -39,10 +38,12 @@ static void finish_attended(const void *job, int64_t row, void *state) {
 static void attend_whole_rows(const void *job, int64_t task, int64_t first, int64_t end, void *scratch) {
     (void)task;
     const plane *p = job;
-    /* A held row is one chain of additions, so long ones go in batches. */
-    for (int64_t row; can_hold_heads(p) && first < end; first = row + 1) {
-        row = next_long_row(p->queries.view.indptr, first, end, LONGEST_CHAIN);
-        attend_held_rows(p, first, row);
+    const index_t *indptr = p->queries.view.indptr;
+    /* A held row is one chain of additions, so long ones go in parts. */
+    for (int64_t heads = held_heads(p), row; heads && first < end; first = row + 1) {
+        row = next_long_row(indptr, first, end, LONGEST_CHAIN);
+        for (int64_t head = 0; head < p->heads; head += heads)
+            hold_rows(p, head, heads, (held_work){first, row - first, indptr + first, NULL});
         attend_rows(p, row, smaller(row + 1, end), scratch);
     }
     attend_rows(p, first, end, scratch);

@@ -4,7 +4,7 @@
 
 #include "common/long_sums.h"
 #include "graph/softmax.h"
-#include "plane.h"
+#include "held_heads.h"
 
 /* Whole rows of one side, or a part of one, with no more than TILE entries. */
 typedef struct {
@@ -137,12 +137,28 @@ STAGE bool is_interrupted(const plane *p, int64_t entries_done) {
     return entries_done && entries_done % ENTRIES_PER_POLL == 0 && p->team->interrupted();
 }
 
+/* `continue_batch` for a part of one row, whose block of heads can be held. */
+static void continue_held(const plane *p, const softmax_tile *t, head_block b, running_softmax *softmax,
+                          real_t *sums) {
+    const index_t span[2] = {(index_t)t->begin, (index_t)(t->begin + t->count)};
+    held_row part = {0};
+    vec factors[2];
+    hold_rows(p, b.first, b.size, (held_work){t->first_row, 1, span, &part});
+    join_softmax(softmax, part.softmax, factors);
+    sums += b.first * p->width;
+    for (int64_t h = 0, v = 0; h < b.size; h++)
+        for (; v * LANES < (h + 1) * p->width; v++)
+            store_real(sums + v * LANES,
+                       load_real(sums + v * LANES) * factors[0][h] + part.sums[v] * factors[1][h]);
+}
+
 static void continue_span(const plane *p, int64_t row, const index_t span[2], head_block b,
                           running_softmax *softmax, so_array sums) {
+    const bool holds = held_heads(p) == b.size;
     entry_batch e;
     for (int64_t at = span[0]; at < span[1] && !is_interrupted(p, at - span[0]); at += TILE) {
         cover_part(&e.t, row, at, span[1]);
-        continue_batch(p, &e, b, softmax, sums);
+        holds ? continue_held(p, &e.t, b, softmax, sums.data) : continue_batch(p, &e, b, softmax, sums);
     }
 }
 

@@ -212,6 +212,25 @@ def test_a_graph_is_tiled_unless_it_has_parallel_edges(rng, same_bits_with_any_t
     same_bits_with_any_threads(lambda: np.concatenate([each.ravel() for each in graph_passes(CPU, g, *arrays)]))
 
 
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("shape", [(2, 16), (2, 32), (2, 64), (4, 4), (4, 8), (4, 16), (8, 8), (8, 16), (12, 8)])
+def test_heads_that_fill_a_few_vectors_with_scores_far_apart(rng, shape, dtype):
+    """Scores are exact, so that only the softmax rounds. Some rows are empty, and a hub is cut among tasks."""
+    edges = samples.with_hubs(rng, 200, 400, 3000)
+    query, key, value, _ = graph_operands(rng, edges, *shape, shape[1], dtype)
+    query, key, g = np.round(query).astype(dtype), np.round(key).astype(dtype), edges.matrix("coo")
+    for scale in (0.25, 4.0, 2.0**40):
+        expected = reference.attention(edges, query, key, value, scale, None)
+        assert_close(so.attention(g, query, key, value, scale=scale), expected, dtype, scale=32)
+
+
+def test_a_first_score_of_minus_infinity_weighs_nothing():
+    key, value = np.ones((3, 4, 16), "f4"), np.arange(3, dtype="f4")[:, None, None] * np.ones((4, 16), "f4")
+    key[0] = -np.inf
+    found = so.attention(so.COO([0, 1, 2, 0], [0, 0, 0, 1], shape=(3, 2)), np.ones((2, 4, 16), "f4"), key, value)
+    assert found[:, 0, 0].tolist() == [1.5, 0]
+
+
 @pytest.mark.parametrize("width", [8, 16])
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 @pytest.mark.parametrize("operand", range(3), ids=["query", "key", "value"])
