@@ -141,6 +141,20 @@ def test_second_derivatives_agree(name, options):
     torch.testing.assert_close(*found)
 
 
+@pytest.mark.parametrize("destinations", [100, 2100])
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv", "GATv2Conv", "TransformerConv"])
+def test_first_and_second_derivatives_agree_on_thousands_of_nodes(name, destinations):
+    """The gradients of the weights are then summed in runs of nodes, with some left over."""
+    x, edges, found = features(WIDTH, 2100).T, awkward_edges(2100, destinations, 3000), []
+    layers = with_twin(layer_of(name))
+    assert_agree(*layers, x, edges)
+    for layer in layers:
+        leaves = [x, *layer.parameters()]
+        first = torch.autograd.grad(layer(x, edges).sin().sum(), leaves, create_graph=True)
+        found.append(torch.autograd.grad(sum(each.square().sum() for each in first), leaves))
+    torch.testing.assert_close(*found)
+
+
 @pytest.mark.parametrize("name", OPTIONS)
 def test_torch_func_agrees(name):
     x, edges = features(9, WIDTH), awkward_edges()

@@ -14,9 +14,8 @@ from torch import Tensor
 from torch.nn.functional import dropout, linear, normalize
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
-from sparseops._adapters.torch import TORCH
-from sparseops._adapters.torch_private import has_dispatch_mode
 from sparseops._integrations.pyg import inspection, scope
+from sparseops._integrations.pyg.dense import add_product, is_tall, mapped, product
 from sparseops._integrations.pyg.graph import Graph, graph_of, is_autocasting, raise_node_index_error
 from sparseops._integrations.pyg.heads import features_and_scores, scores_alone
 from sparseops._integrations.pyg.inspection import is_plain_linear
@@ -128,7 +127,7 @@ def gcn(original: Callable[..., Tensor], layer: Any, x: Any, edge_index: Any, ed
     if not is_usual or (graph := _graph_for(gnn.GCNConv, layer, (x, x), edge_index)) is None:
         return original(layer, x, edge_index, edge_weight)
     norm = "looped" if layer.add_self_loops else "symmetric"
-    return scope.run(type(layer).__name__, None, graph.product, layer.lin(x), norm, layer.bias)
+    return scope.run(type(layer).__name__, None, graph.product, mapped(layer.lin, x), norm, layer.bias)
 
 
 def sage(original: Callable[..., Tensor], layer: Any, x: Any, edge_index: Any, size: Size = None) -> Tensor:
@@ -144,14 +143,12 @@ def _sage(layer: Any, graph: Graph, pair: Pair) -> Tensor:
     if reduction in ("max", "min") and sources.requires_grad and root is not sources:
         sources = sources.clone()  # The backward pass reads them, and PyG lets the caller write to them before it.
     if is_plain_linear(layer.lin_l, sources):
-        out = linear(graph.trimmed().reduce(sources, reduction), layer.lin_l.weight, layer.lin_l.bias)
+        out = product(graph.trimmed().reduce(sources, reduction), layer.lin_l.weight, layer.lin_l.bias)
         out, is_ours = _padded(out, graph.pattern.shape[1], layer.lin_l.bias), True
     else:
         out, is_ours = layer.lin_l(graph.reduce(sources, reduction)), False
     if root is not None and is_ours and is_plain_linear(layer.lin_r, root) and layer.lin_r.bias is None:
-        # In place, unless a transform may need the result to grow an axis, or a checkpoint may have kept it.
-        add_product = Tensor.addmm if TORCH.is_traced(out) or has_dispatch_mode() else Tensor.addmm_
-        out = add_product(out, root, layer.lin_r.weight.T)
+        out = add_product(out, root, layer.lin_r.weight)
     elif root is not None:
         out = out + layer.lin_r(root)
     return normalize(out, dim=-1) if layer.normalize else out
@@ -245,8 +242,8 @@ def _gat_terms(layer: Any, pair: Pair, edge_attr: Tensor | None, destinations: i
 
 
 def _gat_v2_terms(layer: Any, pair: Pair, edge_attr: Tensor | None, destinations: int) -> tuple[Any, ...]:
-    key = _in_heads(layer, layer.lin_l(pair[0]))
-    query = key if layer.share_weights and pair[1] is pair[0] else _in_heads(layer, layer.lin_r(pair[1]))
+    key = _in_heads(layer, mapped(layer.lin_l, pair[0]))
+    query = key if layer.share_weights and pair[1] is pair[0] else _in_heads(layer, mapped(layer.lin_r, pair[1]))
     on_edges = None if edge_attr is None else _in_heads(layer, layer.lin_edge(edge_attr))
     return key, key, query, on_edges, layer.att.squeeze(0)
 
@@ -293,10 +290,10 @@ def _transformer(
 
 
 def _projected(steps: list[tuple[Any, Tensor]]) -> list[Tensor]:
-    """Each layer of its input. Plain layers of the last one's input share a product, which reads that only once."""
+    """Each layer of its input. Plain ones of the last input share a product, unless joining gradients would be dear."""
     last, x = steps[-1]
-    if not all(is_plain_linear(part, each) for part, each in steps):
-        return [part(each) for part, each in steps]
+    if not all(is_plain_linear(part, each) for part, each in steps) or is_tall(x, last.weight):
+        return [mapped(part, each) for part, each in steps]
     joins = [each is x and (part.bias is None) == (last.bias is None) for part, each in steps]
     parts = [part for (part, _), is_joined in zip(steps, joins, strict=True) if is_joined]
     if len(parts) < 2:

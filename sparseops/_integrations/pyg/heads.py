@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sparseops._integrations.pyg.dense import weight_gradient
 from sparseops._integrations.pyg.inspection import is_plain_linear
 from sparseops._integrations.pyg.lazy import is_followed
 
@@ -50,7 +51,11 @@ class _Scored(torch.autograd.Function):  # type: ignore[misc]
         to_vectors = (
             grad.T.mm(features.flatten(1)).view(-1, heads, heads, width).diagonal(0, 1, 2).mT.chunk(len(vectors))
         )
-        return to_rows.mm(weight) if needed[0] else None, to_rows.T.mm(x) if needed[1] else None, *to_vectors
+        return (
+            to_rows.mm(weight) if needed[0] else None,
+            weight_gradient(to_rows, x) if needed[1] else None,
+            *to_vectors,
+        )
 
 
 def _blocks(vectors: Sequence[Tensor]) -> Tensor:
