@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from functools import partial, update_wrapper
+from functools import update_wrapper
 from typing import Any, NamedTuple, TypeAlias
 
 from sparseops._integrations import decision
@@ -12,6 +12,8 @@ from sparseops._integrations import decision
 Function: TypeAlias = Callable[..., Any]
 
 _INHERITED = object()
+# The routes' functions, which are kept since a program may turn the switch on for each short step.
+_routed: dict[tuple[object, ...], Any] = {}
 
 
 class Route(NamedTuple):
@@ -28,13 +30,20 @@ def install_routes(library: str, routes: Iterable[Route], undo: ExitStack) -> No
     """Send the calls of each route through its test, until `undo` is closed."""
     for owners, name, operation, test, replacement in routes:
         for owner in owners:
-            replace(owner, name, partial(decision.routed, library, operation, test, replacement), undo)
+            original, wrapper = getattr(owner, name), _routed.get(key := (owner, name, test, replacement))
+            if wrapper is None or wrapper.__wrapped__ is not original:
+                wrapper = decision.routed(library, operation, test, replacement, original)
+                _routed[key] = update_wrapper(wrapper, original)
+            _put(owner, name, wrapper, undo)
 
 
 def replace(owner: object, name: str, wrap: Callable[[Function], Function], undo: ExitStack) -> None:
     """Give a class or module `wrap(its function)` until `undo` is closed. What it inherited, it then does again."""
     original = getattr(owner, name)
-    wrapper = update_wrapper(wrap(original), original)
+    _put(owner, name, update_wrapper(wrap(original), original), undo)
+
+
+def _put(owner: object, name: str, wrapper: Function, undo: ExitStack) -> None:
     undo.callback(_restore, owner, name, wrapper, vars(owner).get(name, _INHERITED))
     setattr(owner, name, wrapper)
 
