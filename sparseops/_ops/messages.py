@@ -56,7 +56,7 @@ def _gsddmm(job: Job, g: Pattern, lhs: Dense, rhs: Dense, op: str, lhs_target: s
 
 
 def _gspmm(job: Job, g: Pattern, lhs: Dense, rhs: Dense, op: str, reduce_op: str) -> Dense:
-    out = job.empty()
+    out = job.output()
     job.kernel_call = job.backend.graph.gspmm(g, op, reduce_op, *_prepared(op, lhs, rhs, job.dtype), None, as_rows(out))
     return out
 

@@ -1,5 +1,6 @@
 """Outputs and gradients are PyG's."""
 
+from functools import partial
 from random import Random
 
 import numpy as np
@@ -83,6 +84,26 @@ def test_a_sampled_batch_agrees_and_hooks_see_all_its_nodes(name, options):
             part.register_forward_hook(lambda _, __, out: lengths.add(len(out)))
     assert_agree(plain, ours, x, edges)
     assert lengths == {20}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(partial(layer_of, name, outputs=WIDTH) for name in OPTIONS),
+        partial(layer_of, "GATConv", bias=False),
+        partial(layer_of, "TransformerConv", root_weight=False),
+        gnn.LGConv,
+        partial(gnn.SimpleConv, "max"),
+    ],
+)
+def test_a_result_owns_its_memory_and_gives_batched_gradients(make):
+    """A reversible layer frees the storage of its input."""
+    x, edges, layers = features(9, WIDTH), awkward_edges(), with_twin(make())
+    jacobians = (torch.autograd.functional.jacobian(partial(f, edge_index=edges), x, vectorize=True) for f in layers)
+    torch.testing.assert_close(*jacobians)
+    for mode in (torch.enable_grad, torch.no_grad):
+        with mode():
+            assert layers[1](x, edges).untyped_storage().resizable()
 
 
 @pytest.mark.parametrize("name", OPTIONS)

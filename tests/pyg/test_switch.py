@@ -41,6 +41,7 @@ def assert_taken(function, x):
         found = outputs_and_gradients(function, x)
     assert so.info()["accelerate"]["taken"] > before
     torch.testing.assert_close(found, expected, equal_nan=True)
+    assert found[0].untyped_storage().resizable()
 
 
 @pytest.mark.parametrize("reduce", ["sum", "add", "mean", "max", "amin"])

@@ -52,10 +52,10 @@ def add_product(total: Tensor, x: Tensor, weight: Tensor) -> Tensor:
 def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     """grad.T @ x"""
     if not _has_runs(x, grad.shape[1] * x.shape[1]):
-        return grad.T.mm(x)
+        return grad.t().mm(x)
     whole = x.shape[0] - x.shape[0] % _RUN
     left, right = (each[:whole].reshape(whole // _RUN, _RUN, each.shape[1]) for each in (grad, x))
-    return left.mT.bmm(right).sum(0).addmm(grad[whole:].T, x[whole:])
+    return left.transpose(1, 2).bmm(right).sum(0).addmm(grad[whole:].t(), x[whole:])
 
 
 class _Linear(torch.autograd.Function):  # type: ignore[misc]

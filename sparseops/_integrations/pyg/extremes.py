@@ -20,7 +20,7 @@ class WeightedExtreme(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: Any, pattern: Pattern, reduction: str, x: Tensor, weights: Tensor) -> Tensor:
-        out = call(GSPMM, (pattern,), (x, weights), ("mul", reduction))
+        out = call(GSPMM, (pattern,), (x, weights), ("mul", reduction)).clone()  # The user may resize it.
         ctx.pattern = pattern
         ctx.save_for_backward(x, weights, out)
         return out

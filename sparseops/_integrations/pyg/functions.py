@@ -1,6 +1,7 @@
 """PyG's sparse operations outside `propagate`: `scatter`, `softmax`, `spmm`, `Aggregation.reduce` and the decoder."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from sparseops._integrations.pyg.inspection import is_stock_decoder, reduces_by_
 from sparseops._integrations.pyg.lazy import LazyTensor, is_held_by
 from sparseops._integrations.pyg.rules import rows_in
 from sparseops._integrations.pyg.scope import TOO_SMALL, Scope, as_plain, current_scope
+from sparseops._integrations.torch import routes
 from sparseops._integrations.torch.index_cache import pattern_in
 from sparseops._ops.call import call
 from sparseops._ops.groups import SCATTER, SCATTER_SOFTMAX
@@ -97,8 +99,8 @@ def _scatter_rows(src: Tensor, groups: Tensor, size: int, reduction: str) -> Ten
         # Our own `scatter` gives the whole gradient to the first of several ties.
         graph = graph_of(torch.arange(groups.shape[0], device=groups.device), groups, (groups.shape[0], size))
         assert graph is not None
-        return graph.reduce(src, reduction)
-    return call(SCATTER, (), (src, groups), (size, reduction, "none"))[0]
+        return graph.reduce(src, reduction, is_result=True)
+    return call(SCATTER, (), (src, groups), (size, reduction, "none"))[0].clone()  # The user may resize it.
 
 
 def softmax(
@@ -127,7 +129,7 @@ def _are_same_groups(ptr: Tensor, groups: Tensor) -> bool:
 def _softmax_rows(src: Tensor, groups: Tensor, size: int) -> Tensor:
     out = call(SCATTER_SOFTMAX, (), (src, groups), (size,))
     if not TORCH.is_traced(src) and src.detach().amin() > -torch.inf:
-        return out.clone() if out.requires_grad else out  # Our backward pass reads `out`, and PyG's result is writable.
+        return out.clone()  # Our backward pass reads `out`, and PyG's result may be written or resized.
     # A group of nothing but -inf has weights of 0 with us, and NaN in PyG.
     totals = call(SCATTER, (), (out.detach(), groups), (size, "sum", "none"))[0]
     return out * (totals / totals).index_select(0, groups)
@@ -156,8 +158,9 @@ def spmm(original: Callable[..., Tensor], src: Any, other: Any, reduce: str = "s
 def _sparse_product(src: Tensor, indices: tuple[Tensor, Tensor, str], other: Tensor, reduction: str) -> Tensor:
     patterns, operands = (pattern_in(*indices, tuple(src.shape), "adj_t.").T,), (other, src.values().unsqueeze(1))
     if reduction in ("max", "min"):
-        return call(GSPMM_ARGMAX, patterns, operands, ("mul", reduction))[0]
-    return call(GSPMM, patterns, operands, ("mul", reduction))
+        return call(GSPMM_ARGMAX, patterns, operands, ("mul", reduction))[0].clone()
+    new_result = partial(other.new_empty, src.shape[0], other.shape[1])
+    return routes.run(GSPMM.name, patterns, operands, ("mul", reduction), new_result)
 
 
 def decode(original: Callable[..., Tensor], decoder: Any, z: Any, edge_index: Any, sigmoid: bool = True) -> Tensor:
@@ -175,7 +178,7 @@ def decode(original: Callable[..., Tensor], decoder: Any, z: Any, edge_index: An
         return scope.run("InnerProductDecoder", reason, original, decoder, z, edge_index, sigmoid)
     z = z.clone() if TORCH.expects_backward(z) else z  # PyG lets the caller write to it before the backward pass.
     scores = scope.run("InnerProductDecoder", None, graph.run, GSDDMM, (z, z), ("dot", "u", "v")).squeeze(1)
-    return scores.sigmoid() if sigmoid else scores
+    return scores.sigmoid() if sigmoid else scores.clone()
 
 
 def is_sparse_matrix(value: Any) -> bool:

@@ -5,7 +5,7 @@ would notice that a step is missing.
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -127,7 +127,9 @@ def gcn(original: Callable[..., Tensor], layer: Any, x: Any, edge_index: Any, ed
     if not is_usual or (graph := _graph_for(gnn.GCNConv, layer, (x, x), edge_index)) is None:
         return original(layer, x, edge_index, edge_weight)
     norm = "looped" if layer.add_self_loops else "symmetric"
-    return scope.run(type(layer).__name__, None, graph.product, mapped(layer.lin, x), norm, layer.bias)
+    return scope.run(
+        type(layer).__name__, None, partial(graph.product, is_result=True), mapped(layer.lin, x), norm, layer.bias
+    )
 
 
 def sage(original: Callable[..., Tensor], layer: Any, x: Any, edge_index: Any, size: Size = None) -> Tensor:
@@ -218,7 +220,7 @@ def _additive_attention(
     values, key, query, on_edges, vector = terms_of(layer, pair, edge_attr, destinations)
     operands = key, _padded(query, max(graph.pattern.shape[1], query.shape[0])), on_edges, vector
     weights = _dropped(layer, graph.run(ADDITIVE_WEIGHTS, operands, (float(layer.negative_slope),)))
-    heads = graph.reduce(values, "sum", weights.unsqueeze(2))
+    heads = graph.reduce(values, "sum", weights.unsqueeze(2), is_result=layer.bias is None)
     out = _joined(layer, heads if heads.shape[0] == destinations else heads[:destinations])
     out = out if residual is None else out + residual
     out = out if layer.bias is None else out + layer.bias
@@ -282,7 +284,7 @@ def _transformer(
         heads, weights = _by_edges(layer, graph, query, key, value, edge_attr)
     out = _padded(_joined(layer, heads), pair[1].shape[0])
     if not layer.root_weight:
-        return out, weights
+        return out.clone(), weights  # The user may resize it.
     skip = root[0] if root else layer.lin_skip(pair[1])
     if layer.lin_beta is None:
         return out + skip, weights

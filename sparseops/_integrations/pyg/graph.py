@@ -1,7 +1,8 @@
 """The graph of a layer's call. Its sources send messages to its destinations."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,10 +47,11 @@ class Graph(ABC):
         """
 
     @abstractmethod
-    def product(self, x: Tensor, norm: str, bias: Tensor | None = None) -> Tensor:
+    def product(self, x: Tensor, norm: str, bias: Tensor | None = None, *, is_result: bool = False) -> Tensor:
         """The rows of a float32 or float64 matrix, summed at each destination with weights that degrees give.
 
         `norm` is "sum", "mean", "symmetric" (over the roots of both ends' degrees) or "looped" (the same, with loops).
+        If it `is_result` of the layer, PyTorch allocates it.
         """
 
     def run(self, operation: Operation, operands: Sequence[Any], options: Sequence[Any] = ()) -> Any:
@@ -60,14 +62,21 @@ class Graph(ABC):
         """Perhaps without the last destinations, if they have no edges, as in the last hop of a sampled batch."""
         return self
 
-    def reduce(self, x: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
-        """The sum, mean, max or min of each destination's sources. The first two take weights, which broadcast."""
+    def reduce(self, x: Tensor, reduction: str, weights: Tensor | None = None, *, is_result: bool = False) -> Tensor:
+        """The sum, mean, max or min of each destination's sources. The first two take weights of the rank of `x`."""
         if reduction in ("max", "min"):
             wide = x if x.element_size() > 2 else x.float()
-            return self.run(TIED_EXTREME, (wide,), (reduction,)).to(x.dtype)
+            new_result = self.allocator(wide) if is_result else None
+            return routes.run(TIED_EXTREME.name, (self.pattern,), (wide,), (reduction,), new_result).to(x.dtype)
         if weights is None and x.ndim == 2 and x.element_size() > 2:
-            return self.product(x, reduction)
-        return self.run(GSPMM, (x, weights), ("copy_lhs" if weights is None else "mul", reduction))
+            return self.product(x, reduction, is_result=is_result)
+        options = "copy_lhs" if weights is None else "mul", reduction
+        new_result = self.allocator(x, weights) if is_result else None
+        return routes.run(GSPMM.name, (self.pattern,), (x, weights), options, new_result)
+
+    def allocator(self, x: Tensor, other: Tensor | None = None) -> Callable[[], Tensor] | None:
+        """For a result that reaches the user, who may resize it: x's rows, broadcast with another's, or with a bias."""
+        return None
 
 
 class PreparedGraph(Graph):
@@ -87,11 +96,12 @@ class PreparedGraph(Graph):
             self._forms["loops", count] = self._on(self._looped_ends(count), self.pattern.shape)
         return self._forms["loops", count]
 
-    def product(self, x: Tensor, norm: str, bias: Tensor | None = None) -> Tensor:
+    def product(self, x: Tensor, norm: str, bias: Tensor | None = None, *, is_result: bool = False) -> Tensor:
         pattern, weights = self.matrix(norm, x.dtype)
+        new_result = self.allocator(x, bias) if is_result else None
         if bias is None:
-            return routes.run(MATMUL.name, (pattern.T,), (weights, x))
-        return routes.run(ADDMM.name, (pattern.T,), (weights, x, bias), (1.0, 1.0))
+            return routes.run(MATMUL.name, (pattern.T,), (weights, x), (), new_result)
+        return routes.run(ADDMM.name, (pattern.T,), (weights, x, bias), (1.0, 1.0), new_result)
 
     def matrix(self, norm: str, dtype: torch.dtype) -> tuple[Pattern, Owned | None]:
         """The transpose of the matrix by which `product` multiplies."""
@@ -119,6 +129,13 @@ class PreparedGraph(Graph):
 
 class _HostGraph(PreparedGraph):
     """A prepared graph on the CPU. It builds its forms with NumPy, whose calls cost far less than PyTorch's."""
+
+    def allocator(self, x: Tensor, other: Tensor | None = None) -> Callable[[], Tensor]:
+        features, dtype = x.shape[1:], x.dtype
+        if other is not None:
+            features = tuple(map(max, features, other.shape[1:])) if other.ndim == x.ndim else features
+            dtype = dtype if other.dtype == dtype else torch.promote_types(dtype, other.dtype)
+        return partial(x.new_empty, (self.pattern.shape[1], *features), dtype=dtype)
 
     def trimmed(self) -> Graph:
         if "trimmed" not in self._forms:
@@ -157,7 +174,7 @@ class _TracedGraph(Graph):
         sources, destinations = _looped(self._ends, count) if ends is None else ends
         return _TracedGraph(sources, destinations, shape)
 
-    def product(self, x: Tensor, norm: str, bias: Tensor | None = None) -> Tensor:
+    def product(self, x: Tensor, norm: str, bias: Tensor | None = None, *, is_result: bool = False) -> Tensor:
         if _is_compiling_only():
             out = _cached_product(x, *self._ends, *self.pattern.shape, norm, False)
         elif norm in ("sum", "mean"):

@@ -44,18 +44,15 @@ class _Scored(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, to_features: Tensor, *to_scores: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, features, *vectors = ctx.saved_tensors
         (_, heads, width), needed, grad = features.shape, ctx.needs_input_grad, torch.cat(to_scores, 1).squeeze(2)
+        to_rows = to_features.reshape(-1, heads * width)
         if torch.is_grad_enabled() or is_followed():
-            to_rows = to_features.flatten(1).addmm(grad, _blocks(vectors).flatten(0, 1))
+            to_rows = to_rows.addmm(grad, _blocks(vectors).flatten(0, 1))
         else:
-            to_rows = to_features.flatten(1).addmm_(grad, ctx.blocks.flatten(0, 1))
-        to_vectors = (
-            grad.T.mm(features.flatten(1)).view(-1, heads, heads, width).diagonal(0, 1, 2).mT.chunk(len(vectors))
-        )
-        return (
-            to_rows.mm(weight) if needed[0] else None,
-            weight_gradient(to_rows, x) if needed[1] else None,
-            *to_vectors,
-        )
+            to_rows.addmm_(grad, ctx.blocks.flatten(0, 1))
+        to_blocks = grad.t().mm(features.flatten(1)).view(-1, heads, heads, width)
+        to_vectors = to_blocks.diagonal(0, 1, 2).transpose(1, 2).chunk(len(vectors))
+        to_x = to_rows.mm(weight) if needed[0] else None
+        return to_x, weight_gradient(to_rows, x) if needed[1] else None, *to_vectors
 
 
 def _blocks(vectors: Sequence[Tensor]) -> Tensor:

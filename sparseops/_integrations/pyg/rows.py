@@ -105,7 +105,7 @@ class Rows:
         if weights is not None and reduction in ("max", "min"):
             out = WeightedExtreme.apply(graph.pattern, reduction, x, weights)
         else:
-            out = graph.reduce(x, reduction, weights)
+            out = graph.reduce(x, reduction, weights, is_result=True)
         if self.axis:
             return out.movedim(0, self.axis).contiguous()
         return out.view(out.shape[0], *self.shape[1:]) if self.is_reshaped else out

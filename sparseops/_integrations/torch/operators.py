@@ -97,15 +97,22 @@ def _schema(operation: Operation) -> str:
 
 
 def run_on_tensors(
-    operation: Operation, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any]
+    operation: Operation,
+    patterns: Sequence[AnyPattern],
+    operands: Sequence[Any],
+    options: Sequence[Any],
+    out: Tensor | None = None,
 ) -> Any:
-    """Results are contiguous, as the fake kernels promise."""
+    """Results are contiguous, as the fake kernels promise. `out` is a new CPU tensor for the only one."""
     arrays = [
         view_tensor(each, "an operand")
         if isinstance(each, Tensor) and each.is_cpu and each.dtype in _USUAL_DTYPES
         else each
         for each in operands
     ]
+    if out is not None:
+        execute(operation, patterns, arrays, options, view_tensor(out, "out"), TORCH)
+        return out
     results = execute(operation, patterns, arrays, options, None, TORCH)
     return results.contiguous() if operation.results == 1 else tuple([each.contiguous() for each in results])
 

@@ -64,11 +64,22 @@ def follow(
     return result if out is None else _copy_into_out(result, out)
 
 
-def run(name: str, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any] = ()) -> Any:
-    """Run the operation that a gradient rule asks for, by a route that PyTorch can follow."""
+def run(
+    name: str,
+    patterns: Sequence[AnyPattern],
+    operands: Sequence[Any],
+    options: Sequence[Any] = (),
+    new_result: Callable[[], Tensor] | None = None,
+) -> Any:
+    """Run the operation that a gradient rule or a layer asks for, by a route that PyTorch can follow.
+
+    Unless the call is traced, `new_result` allocates its result on the CPU. PyTorch can resize only its own memory.
+    """
     mode = _dispatch_mode([each for each in operands if isinstance(each, Tensor)])
     if mode is not _run_transformed and TensorPattern in map(type, patterns):
         mode = call_operator
+    if new_result is not None and mode in (run_on_tensors, _run_with_autograd):
+        return mode(OPERATIONS[name], patterns, operands, options, new_result())
     return mode(OPERATIONS[name], patterns, operands, options)
 
 
@@ -99,16 +110,20 @@ def transformed_flat(name: str, *arguments: Any) -> Any:
 
 
 def _run_with_autograd(
-    operation: Operation, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any]
+    operation: Operation,
+    patterns: Sequence[AnyPattern],
+    operands: Sequence[Any],
+    options: Sequence[Any],
+    out: Tensor | None = None,
 ) -> Any:
-    return _apply((operation, [each.resolve().kept() for each in patterns], options), *operands)
+    return _apply((operation, [each.resolve().kept() for each in patterns], options, out), *operands)
 
 
 class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, call: tuple[Operation, Sequence[AnyPattern], Sequence[Any]], *operands: Any) -> Any:
-        operation, ctx.patterns, options = call
-        results = run_on_tensors(operation, ctx.patterns, operands, options)
+    def forward(ctx: Any, call: tuple[Operation, Sequence[AnyPattern], Sequence[Any], Any], *operands: Any) -> Any:
+        operation, ctx.patterns, options, out = call
+        results = run_on_tensors(operation, ctx.patterns, operands, options, out)
         ctx.save_for_backward(*to_save(ctx, operation, operands, options, results, ctx.needs_input_grad[1:]))
         if operation.results == 2 and results[1].dtype in (torch.int32, torch.int64):
             ctx.set_materialize_grads(False)  # Or autograd would fill an array with zeros for the argmax.
