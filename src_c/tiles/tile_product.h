@@ -175,8 +175,17 @@ STAGE void multiply_tile(const tile_product job, int n) {
     }
 }
 
+/* On Zen 3 the loop over rounds is a fifth slower at about half of its possible places within a cache line.
+ * This keeps edits elsewhere from moving it, and with GCC 12 puts it in a fast one. After an edit here, time
+ * it with 0, 16, 32 and 48 bytes of padding. */
+#if VECTOR_BYTES == 32 && defined(__ELF__)
+#define PINNED __attribute__((aligned(CACHE_LINE), patchable_function_entry(16)))
+#else
+#define PINNED
+#endif
+
 #define DEFINE_PRODUCT(n)                                                                                    \
-    KERNEL void tile_product_##n(const tile_product *job) { multiply_tile(*job, n); }
+    KERNEL PINNED void tile_product_##n(const tile_product *job) { multiply_tile(*job, n); }
 #define LIST_PRODUCT(n) [n] = tile_product_##n,
 PANEL_SIZES(DEFINE_PRODUCT)
 static void (*const tile_products[PANEL_VECTORS + 1])(const tile_product *) = {PANEL_SIZES(LIST_PRODUCT)};
