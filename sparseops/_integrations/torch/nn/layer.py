@@ -42,7 +42,8 @@ class SparseLayer(nn.Module):  # type: ignore[misc]
 
     def _bias(self) -> Tensor | None:
         """The attribute `bias`, in a tenth of the time that a module takes to find a parameter."""
-        return self._parameters["bias"] if "bias" in self._parameters else self.bias
+        bias = self._parameters.get("bias", self)  # It is no parameter once it has been pruned or parametrized.
+        return self.bias if bias is self else bias
 
     def _new_dense(self) -> nn.Module:
         """A dense layer with this one's sizes and options, and new parameters."""
