@@ -2,7 +2,7 @@
  * stamps need no clearing in between. */
 #pragma once
 
-#include "common/bits.h"
+#include "common/bit_table.h"
 #include "workspace.h"
 
 enum { STAMPED_SUM_BYTES = sizeof(number) + sizeof(uint16_t) };
@@ -64,6 +64,6 @@ STAGE int64_t sum_and_scan(const so_product *p, workspace *w, int64_t most) {
         return 0;
     index_t *end = list;
     for (int64_t at = 0, columns = p->b.columns; at < columns && end < list + most; at += WORD_BITS)
-        end = list_bits(matching_bits(stamps + at, stamp), (index_t)at, end);
+        end = list_many_bits(matching_bits(stamps + at, stamp), (index_t)at, end);
     return end - list;
 }

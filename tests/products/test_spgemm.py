@@ -243,6 +243,7 @@ def test_rows_have_the_same_bits_drafted_or_counted(rng, monkeypatch, same_bits_
         parts = whole_product.indptr, whole_product.indices, whole_product.data, *nonzeros_of_product(a, b, "f4")
         return np.concatenate([each.view(np.int32) for each in parts])
 
+    monkeypatch.setattr(spgemm_plans, "_FEWEST_DRAFTED_TERMS", 0)
     drafted = arrays()
     monkeypatch.setattr(spgemm_plans, "_DRAFT_BYTES", draft_bytes)
     monkeypatch.setattr(spgemm_plans, "_spare_scratch", [])

@@ -32,6 +32,8 @@ _UNCOUNTED_ENTRIES = 1 << 16
 # Scratch for a draft: more saves more counting, until it leaves the cache. Far larger products are not drafted.
 _DRAFT_BYTES = 12 << 20
 _TERMS_PER_DRAFTED = 16
+# Fewer terms are counted in the time that it takes to set up a draft.
+_FEWEST_DRAFTED_TERMS = 1 << 11
 # With more rows than this, the passes over empty ones cost more than leaving them out does.
 _FEW_ROWS, _ROWS_PER_ENTRY = 1 << 12, 2
 # A piece of a row has at least this many terms, and that many for each column, since it writes a row of its own.
@@ -83,7 +85,8 @@ def multiply_nonzeros(a: _Operand, b: _Operand, dtype: DType) -> CompressedRows[
 def _whole(product: "Product[Rows]", dtype: DType, drop_zeros: bool, allocate: _Allocate) -> CompressedRows[HostArray]:
     indptr = allocate(product.a.indptr.shape, product.a.indptr.dtype)
     room = _DRAFT_BYTES // (indptr.itemsize + dtype.itemsize)
-    scratch = _draft_scratch() if product.terms < min(_TERMS_PER_DRAFTED * room, _WIDE_FROM) else None
+    is_drafted = _FEWEST_DRAFTED_TERMS <= product.terms < min(_TERMS_PER_DRAFTED * room, _WIDE_FROM)
+    scratch = _draft_scratch() if is_drafted else None
     if scratch is not None:
         values = np.frombuffer(scratch, dtype, room := room & -16)
         product.draft(drop_zeros, indptr, np.frombuffer(scratch, indptr.dtype, room, values.nbytes), values)
@@ -106,9 +109,11 @@ def _draft_scratch() -> mmap.mmap | None:
 
 def _by_pieces(product: "Product[Rows]", dtype: DType) -> "Product[Rows]":
     """An equal product. A few long rows are multiplied now, in pieces that threads share, and it adds those up."""
+    if product.terms < _PIECES_PER_ROW * _PIECE_TERMS:
+        return product
     a, b = product.a, product.b
     count = min(int(product.terms) // (_PIECE_TERMS_PER_COLUMN * b.columns + _PIECE_TERMS), _MOST_PIECES)
-    if count < _PIECES_PER_ROW * (a.indptr.size - 1) or not count or dtype.name not in _EXACTLY_ADDED:
+    if count < _PIECES_PER_ROW * (a.indptr.size - 1) or dtype.name not in _EXACTLY_ADDED:
         return product
     starts = np.union1d(a.indptr, np.arange(count) * a.indices.size // count).astype(a.indptr.dtype)
     pieces = _whole(Product(a._replace(indptr=starts), b), dtype, False, empty)
