@@ -133,6 +133,7 @@ NEVER_STORED = {
     "masked": lambda s, x_i, x_j, w: x_j * (w > 0),
     "by heads": lambda s, x_i, x_j, w: (x_j.view(len(w), 2, -1) * w.expand(-1, 2).unsqueeze(2)).view(x_j.shape),
     "linear": lambda s, x_i, x_j, w: s.one(x_j) * w,
+    "attention": lambda s, x_i, x_j, w: (x_j * s.one.bias).sum(-1).tanh().unsqueeze(1) * x_j * x_i.sum(1, True),
     "dot product": lambda s, x_i, x_j, w: (x_i * x_j).sum(-1, keepdim=True).tanh() * x_j,
 }
 OTHERS = {
@@ -170,7 +171,7 @@ OTHERS = {
     "gradient hook": lambda s, x_i, x_j, w: with_a_gradient_hook(x_j),
     "gradient hook on a factor": lambda s, x_i, x_j, w: after(m := x_j * w, with_a_gradient_hook(x_j), m),
     "own gradient": lambda s, x_i, x_j, w: with_its_own_gradient(x_j),
-    "by features": lambda s, x_i, x_j, w: x_j * s.one.bias,
+    "by features": lambda s, x_i, x_j, w: after(m := x_j * s.one.weight[:1].detach(), x_j.add_(1), m.relu_() + x_j),
     "cat": lambda s, x_i, x_j, w: s.three(torch.cat([x_i, x_j, w], -1)).relu(),
     "cat of a difference": lambda s, x_i, x_j, w: s.two(torch.cat([x_i, x_j - x_i], 1)),
     "cat of a product": lambda s, x_i, x_j, w: s.two(torch.cat([x_i * w, x_j], 1)),
@@ -255,9 +256,10 @@ def test_a_difference_of_close_features_keeps_its_digits(call):
     torch.testing.assert_close(*(each(x, *call[1:]) for each in layers), rtol=1e-5, atol=1e-6)
 
 
-def test_a_node_that_no_edge_reads_may_hold_nan(call):
+@pytest.mark.parametrize("name", ["cat", "attention", "linear", "dot product"])
+def test_a_node_that_no_edge_reads_may_hold_nan(call, name):
     call[0].data[-1] = torch.nan
-    close(*(results_of(each, *call) for each in with_twin(Own(RULES["cat"]))))
+    close(*(results_of(each, *call) for each in with_twin(Own(RULES[name]))))
 
 
 @pytest.mark.parametrize("aggr", ["sum", "max"])

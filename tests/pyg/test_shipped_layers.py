@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch_geometric
-from pyg.catalogue import SHIPPED, UNAVAILABLE, shipped_call
+from pyg.catalogue import METADATA, SHIPPED, UNAVAILABLE, shipped_call
 from pyg_layers import largest_allocation, tensors_in
 
 import sparseops as so
@@ -68,7 +68,8 @@ def test_the_manual_lists_the_layers_that_store_no_messages():
                 loss.backward(retain_graph=True)
 
         step()
-        if largest_allocation(step) < edges * width * 8 / 3:
+        relations = len(METADATA[1]) if name == "HGTConv" else 1  # It sends all their messages at once.
+        if largest_allocation(step) < relations * edges * width * 8 / 3:
             found.add(name)
     listed = re.search(r"(?s)These layers of PyG's store no messages(.*?)\n\n(.*?)\n\n", MANUAL.read_text("utf-8"))[2]
     assert sorted(found) == re.findall(r"`(\w+)`", listed), ", ".join(f"`{name}`" for name in sorted(found))

@@ -26,6 +26,8 @@ from sparseops._sparse.values import Owned
 
 # With a larger share of the destinations in use, leaving out the rest saves less than padding the result costs.
 _WORTH_TRIMMING = 0.75
+# With fewer numbers, a pass to add the bias costs less than the checks of `addmm`, which the CPU does not replay.
+_WORTH_FUSING_BIAS = 1 << 17
 
 
 class NodeIndexError(IndexError, ValueError):
@@ -129,6 +131,11 @@ class PreparedGraph(Graph):
 
 class _HostGraph(PreparedGraph):
     """A prepared graph on the CPU. It builds its forms with NumPy, whose calls cost far less than PyTorch's."""
+
+    def product(self, x: Tensor, norm: str, bias: Tensor | None = None, *, is_result: bool = False) -> Tensor:
+        if bias is not None and x.numel() < _WORTH_FUSING_BIAS:
+            return super().product(x, norm) + bias
+        return super().product(x, norm, bias, is_result=is_result)
 
     def allocator(self, x: Tensor, other: Tensor | None = None) -> Callable[[], Tensor]:
         features, dtype = x.shape[1:], x.dtype

@@ -78,10 +78,20 @@ def _multiply(left: Any = None, right: Any = None, /, **options: Any) -> Tensor 
         left, right = right, left
     if rows_in(left) is None:
         return None
+    if (rows := _unweighted_rows_in(left)) and _is_same_for_all_edges(right, rows) and _may_map_all_nodes(rows, right):
+        left.deferred.bypass()
+        return lazy_rows(rows.on(rows.x * right))
     if (other := pending(right)) is not None:
         right = other.value()
     right = right.clone() if _is_plain(right) else right
     return _scaled(left, torch.mul, right, right)
+
+
+def _is_same_for_all_edges(factor: Any, rows: Rows) -> bool:
+    """Whether a factor is a floating tensor with an entry for each feature, which can then scale the nodes' rows."""
+    if not _is_plain(factor) or factor.numel() < 2 or factor.dtype not in scope.FLOATS:
+        return False
+    return factor.ndim < len(rows.shape) or (factor.ndim == len(rows.shape) and factor.shape[0] == 1)
 
 
 @_rule(torch.div, torch.true_divide, Tensor.div, Tensor.true_divide, Tensor.__truediv__)
@@ -168,8 +178,11 @@ def _on_edges(pair: _Pair, left: Tensor, right: Tensor) -> Tensor:
 
 @_rule(torch.sum, Tensor.sum)
 def _sum(value: Any = None, /, dim: Any = None, keepdim: bool = False, **options: Any) -> Tensor | None:
-    """The sum of a product over its last axis is a dot product."""
+    """A sum over the last axis of gathered features is taken for each node. That of a product is a dot product."""
     deferred = pending(value)
+    if (rows := _unweighted_rows_in(value)) and not options and dim in (-1, rows.x.ndim - 1):
+        value.deferred.bypass()
+        return rows.x.sum(-1, keepdim).index_select(0, rows.index)
     pair = deferred and deferred.description
     if options or not isinstance(pair, _Pair) or pair.op != "mul" or dim not in (-1, pair.left.x.ndim - 1):
         return None
