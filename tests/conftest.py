@@ -13,7 +13,7 @@ from sparseops._backends.cpu import runtime
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 ON_STAND_IN = "CUDA_HOST_BUILD" in os.environ
-# A test that asks for many threads is to reach the cuts that a large machine would make.
+# A test that asks for many threads must split its work as a large machine would.
 runtime.assume_cores(runtime.MAX_THREADS)
 
 
@@ -32,7 +32,10 @@ def missing(config, reason):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """Importing Paddle sets OMP_NUM_THREADS, loads another OpenMP runtime and takes over fatal signals."""
+    """Collect Paddle's tests only when asked to.
+
+    Importing it sets OMP_NUM_THREADS, loads another OpenMP runtime and takes over fatal signals.
+    """
     return True if collection_path.name == "with_paddle" and not config.getoption("--paddle") else None
 
 

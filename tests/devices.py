@@ -33,7 +33,7 @@ class Device:
         return value.to("cpu") if isinstance(value, MATRICES) else so.to_device(value, "cpu")
 
     def put_pattern(self, pattern):
-        """Its kernels take indices of the same width there."""
+        """A pattern on this device, whose kernels there take indices of the same width."""
         if self.name == "cpu":
             return pattern
         moved = pattern.moved("cuda:0")
@@ -45,7 +45,10 @@ class Device:
         return self.get(call(operation, list(map(self.put_pattern, patterns)), self._put_together(operands), options))
 
     def pick(self, on_cpu, on_cuda):
-        """A test's size. The stand-in for a GPU is a thousand times slower than the CPU's kernels."""
+        """The size for a test on this device.
+
+        The stand-in for a GPU is a thousand times slower than the CPU's kernels.
+        """
         return on_cpu if self.name == "cpu" else on_cuda
 
     def __getattr__(self, function):

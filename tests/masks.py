@@ -12,7 +12,7 @@ def causal(rng, queries, keys):
 
 
 def window(rng, queries, keys):
-    """Some queries have no key, and some keys no query."""
+    """A sliding window, in which some queries have no key, and some keys no query."""
     return (abs(_gaps(queries, keys)) <= 20) & (rng.random((queries, 1)) < 0.9) & (rng.random(keys) < 0.9)
 
 

@@ -40,7 +40,7 @@ WIDTH = 5
 
 
 def layer_of(name, inputs=WIDTH, outputs=4, **options):
-    """In float64, and with no parameter left at zero."""
+    """A PyG layer in float64, with no parameter left at zero."""
     sizes = (torch.nn.Linear(WIDTH, outputs),) if name == "GINConv" else (inputs, outputs)
     layer = getattr(gnn, name)(*sizes, **options).double()
     for parameter in layer.parameters():
@@ -57,7 +57,7 @@ def features(*shape):
 
 
 def awkward_edges(rows=9, columns=9, count=30):
-    """Unsorted, with loops and parallel edges, and none at the last node of either side."""
+    """Unsorted edges, with loops and parallel edges, and none at the last node of either side."""
     edges = torch.stack([torch.randint(rows - 1, (count,)), torch.randint(columns - 1, (count,))])
     return torch.cat([edges, edges[:, :3], torch.tensor([[1, 2, 2], [1, 2, 2]])], 1)
 
@@ -127,7 +127,7 @@ def without_messages():
 
 
 def assert_agree(plain, ours, *arguments, **keywords):
-    """They give the same results, and `ours` runs on the kernels."""
+    """Assert that both models give the same results, and that `ours` runs on the kernels."""
     expected = results_of(plain, *arguments, **keywords)
     with without_messages():
         found = results_of(ours, *arguments, **keywords)
@@ -135,7 +135,10 @@ def assert_agree(plain, ours, *arguments, **keywords):
 
 
 def largest_allocation(step):
-    """The kernels' results are NumPy's memory, which the profiler does not see. Of that, the peak is taken."""
+    """The bytes of a step's largest allocation.
+
+    The profiler does not see the kernels' results, which are NumPy's memory, so their peak counts too.
+    """
     tracemalloc.start()
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         step()

@@ -30,7 +30,7 @@ class Edges(NamedTuple):
         return Edges(self.row[order], self.col[order], self.shape)
 
     def matrix(self, format, data=None, index_dtype=np.int32, **options):
-        """Call it on the result of `ordered_for`."""
+        """Our matrix of these edges, which must come from `ordered_for` with the same format."""
         first, second = (self.col, self.row) if format == "csc" else (self.row, self.col)
         if format != "coo":
             first = np.searchsorted(first, np.arange(self.shape[format == "csc"] + 1))
@@ -47,13 +47,13 @@ class Edges(NamedTuple):
 
 
 def uniform(rng, m, n, nnz):
-    """Unsorted, with duplicates and empty rows by chance."""
+    """Unsorted edges, with duplicates and empty rows by chance."""
     nnz = nnz if m and n else 0
     return Edges(rng.integers(max(m, 1), size=nnz), rng.integers(max(n, 1), size=nnz), (m, n))
 
 
 def with_hubs(rng, m, n, nnz):
-    """One row and one column each hold over half of the entries."""
+    """Edges of which one row and one column each hold over half."""
     row, col, shape = uniform(rng, m, n, nnz)
     row[rng.random(nnz) < 0.6], col[rng.random(nnz) < 0.6] = m // 3, n // 2
     return Edges(row, col, shape)
@@ -91,7 +91,7 @@ def widened(array):
 
 
 def assert_equal(result, expected, dtype):
-    """`expected` is exact, and is rounded once."""
+    """Assert that `result` is the exact `expected`, rounded once to `dtype`."""
     assert (result.dtype, result.shape) == (dtype, expected.shape)
     with np.errstate(over="ignore"):
         np.testing.assert_array_equal(widened(result), widened(expected.astype(dtype)))

@@ -1,4 +1,4 @@
-"""Any dense array in, and the same kind of array out."""
+"""Viewing any library's dense array, and giving a result back in the same library."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -63,7 +63,7 @@ def as_dense(array: object, name: str) -> Dense:
 
 
 def shape_of(array: object, name: str) -> Shape:
-    """The shape of a dense argument. An array that knows it is not read, so it may be traced."""
+    """The shape of a dense argument. An array with a `shape` attribute is not read, so it may be a traced one."""
     shape = getattr(array, "shape", None)
     return shape if isinstance(shape, tuple) else _as_dense(array, name).shape
 

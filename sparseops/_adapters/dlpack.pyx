@@ -49,7 +49,7 @@ def device_type(array):
 
 
 def is_on_cuda(array):
-    """By DLPack, or else by the CUDA array interface."""
+    """Whether an array is on a CUDA device, by DLPack or else by the CUDA array interface."""
     if isinstance(array, type):
         return False
     device = device_type(array)
@@ -92,7 +92,7 @@ cdef class Borrowed:
             self.strides = contiguous_strides(self.shape, self.dtype.itemsize)
 
     cdef const DLTensor *take(self, capsule, str name) except NULL:
-        """Renaming a capsule tells its producer that we will call the deleter."""
+        """Take over a capsule's tensor. Renaming the capsule tells its producer that we will call the deleter."""
         if PyCapsule_IsValid(capsule, "dltensor"):
             self.unversioned, self.writable = <DLManagedTensor *>PyCapsule_GetPointer(capsule, "dltensor"), True
             PyCapsule_SetName(capsule, "used_dltensor")

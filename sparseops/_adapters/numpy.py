@@ -66,5 +66,5 @@ class _BeyondNumPy:
         return np.asarray(self).view(self._memory.dtype)
 
 
-# It takes what no adapter recognises, so it does not register.
+# NumPy takes what no adapter recognises, so it does not register.
 NUMPY: Library = _NumPy()

@@ -21,7 +21,7 @@ def refuse_sparse(a: Any, name: str = "an argument") -> None:
 
 
 def readable(array: Any, name: str) -> Any:
-    """Any dense argument, in a form that NumPy can read. It is refused if that would cut off a gradient of Paddle's."""
+    """A dense argument in a form that NumPy can read. Raise if that would cut off a gradient of Paddle's."""
     if _is_tensor(array):
         refuse_sparse(array, name)
         if not array.stop_gradient and sys.modules["paddle"].is_grad_enabled():
@@ -36,7 +36,7 @@ def readable(array: Any, name: str) -> Any:
 
 
 def _check_items(items: Any, name: str, depth: int) -> None:
-    """NumPy reads the tensors in a list without asking whether they need a gradient."""
+    """Check the tensors in nested lists, which NumPy would read without asking whether they need a gradient."""
     if depth and not set(map(type, items)) <= {int, float}:
         for each in items:
             if isinstance(each, (list, tuple)):

@@ -14,9 +14,9 @@ class Library(ABC):
 
     # Whether pickle can store its arrays, and so keep a matrix tied to one that is stored beside it.
     pickles = True
-    # Whether its own indexing and `to` must be used on its arrays, since it records them.
+    # Whether it records operations for gradients, so that its own indexing and `to` must be used on its arrays.
     records_history = False
-    # For an array on a GPU: all that `view` would say of it but its address, and that address. None for any other.
+    # For a launch plan's key: a GPU array's layout, dtype and device, and then its address. None for any other array.
     signature: Callable[[Any], tuple[Hashable, int] | None] | None = None
 
     @abstractmethod
@@ -25,14 +25,14 @@ class Library(ABC):
 
     @abstractmethod
     def view(self, array: Any, name: str) -> Dense:
-        """The array's own memory, wherever it has any."""
+        """View the array's own memory, if it has any, and otherwise a copy. Errors call the array `name`."""
 
     @abstractmethod
     def wrap(self, dense: Any) -> Any:
         """An array of this library on the memory of a `Dense`."""
 
     def dtype_of(self, array: Any, name: str) -> DType:
-        """In native byte order. It works for an array that is being traced too."""
+        """The array's dtype, in native byte order. It works for an array that is being traced too."""
         return native(self.view(array, name).dtype)
 
     def cast(self, array: Any, dtype: DType) -> Any:
@@ -40,7 +40,7 @@ class Library(ABC):
         raise NotImplementedError
 
     def concatenate(self, arrays: Sequence[Any]) -> Any:
-        """Vectors of one dtype, one after another. Only a library that `records_history` is asked."""
+        """Join vectors of one dtype. Only a library that `records_history` is asked."""
         raise NotImplementedError
 
     def deepcopy(self, array: Any, memo: dict[int, Any]) -> Any:
@@ -54,19 +54,19 @@ class Library(ABC):
         """Tell the library that a kernel has written an array."""
 
     def is_trainable(self, array: Any) -> bool:
-        """Whether a copy of its memory would lose a derivative."""
+        """Whether a copy of the array's memory would lose a derivative."""
         return False
 
     def expects_backward(self, array: Any) -> bool:
-        """Whether a backward pass through it is likely. It is only a hint, of what is worth keeping."""
+        """Whether a backward pass through the array is likely. This is only a hint, of what is worth saving."""
         return False
 
     def needs_gradient(self, array: Any) -> bool:
-        """Whether what is computed from it now must be differentiable."""
+        """Whether what is computed from the array now must be differentiable."""
         return False
 
     def is_traced(self, array: Any) -> bool:
-        """Whether it stands for other arrays, so that its memory must not be read."""
+        """Whether the array stands for others in a trace or a transform, so that its memory must not be read."""
         return False
 
 
@@ -96,7 +96,10 @@ class SparseLibrary(ABC):
 
     @abstractmethod
     def parts(self, a: Any, name: str, *, differentiable: bool) -> Parts:
-        """A matrix's or batch's own arrays, where it has such. If `differentiable`, `data` passes on a gradient."""
+        """A matrix's or batch's own arrays, or else those of a conversion.
+
+        If `differentiable`, `data` passes on a gradient.
+        """
 
     @abstractmethod
     def like(self, a: Any, parts: Parts, data: Any) -> Any:

@@ -64,7 +64,7 @@ class _SciPy(SparseLibrary):
 
 
 class _CuPy(_SciPy):
-    """It holds no integers, and makes new arrays on the current device, wherever the matrix is."""
+    """CuPy's sparse matrices. They hold no integers, and make new arrays on the current device, not on their own."""
 
     _module = "cupyx.scipy.sparse"
 
@@ -88,7 +88,10 @@ def _unholdable(dtype: DType, name: str) -> TypeError:
 
 
 def convertible(a: Any, name: str) -> Any:
-    """A DIA, BSR, LIL or DOK matrix that SciPy can convert. It refuses some dtypes, and crashes on wrong lengths."""
+    """A DIA, BSR, LIL or DOK matrix, checked and in a dtype that SciPy can convert.
+
+    SciPy's conversions refuse some dtypes, and crash on wrong lengths.
+    """
     if a.format in ("dia", "bsr") and (dtype := _holding(a.dtype)) != a.dtype:
         a = copy(a)
         a.data = a.data.astype(dtype)
@@ -105,7 +108,7 @@ def convertible(a: Any, name: str) -> Any:
 
 
 def _holding(dtype: DType) -> DType:
-    """SciPy has no half precision; float32 holds those values exactly."""
+    """The dtype in which SciPy can store these values exactly: float32 for half precision, which it lacks."""
     return FLOAT32 if name_of(dtype) in HALVES else native(dtype)
 
 

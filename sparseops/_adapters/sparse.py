@@ -1,4 +1,4 @@
-"""Any other library's sparse matrix in."""
+"""Recognising another library's sparse matrix, and finding its adapter."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
@@ -19,7 +19,7 @@ class ForeignMatrix(Protocol):
 
 
 class Foreign(NamedTuple):
-    """Such a matrix, with its adapter."""
+    """Another library's sparse matrix, with its adapter."""
 
     library: SparseLibrary
     matrix: Any
@@ -42,7 +42,7 @@ class Foreign(NamedTuple):
 
 
 def sparse_library_of(a: object) -> SparseLibrary | None:
-    """None unless it is a sparse matrix of a library that the caller has imported. Paddle's are refused."""
+    """The adapter of `a`, or None unless it is another library's sparse matrix. Paddle's raise a TypeError."""
     if type(a) is not np.ndarray:
         for library in SPARSE_LIBRARIES:
             if hasattr(a, library.marker_attribute) and library.recognises(a):
@@ -53,7 +53,7 @@ def sparse_library_of(a: object) -> SparseLibrary | None:
 
 
 def as_foreign(a: object, name: str) -> Foreign:
-    """An argument that is not one of our matrices."""
+    """Pair an argument that is not one of our matrices with its adapter. Raise if it is not sparse, or has none."""
     library = sparse_library_of(a)
     if library is None:
         refuse_unknown_sparse(a, name)

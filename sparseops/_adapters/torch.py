@@ -17,13 +17,13 @@ from sparseops._core.dtypes import NUMBERS, DType, bfloat16, name_of
 
 
 def is_tensor(array: object) -> TypeGuard[Any]:
-    """Whether it is a PyTorch tensor, without importing PyTorch."""
+    """Whether `array` is a PyTorch tensor, without importing PyTorch."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(array, torch.Tensor)
 
 
 def is_device(device: object) -> bool:
-    """Whether it is a `torch.device`, whose text is one of our names."""
+    """Whether `device` is a `torch.device`. Its `str` is spelt as our device names are."""
     return "torch" in sys.modules and isinstance(device, sys.modules["torch"].device)
 
 

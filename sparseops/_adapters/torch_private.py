@@ -1,4 +1,4 @@
-"""All that is asked of PyTorch's private modules, because it has no public way."""
+"""Every use of PyTorch's private API, for what has no public one."""
 
 import operator
 import sys
@@ -12,12 +12,15 @@ _TABLE_HOLDERS = ("torch._dynamo.variables.builtin", "torch._dynamo.variables.to
 
 
 def is_transforming() -> bool:
-    """Whether a transform of `torch.func` is at work. It wraps even the tensors that it does not follow."""
+    """Whether a transform of `torch.func` is at work.
+
+    It wraps even the tensors that it does not differentiate or map.
+    """
     return sys.modules["torch"]._C._are_functorch_transforms_active()
 
 
 def may_be_recording() -> bool:
-    """Whether `torch.jit.trace` or any mode intercepts operators. It is far quicker than the public checks."""
+    """Whether `torch.jit.trace` or any mode intercepts operators. This is far quicker than the public checks."""
     core = sys.modules["torch"]._C
     return core._is_tracing() or core._len_torch_dispatch_stack() > 0 or core._is_torch_function_mode_enabled()
 
@@ -30,7 +33,10 @@ def is_in_forward_mode() -> bool:
 
 
 def are_unwatched(tensors: Sequence[Any], autocast: bool) -> bool:
-    """Whether PyTorch plainly has no need to see a call on these: the usual case, told in one quick pass."""
+    """Whether no compiler, transform, mode, autocast or autograd needs to see a call on `tensors`.
+
+    This is a quick test for the usual case: False means only that the full checks must run.
+    """
     torch = sys.modules["torch"]
     if torch.compiler.is_dynamo_compiling() or torch.autograd.forward_ad._current_level >= 0:
         return False

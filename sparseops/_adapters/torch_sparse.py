@@ -71,12 +71,12 @@ def _compressed_values(a: Any) -> Any:
 
 
 def _unviewed(values: Any) -> Any:
-    """`torch.compile` fails on a view of a sparse tensor."""
+    """A sparse tensor's values as a tensor that is not a view of it, since `torch.compile` fails on such a view."""
     return values.detach() if values.grad_fn is None and not is_recording() else values.clone()
 
 
 def _refuse_second_order(grad: object) -> None:
-    """For a backward pass through a sparse tensor, whose own derivative PyTorch would drop without a word."""
+    """Raise in a backward pass with `create_graph`, since PyTorch would silently drop the second derivative."""
     if sys.modules["torch"].is_grad_enabled():
         raise NotImplementedError(
             "create_graph=True is not supported through PyTorch's sparse tensors. Use matrix.with_data(values)."
@@ -102,7 +102,10 @@ def _coordinates(parts: Any) -> tuple[Any, Any]:
 
 
 def _values_at(grad: Any, entries: Any) -> Any:
-    """The gradient at the entries of a sparse tensor. A sparse one may have others, or the same in another order."""
+    """`grad` at the entries of the sparse tensor `entries`.
+
+    A sparse `grad` may have other entries, or another order.
+    """
     torch, parts = sys.modules["torch"], SPARSE_TENSORS.parts(entries, "the result", differentiable=False)
     if grad.layout == torch.strided:
         return grad[_coordinates(parts)]

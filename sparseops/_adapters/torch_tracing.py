@@ -7,7 +7,7 @@ from sparseops._adapters.torch_private import may_be_recording
 
 
 def is_symbol(value: object) -> bool:
-    """Whether it is a size that is being traced."""
+    """Whether `value` is a symbolic size, as a tracer makes them."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.SymInt)
 

@@ -352,6 +352,6 @@ def _apply(name: str, x: object, y: object, axis: int, out: object) -> Any:
 
 
 def _require_mode(is_arithmetic: object) -> None:
-    """NumPy takes `out` in this position, and such an array must not pass for a mode."""
+    """Raise unless `is_arithmetic` is a bool. NumPy takes `out` in its position, which must not pass for one."""
     if is_arithmetic is not True and not isinstance(is_arithmetic, (int, np.bool)):
         raise TypeError(f"is_arithmetic must be a bool, but it is a {type(is_arithmetic).__name__}")

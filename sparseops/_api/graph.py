@@ -88,6 +88,7 @@ def gspmm(g: SparseLike, op: str, reduce_op: str, lhs_data: ArrayLike | None, rh
 
 
 def _used(op: str, lhs_data: object, rhs_data: object) -> tuple[object, object]:
+    """The two operands, with None in place of the one that a copy ignores."""
     return None if op == "copy_rhs" else lhs_data, None if op == "copy_lhs" else rhs_data
 
 

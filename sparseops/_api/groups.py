@@ -98,7 +98,7 @@ def scatter_softmax(src: ArrayLike, index: ArrayLike, *, size: int | None = None
 
 
 def _size(size: Any) -> int | None:
-    """A tracer's symbol stays as it is, since asking for its value would fix it."""
+    """The `size` option as an int or None. A tracer's symbol stays as it is, since reading its value would fix it."""
     if size is None or isinstance(size, int) or is_symbol(size):
         return size
     try:
@@ -108,6 +108,6 @@ def _size(size: Any) -> int | None:
 
 
 def _reduction(src: object, reduce: object, return_index: object) -> tuple[str, str]:
-    """An extreme notes where it came from if a backward pass will ask."""
+    """The options `reduce` and `argmax`. Max and min also find their argmax if a backward pass is likely to need it."""
     reduce = choice(reduce, "reduce", GROUP_REDUCTIONS)
     return reduce, "int64" if return_index else "narrow" if reduce in EXTREMES and expects_backward(src) else "none"

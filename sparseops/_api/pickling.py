@@ -44,6 +44,7 @@ _BATCH_KEYS = {1: ("data", "shape", "device", "format", "first", "second", "shar
 
 
 def state_of(matrix: SparseArray) -> dict[str, Any]:
+    """A matrix's pickled state, in the lowest version that can hold it."""
     pattern, ties = matrix._pattern.resolve(), _ties_of(matrix._values)
     indices = dict(zip(INDEX_NAMES[matrix._format], map(to_host, pattern.arrays), strict=True))
     state = {"version": 1, "shape": pattern.shape, "device": pattern.device, **indices}
@@ -55,6 +56,7 @@ def state_of(matrix: SparseArray) -> dict[str, Any]:
 
 
 def batch_state_of(batch: Any) -> dict[str, Any]:
+    """A batch's pickled state."""
     if isinstance(batch._values, Joined):
         return {"version": 1, "matrices": list(batch)}
     pattern, ties = batch._pattern.resolve(), _ties_of(batch._values)
@@ -73,7 +75,10 @@ def batch_state_of(batch: Any) -> dict[str, Any]:
 
 
 def _ties_of(values: Values | None) -> dict[str, Any] | None:
-    """None unless the values are shared, with something that pickle can store."""
+    """The state of shared values: `data`, `tied_indices` and `order`.
+
+    None if they are owned, or pickle cannot store their source.
+    """
     if not isinstance(values, Shared):
         return None
     order = None if values.selection is None else values.selection.places()
@@ -88,7 +93,7 @@ def _snapshot(values: Values | None, pattern: Pattern, items: Shape) -> Any:
 
 
 def from_state(format: str, state: Any) -> tuple[Pattern, Values | None]:
-    """Everything is checked again."""
+    """The pattern and values of a pickled matrix, with everything checked again."""
     _require_keys(state, "matrix", (*INDEX_NAMES[format], *_keys_of_version(state, "matrix", _KEYS)))
     first, second = (state[name] for name in INDEX_NAMES[format])
     pattern = checked_pattern(Parts(format, first, second, None, state["shape"]))
@@ -100,7 +105,7 @@ def from_state(format: str, state: Any) -> tuple[Pattern, Values | None]:
 
 
 def batch_from_state(state: Any) -> SparseArray:
-    """Everything is checked again."""
+    """The batch of a pickled state, with everything checked again."""
     keys = _keys_of_version(state, "batch", _BATCH_KEYS)
     if "matrices" in state:
         return stacked([as_matrix(each, "matrices") for each in state["matrices"]])
@@ -118,12 +123,13 @@ def batch_from_state(state: Any) -> SparseArray:
 
 
 def _owned(pattern: Pattern, state: Any, items: Shape) -> tuple[Pattern, Values | None]:
+    """Load values that the matrix owns, and move them and the pattern to the stored device."""
     values, home = values_from(state["data"], pattern, copy=True, items=items), _on(pattern, state["device"])
     return home, values if values is None or home is pattern else moved(values, pattern, home, items)
 
 
 def _shared(pattern: Pattern, state: Any, items: Shape) -> tuple[Pattern, Values | None]:
-    """These values choose the device, since their library may have moved them."""
+    """Load shared values, and move the pattern to their device, since their library may have moved them."""
     data, tied_indices, order = state["data"], state["tied_indices"], state["order"]
     if tied_indices is not None:
         source = as_foreign(data, "data")

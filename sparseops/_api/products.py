@@ -26,7 +26,7 @@ __all__ = ["addmm", "masked_matmul", "matmul", "mv"]
 
 Factor: TypeAlias = SparseLike | ArrayLike
 
-# No tracker follows NumPy's arrays, so a call with those goes straight to the fast path. One more frame would show.
+# No tracker follows NumPy's arrays, so their calls go straight to the fast path, where one more frame is measurable.
 _replay = HOST.fast_path.replay
 
 
@@ -173,7 +173,10 @@ def addmm(
 
 
 def sum_terms(input: object, beta: Any, alpha: Any) -> tuple[Any, complex, complex]:
-    """Those arguments of `addmm` as its operations take them."""
+    """Check `input`, `beta` and `alpha` of `addmm`, and return them as its operations take them.
+
+    A scalar input becomes None, which stands for ones, and is folded into `beta`.
+    """
     if type(beta) is not float or type(alpha) is not float:
         beta, alpha = _number(beta, "beta"), _number(alpha, "alpha")
     if input is None:
@@ -234,7 +237,7 @@ def masked_matmul(x: SparseLike | ArrayLike, y: SparseLike | ArrayLike, mask: Sp
 
 
 def _masked_batch(x: object, y: object, mask: object) -> Any:
-    """A mask that serves several items becomes their shared pattern."""
+    """`masked_matmul` with a batch as its result. A mask that serves several items becomes their shared pattern."""
     if is_sparse(x):
         _refuse_kinds("x and y must be dense if mask is a batch, but they are", x, y)
     if is_batch(mask):

@@ -51,7 +51,7 @@ def matmul_topk(a: SparseLike, b: SparseLike, k: int, *, threshold: float | None
 
 
 def _as_threshold(threshold: Any) -> float | None:
-    """An integer stays one, so that it is compared exactly with int64 entries."""
+    """The threshold as a number or None. An integer stays one, so that it is compared exactly with int64 entries."""
     if threshold is None:
         return None
     if not isinstance(threshold, Real):
@@ -67,7 +67,7 @@ def _as_threshold(threshold: Any) -> float | None:
 class Factors:
     """The two sparse arguments of a call. `library` is that of their values, and so of the result's.
 
-    Two patterns have NumPy, which leaves a result as the back end's view. On a GPU that is still to be exported.
+    For two patterns it is NumPy, which leaves a result as the back end's view. On a GPU that view needs `export`.
     """
 
     __slots__ = ("library", "operands", "patterns")
@@ -104,7 +104,7 @@ def sparse_product(x: object, y: object, out: object) -> Any:
 
 @opaque
 def _sparse_result(operation: Operation, x: object, y: object, selection: tuple[Any, ...]) -> Any:
-    """`selection` is empty, or holds the k and the threshold of `matmul_topk`."""
+    """Run a product whose result is sparse. `selection` is empty, or holds the k and threshold of `matmul_topk`."""
     factors, names = Factors(x, y, operation.patterns), operation.patterns
     if is_own_matrix(x) or is_own_matrix(y):
         pattern, values = _compute(operation, factors, selection and (*selection, False))
@@ -123,7 +123,7 @@ def _sparse_result(operation: Operation, x: object, y: object, selection: tuple[
 
 
 def _compute(operation: Operation, factors: Factors, selection: tuple[Any, ...]) -> tuple[AnyPattern, Any]:
-    """The result's pattern and values. Values that a library must follow come from the masked product."""
+    """The result's pattern and values. Values that are differentiated or traced come from the masked product."""
     is_followed, operands = factors.are_followed(), list(factors.operands)
     if is_followed:  # Only a selection needs the values to find its pattern.
         operands = [_detached(each) if selection else None for each in operands]

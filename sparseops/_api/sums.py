@@ -55,11 +55,15 @@ def _on_diagonal(pattern: Pattern) -> Dense:
 
 
 def _total(a: SparseArray, entries: Dense) -> Any:
+    """The sum of the values at `entries`, as a scalar."""
     indptr = move(np.array([0, entries.size], entries.dtype), entries.device)
     return _picked_sums(a, indptr, entries, 1, compressed=True)[0]
 
 
 def _picked_sums(a: SparseArray, groups: Dense, entries: Dense, count: int, *, compressed: bool) -> Any:
-    """`count` sums of those entries. `groups` is an indptr over them if `compressed`, or else each one's sum."""
+    """Sum the values at `entries` into `count` groups.
+
+    `groups` is an indptr over the entries if `compressed`, and otherwise each entry's group.
+    """
     picker = Pattern(Entries((groups, entries), (count, a._pattern.nnz), compressed=compressed, kept=False))
     return call(MV, (picker,), (None, values_or_ones(a)))

@@ -10,7 +10,7 @@ from sparseops._backends.interface import Backend, FastPath, HostBackend
 from sparseops._core.arrays import Dense
 
 HOST: HostBackend = CPU
-# Those of the back ends that have been loaded, since no other can have recorded a call.
+# The fast paths of the back ends that have been loaded. No other can have recorded a call.
 FAST_PATHS: list[FastPath] = [CPU.fast_path]
 
 

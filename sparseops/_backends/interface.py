@@ -97,7 +97,7 @@ class CheckedPattern(Protocol[A]):
 
     @property
     def transposed(self) -> bool:
-        """Tells apart the two orientations, which share their `plans`."""
+        """Whether this is the transpose of the stored entries. Both orientations have the same `plans`."""
 
     @property
     def plans(self) -> Any:
@@ -110,7 +110,7 @@ class CheckedPattern(Protocol[A]):
         """The entries grouped by their index along an axis."""
 
     def keep_index_width(self) -> None:
-        """Have 64-bit indices handed over as they are. Call it before asking for any."""
+        """Have 64-bit indices handed over without narrowing. Call this before `ids` or `groups`."""
 
 
 class SparseOperand(Protocol[A]):
@@ -120,15 +120,18 @@ class SparseOperand(Protocol[A]):
     def pattern(self) -> CheckedPattern[A]: ...
     @property
     def values(self) -> A | None:
-        """As they are stored: in entry order, with any dtype and stride. None stands for ones."""
+        """The values as they are stored: in entry order, with any dtype and stride. None stands for ones."""
 
     @property
     def plans(self) -> Any:
-        """The back end's `value_plans`, if later calls will have this pattern and this very array. Otherwise None."""
+        """The back end's `value_plans`, if later calls will have this pattern and this array of values.
+
+        Otherwise None.
+        """
 
     @property
     def is_constant(self) -> bool:
-        """Whether the contents of that array never change either, so that a plan may hold a copy."""
+        """Whether the contents of `values` never change between calls, so that a plan may hold a copy."""
 
     def values_as(self, dtype: DType, order: A | None = None) -> A | None:
         """The values contiguous and in that dtype: in entry order, or else in that of some `RowGroups`."""
@@ -167,7 +170,9 @@ Mask: TypeAlias = CheckedPattern[A] | A
 
 @dataclass(frozen=True, slots=True)
 class MaskedAttention(Generic[A]):
-    """Arrays are (*batch, heads, length, width), and only their last axis need be contiguous.
+    """A call of masked attention.
+
+    Its arrays are (*batch, heads, length, width), and only their last axis need be contiguous.
 
     Each head of `key` and `value` serves an equal run of those of `query`.
     """
@@ -184,7 +189,7 @@ class MaskedAttention(Generic[A]):
 
 
 class MemoryKernels(Protocol[A]):
-    """Arrays here may be empty, and have any strides."""
+    """Allocation and copies. Arrays here may be empty, and have any strides."""
 
     def resolve_device(self, ordinal: int | None, /) -> str:
         """The name of a device that can be used; None is the calling thread's current one."""
@@ -202,18 +207,18 @@ class MemoryKernels(Protocol[A]):
         """out[i] = source[order[i]], for contiguous 1-D arrays of any dtype."""
 
     def is_contiguous(self, array: A, dtype: DType, from_axis: int, /) -> bool:
-        """Whether it has that dtype, is aligned and native, and is C-contiguous from that axis on."""
+        """Whether `array` has that dtype, is aligned and native, and is C-contiguous from that axis on."""
 
     def is_writable(self, array: A, /) -> bool: ...
     def may_overlap(self, first: A, second: A, /) -> bool: ...
     def address_of(self, array: A, /) -> int:
-        """That of the first element."""
+        """The address of the array's first element."""
 
     def to_host(self, array: A, /) -> HostArray:
         """The values as a NumPy array, which may share the memory."""
 
     def from_host(self, host: HostArray, device: str, /) -> A:
-        """The inverse of `to_host`."""
+        """A NumPy array's values on `device`, which may share the memory."""
 
     def once(self, source: A, function: Callable[..., _T], /, *arguments: object) -> _T:
         """Call a function whose result is cached for as long as `source` lasts. A launch plan need not repeat it."""
@@ -223,7 +228,7 @@ class MemoryKernels(Protocol[A]):
 
 
 class PatternKernels(Protocol[A]):
-    """Index arrays here are contiguous int32 or int64, and may be empty."""
+    """Checking and grouping index arrays, which are contiguous int32 or int64, and may be empty."""
 
     def first_outside(self, indices: A, limit: int, /) -> int:
         """The position of the first index not in [0, limit), or -1."""
@@ -239,19 +244,22 @@ class PatternKernels(Protocol[A]):
 
 
 class Renumbered(NamedTuple, Generic[A]):
-    """Index arrays in which each id has been replaced by its place in `distinct`, which rises."""
+    """Index arrays with each id replaced by its position in `distinct`, the sorted distinct ids."""
 
     ids: Sequence[A]
     distinct: A
 
 
 class EntryKernels(Protocol[A]):
-    """Arrays here may be empty. Results are on the device of the arguments, and from their library."""
+    """The small jobs of a matrix's methods.
+
+    Arrays may be empty. Results have the device and the library of the arguments.
+    """
 
     FEW_IDS: int  # A table with a place for this many ids costs less than a call of `renumbered`.
 
     def ones(self, count: int, like: A, /) -> A:
-        """In float64."""
+        """A float64 vector of `count` ones."""
 
     def arange(self, count: int, dtype: DType, like: A, /) -> A:
         """0, 1, 2 and so on, in an index dtype."""
@@ -260,7 +268,7 @@ class EntryKernels(Protocol[A]):
         """One of ARITHMETIC, in the dtype of the contiguous `values`, which it may return. Halves take no scalar."""
 
     def equal_places(self, first: A, second: A, /) -> A:
-        """Where two contiguous index arrays of one dtype agree, as int64."""
+        """The int64 positions at which two contiguous index arrays of one dtype agree."""
 
     def nonzeros(self, dense: A, /) -> tuple[A, A, A, A]:
         """The indptr, indices and values of a 2-D array's non-zeros, and as int64 their places in C order."""
@@ -269,7 +277,7 @@ class EntryKernels(Protocol[A]):
         """Number the ids of contiguous index arrays together."""
 
     def longest_rows(self, arrays: Sequence[A], shape: tuple[int, int], compressed: bool, /) -> Sequence[int | None]:
-        """`RowGroups.longest` along each axis of a new pattern. It is asked now, since it may wait for the device."""
+        """`RowGroups.longest` along each axis. It may wait for the device, so it is asked when a pattern is made."""
 
 
 class ProductKernels(Protocol[A]):
@@ -319,7 +327,7 @@ class SpgemmKernels(Protocol[A]):
 
 
 class GraphKernels(Protocol[A]):
-    """A graph's axis 0 is its sources, and its axis 1 its destinations."""
+    """Message passing. A graph's axis 0 is its sources, and its axis 1 its destinations."""
 
     def gsddmm(self, op: str, lhs: A, lhs_ids: A | None, rhs: A, rhs_ids: A | None, how: Features, out: A, /) -> object:
         """out[e] = lhs[lhs_ids[e]] op rhs[rhs_ids[e]], all 2-D; ids of None stand for e itself.
@@ -341,16 +349,18 @@ class GraphKernels(Protocol[A]):
 
 
 class GroupKernels(Protocol[A]):
-    """`src` is 2-D, and may have no rows. It holds floats or 64-bit integers. Indices are int32 or int64, as they came.
+    """Reductions over groups of the rows of `src`, which is 2-D and may have no rows.
+
+    It holds floats or 64-bit integers. Indices are int32 or int64, as they came.
 
     An empty group gets 0, or -inf for logsumexp. `argmax` is as for `gspmm`, with rows for edges.
     """
 
     def count_groups(self, index: A, /) -> int:
-        """One more than the largest index, or 0 if none is above -1. Unlike the others, it takes any index."""
+        """One more than the largest index, or 0 if all are negative. The index need not have been checked."""
 
     def clamped(self, index: A, size: int, /) -> A | None:
-        """Any index, brought into [0, size) without waiting for the device. None where a check is as quick."""
+        """An unchecked index clamped to [0, size), without waiting for the device. None if checking it is as quick."""
 
     def scatter(self, reduce: str, src: A, index: A, argmax: A | None, out: A, /) -> None:
         """Reduce row i into row index[i] of `out`."""
@@ -363,7 +373,10 @@ class GroupKernels(Protocol[A]):
 
 
 class ArgmaxKernels(Protocol[A]):
-    """`values` and `argmax` are 2-D and of one shape. The latter is C-contiguous, and may hold any numbers."""
+    """The gradients of max and min.
+
+    `values` and `argmax` are 2-D and of one shape. `argmax` is C-contiguous, and may hold any numbers.
+    """
 
     def spread_to_argmax(self, values: A, index: A, argmax: A, out: A, /) -> None:
         """out[i] = values[index[i]] where argmax[index[i]] is i, else 0. `values` is C-contiguous."""
@@ -398,7 +411,7 @@ class Window(NamedTuple):
         return (self.before + size + self.after - self.span()) // self.step + 1
 
     def positions(self, tap: int, outputs: int) -> slice:
-        """What a tap reads of the padded axis."""
+        """The positions on the padded axis that one tap reads, over all `outputs` windows."""
         return slice(tap * self.dilation, tap * self.dilation + (outputs - 1) * self.step + 1, self.step)
 
 
@@ -406,7 +419,7 @@ Windows = tuple[Window, Window]
 
 
 class LayerKernels(Protocol[A]):
-    """Each function returns what the fast path needs to repeat it, or else None, having done nothing."""
+    """Fused layers. Each function returns a record for the fast path, or None if it declines and does nothing."""
 
     def linear(self, weight: SparseOperand[A], input: A, bias: A | None, out: A, /) -> object:
         """out = input @ weight.T + bias. The operands may have any dtype and layout."""
@@ -414,19 +427,25 @@ class LayerKernels(Protocol[A]):
     def convolve(
         self, weight: SparseOperand[A], images: A, bias: A | None, windows: Windows, channels_last: bool, out: A, /
     ) -> object:
-        """The same for each window of images (items, channels, height, width), which may have any dtype and layout.
+        """`linear` on each window of images (items, channels, height, width), of any dtype and layout.
 
         `out` has the same axes, or else has its channels last.
         """
 
 
 class AttentionKernels(Protocol[A]):
-    """Except in `attention`, arrays may be empty. `gradients` receives those of query, key and value."""
+    """Fused attention.
+
+    Except in `attention`, arrays may be empty. `gradients` receives those of query, key and value.
+    """
 
     def attention(
         self, graph: CheckedPattern[A], query: A, key: A, value: A, scale: float, bias: A | None, out: A, /
     ) -> None:
-        """Operands are (nodes, heads, width), and that of `query` may be 0. `bias` is (nnz, heads) or (nnz, 1)."""
+        """Attention over a graph's edges.
+
+        Operands are (nodes, heads, width), and the width of `query` may be 0. `bias` is (nnz, heads) or (nnz, 1).
+        """
 
     def attention_gradients(
         self,
@@ -439,23 +458,26 @@ class AttentionKernels(Protocol[A]):
         to_scores: A | None,
         /,
     ) -> None:
-        """For `attention` on query, key and value. `to_scores` has a number for each edge and head, unrounded."""
+        """The backward pass of `attention`, whose `operands` are query, key and value.
+
+        `to_scores` receives the unrounded gradient of each edge's score in each head.
+        """
 
     def masked_attention(self, call: MaskedAttention[A], /) -> None:
         """Write `out` and `softmax`."""
 
     def masked_attention_gradients(self, call: MaskedAttention[A], grad: A, gradients: Sequence[A], /) -> None:
-        """For a call that has been run. `grad` is laid out like its operands."""
+        """The backward pass of a `call` that has been run. `grad` is laid out like the call's operands."""
 
     def distinct_entries(self, mask: Mask[A], /) -> tuple[A, A]:
-        """The row and the column of each, as int64, in any order."""
+        """The row and the column of each distinct entry of a mask, as int64, in any order."""
 
     def dropout_survivors(self, mask: CheckedPattern[A], dropout: float, seed: A, out: A, /) -> None:
         """out[e, p] = whether `masked_attention` keeps entry e in the p-th matrix of its query."""
 
 
 class GnnKernels(Protocol[A]):
-    """Arrays here are C-contiguous.
+    """The kernels of particular graph layers. Arrays here are C-contiguous.
 
     The `operands` of additive attention are key, query and edge, (length, heads, depth), and vector, (heads, depth).
     `edge` may be None.
@@ -474,7 +496,10 @@ class GnnKernels(Protocol[A]):
         gradients: Sequence[A],
         /,
     ) -> None:
-        """From those weights and their gradient to those of the operands and of the scores. Any may be empty."""
+        """The backward pass of `additive_weights`, from its `weights` and their `grad`.
+
+        `gradients` receives those of the operands, and then of the scores. Any of them may be empty.
+        """
 
     def sum_at_ties(self, graph: CheckedPattern[A], sources: A, destinations: A, terms: A | None, out: A, /) -> None:
         """out[v, k] = the sum of terms[u, k], or of ones, over the edges with sources[u, k] == destinations[v, k]."""
@@ -535,7 +560,10 @@ class FastPath(Protocol):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Backend(Generic[A]):
-    """Each family is a module of the back end's folder, named as in src_c and src_cuda."""
+    """A device's kernels, by family.
+
+    Each family is a module of the back end's folder, named as in src_c and src_cuda.
+    """
 
     memory: MemoryKernels[A]
     pattern: PatternKernels[A]
@@ -549,9 +577,9 @@ class Backend(Generic[A]):
     gnn: GnnKernels[A]
     argmax: ArgmaxKernels[A]
     fast_path: FastPath
-    pattern_plans: Callable[[], Plans]  # They serve as the plans of its values too, where a pattern stands for ones.
+    pattern_plans: Callable[[], Plans]  # A pattern's plans also serve as its values' where it stands for ones.
     value_plans: Callable[[], Plans]
-    # Without it, each element's factors are looked up first, which on the CPU takes 4 to 9 times as long.
+    # Without this kernel each element's factors are gathered first, which on the CPU takes 4 to 9 times as long.
     fused_argmax: FusedArgmaxKernels[A] | None = None
     layers: LayerKernels[A] | None = None  # Without it, layers are products, and a convolution copies its windows.
 
@@ -563,7 +591,7 @@ class UnpreparedKernels(Protocol):
     """
 
     def matmul(self, a: object, x: HostArray, out: object, /) -> HostArray | None:
-        """a @ x, for a vector or a matrix."""
+        """a @ x, where x is a vector or a matrix."""
 
     def rmatmul(self, x: HostArray, a: object, out: object, /) -> HostArray | None:
         """x @ a, for the formats that the general path would have to convert."""

@@ -59,7 +59,7 @@ def _require_program(name: str, is_module: bool) -> None:
 
 
 def _interpreter_flags() -> list[str]:
-    """Those of this Python, apart from the ones that would hide the hook. `_environment` makes up for those."""
+    """This Python's command-line flags, without those that would hide the hook. `_environment` makes up for them."""
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     if sys.flags.no_site:
         raise Failure("cannot run a program under python -S, which skips the hook that turns the switch on")

@@ -24,7 +24,7 @@ HostArray: TypeAlias = npt.NDArray[Any]
 
 
 class Described(Protocol):
-    """An array without its memory: all that an operation's checks may read. A tracer's sizes are symbols."""
+    """An array's shape and dtype, which are all that an operation's checks may read. Traced sizes are symbols."""
 
     @property
     def shape(self) -> Shape: ...
@@ -49,13 +49,13 @@ class Dense(Described, Protocol):
     def T(self) -> Self: ...
     def transpose(self, axes: Sequence[int], /) -> Self: ...
     def reshape(self, shape: Shape, /) -> Self:
-        """Only for shapes that need no copy."""
+        """A view in another shape, which must be one that needs no copy."""
 
     def __getitem__(self, index: int | slice, /) -> Self: ...
 
 
 def require_device(dense: Dense, name: str, device: str, other: str) -> None:
-    """Refuse an argument that is not where the argument called `other` is."""
+    """Raise unless the argument called `name` is on `device`, where the argument called `other` is."""
     if dense.device != device:
         raise ValueError(
             f"{name} is on {dense.device}, but {other} is on {device}. Move one with to_device() or matrix.to()."
@@ -68,5 +68,5 @@ def require_shape(array: Described, name: str, shape: Shape) -> None:
 
 
 def common_dtype(*arrays: Described | None) -> DType:
-    """The dtype that the arrays promote to. An absent one has no say."""
+    """The dtype that the arrays promote to. None is skipped."""
     return reduce(promote, [each.dtype for each in arrays if each is not None])

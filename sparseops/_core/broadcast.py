@@ -36,12 +36,15 @@ def contiguous_strides(shape: Shape, itemsize: int = 1) -> Shape:
 
 @lru_cache(maxsize=1024)
 def spanned_items(shape: Shape, steps: Shape) -> int:
-    """The items from an array's first to its last, for strides in items that are not negative."""
+    """How many items lie from an array's first to its last. `steps` are strides in items, and not negative."""
     return 0 if 0 in shape else 1 + sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
 
 
 def align(values: Shape, rank: int, axis: int, filler: int) -> Shape:
-    """Pad an operand's sizes or strides to that rank, so that they begin at `axis`, or for -1 end last."""
+    """Pad an operand's sizes or strides to `rank` with `filler`.
+
+    The operand's own begin at `axis`, or for -1 come last.
+    """
     missing = rank - len(values)
     before = missing if axis == -1 else min(axis, missing)
     return (filler,) * before + values + (filler,) * (missing - before)
@@ -53,7 +56,10 @@ def stretched_strides(shape: Shape, strides: Shape, rank: int, axis: int = -1) -
 
 
 def loop_order(shape: Shape, strides: Sequence[Shape]) -> list[int]:
-    """The axes from the outermost in. One moves outside another if most operands that walk both have it so."""
+    """The axes in loop order, outermost first.
+
+    An axis goes outside another if most operands have a longer stride on it.
+    """
     order: list[int] = []
     for axis in range(len(shape)):
         place = len(order)

@@ -21,7 +21,7 @@ INT32, INT64, FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("int32", "int64", "floa
 
 
 def bfloat16() -> DType:
-    """NumPy has no bfloat16 of its own, so arrays of every library are viewed with that of ml_dtypes."""
+    """The bfloat16 dtype of ml_dtypes, with which every library's arrays are viewed. NumPy has none of its own."""
     try:
         import ml_dtypes
     except ImportError:
@@ -73,12 +73,12 @@ def accumulator(dtype: DType) -> DType:
 
 @cache
 def product_dtype(first: DType, second: DType) -> DType:
-    """Two integer or bool factors give int64; others promote."""
+    """The dtype of a product: int64 for two integer or bool factors, and otherwise their promotion."""
     return INT64 if first.kind in "iub" and second.kind in "iub" else promote(first, second)
 
 
 def with_scalar(dtype: DType, scalar: DType | type) -> DType:
-    """NumPy's rule: a Python scalar of that type changes the dtype only if it is of a higher kind."""
+    """The dtype of an array combined with a Python scalar. As in NumPy, only a scalar of a higher kind changes it."""
     if name_of(dtype) == "bfloat16":
         return np.dtype(np.complex64) if scalar is complex else dtype
     return np.result_type(dtype, np.zeros((), scalar).item())

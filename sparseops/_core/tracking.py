@@ -14,18 +14,21 @@ _R = TypeVar("_R")
 
 
 class Tracker(Protocol):
-    """The arguments that are typed `Any` are records of the layers above."""
+    """A library's hook into our calls. Arguments typed `Any` are operations, patterns or values of higher layers."""
 
     def follow(
         self, operation: Any, patterns: Sequence[Any], operands: Sequence[Any], options: Sequence[Any], out: Any
     ) -> Any:
-        """Run an operation in a way that the library can follow. None, having done nothing, if it need not."""
+        """Run an operation so that the library can record it.
+
+        Return None, having done nothing, if it has no need to.
+        """
 
     def trace_pattern(self, parts: Any, prefix: str) -> Any:
-        """A pattern that stays in the library's arrays, if those of `parts` are being traced. Otherwise None."""
+        """A pattern that keeps its indices in the library's arrays, if `parts` is being traced. Otherwise None."""
 
     def cached_pattern(self, parts: Any, prefix: str) -> Any:
-        """The prepared pattern that equals the indices of `parts`, if those are the library's arrays, or else None."""
+        """A cached pattern with the indices of `parts`, if they are the library's arrays. Otherwise None."""
 
     def trace_values(self, values: Any) -> Any:
         """A copy of a matrix's own values, if the caller is being compiled. Otherwise None."""
@@ -40,7 +43,7 @@ class Tracker(Protocol):
         """Whether a compiler has been loaded that may read any Python function as it is called."""
 
     def hide(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
-        """The function, in a form that the compiler runs without reading it."""
+        """Wrap a function so that the compiler runs it without tracing it."""
 
 
 TRACKERS: list[Tracker] = []
@@ -77,6 +80,7 @@ class Mirrored:
     mirror = property(operator.call)
 
     def __call__(self) -> Any:
+        """The mirror that suits the program being recorded."""
         if TRACKERS[0].exposes_constants():
             if self._exposed_mirror is None:
                 self._exposed_mirror = _make_mirror(self, False)

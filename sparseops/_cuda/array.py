@@ -10,7 +10,7 @@ from sparseops._core.broadcast import Shape, contiguous_strides, merge_loops
 from sparseops._core.dtypes import DType
 from sparseops._cuda.runtime import Gpu
 
-# Makes new memory, and tells the address of what that returned.
+# A function that allocates, and one that gives the address of what the first returned.
 Allocator: TypeAlias = tuple[Callable[[], Any], Callable[[Any], int]]
 
 
@@ -19,7 +19,7 @@ class DeviceLibrary(Protocol):
 
     @property
     def stream(self) -> Callable[[int], int] | None:
-        """From a device's number to the stream that the caller's work is queued on. None for the default stream."""
+        """The function from a device's number to the caller's current stream. None if that is the default stream."""
 
     def wrap(self, dense: "DeviceArray") -> Any:
         """An array of this library on the same memory."""
@@ -28,10 +28,13 @@ class DeviceLibrary(Protocol):
         """An uninitialised C-contiguous array."""
 
     def maker(self, dense: "DeviceArray") -> Allocator:
-        """Allocates arrays like `wrap(dense)`, where `dense` fills its memory. It keeps no reference to that memory."""
+        """An allocator of arrays like `wrap(dense)`, where `dense` fills its memory.
+
+        It keeps no reference to that memory.
+        """
 
     def reserver(self, gpu: Gpu, size: int) -> Allocator:
-        """Allocates scratch of that many bytes. If what it returns is a `Loan`, the caller must give it back."""
+        """An allocator of `size` bytes of scratch. If what it allocates is a `Loan`, the caller must give that back."""
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
@@ -120,7 +123,7 @@ class DeviceArray:
         return self.pointer + below, self.pointer + above + self.itemsize
 
     def is_aligned(self, unit: int, axes: int | None = None) -> bool:
-        """Whether its start, and each step along its first `axes` axes or all of them, is a multiple of `unit`."""
+        """Whether the address, and the strides of the first `axes` axes (by default all), are multiples of `unit`."""
         bits = self.pointer
         for size, stride in zip(self.shape[:axes], self.strides, strict=False):
             bits |= stride if size > 1 else 0

@@ -74,7 +74,7 @@ def pycuda() -> Any:
 
 
 def require_own_process() -> None:
-    """The driver does not survive a fork."""
+    """Raise if CUDA was initialised before this process was forked: the driver does not survive a fork."""
     if _owner is not None and _owner != os.getpid():
         raise RuntimeError("CUDA was in use before this process was forked. Start workers with the 'spawn' method.")
 
@@ -105,7 +105,10 @@ def current_context() -> int | None:
 
 
 def locate(pointer: int) -> tuple[int | None, int | None]:
-    """The device of an address, None if it is not CUDA memory, and its context, None if it belongs to none."""
+    """The device number and the context of an address.
+
+    The first is None if it is not CUDA memory, the second if it has no context.
+    """
     ordinal, context = c_int(), c_void_p()
     if library().cuPointerGetAttribute(byref(ordinal), _POINTER_DEVICE_ORDINAL, pointer):
         return None, None

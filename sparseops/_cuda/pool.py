@@ -46,7 +46,7 @@ class Block:
 
 
 class Pool:
-    """One device's blocks. List operations are atomic, so threads need no lock."""
+    """The memory pool of one device. List operations are atomic, so threads need no lock."""
 
     def __init__(self, device: str, context: Callable[[], AbstractContextManager[None]]) -> None:
         self._device, self._context = device, context
@@ -72,7 +72,7 @@ class Pool:
         return Loan(allocation, int(allocation), idle)
 
     def retire(self, block: Block) -> None:
-        """Never reuse a block that another stream may still be using when it is dropped."""
+        """Have a block freed, not reused, when it is dropped, since another stream may still be using it then."""
         block.idle = self._retired
 
     def _from_driver(self, size: int) -> Any:

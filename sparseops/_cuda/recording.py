@@ -20,16 +20,18 @@ MOST_COMMANDS = 48
 
 
 class Command(NamedTuple):
-    """work(*before, words, *after) queues something on the default stream."""
+    """A call `work(*before, words, *after)` that queues something on the default stream."""
 
     work: Callable[..., object]
     before: tuple[Any, ...]
     words: bytes
     after: tuple[Any, ...]
-    pointers: Sequence[tuple[int, Memory]]  # The bytes before each word that is an address, and what it points into.
+    pointers: Sequence[tuple[int, Memory]]  # The byte offset of each address in `words`, and what it points into.
 
 
 class Slot(NamedTuple):
+    """Memory whose address varies from call to call: an argument's, or one that the call allocates."""
+
     memory: "weakref.ref[Memory]"  # Weak, so that scratch is freed as early as in a call that is not recorded.
     pointer: int
     size: int  # In bytes.
@@ -52,7 +54,7 @@ class Recording:
         # Each command without its pointers, and (word number, slot) for each of its addresses that varies.
         self.commands: list[tuple[Command, list[tuple[int, int]]]] = []
         self.constants: set[Memory] = set()
-        # Until the host does something that a plan could not, such as reading what a kernel wrote.
+        # True until the host does something that a plan could not, such as reading what a kernel wrote.
         self.is_repeatable = True
         self._numbers: dict[int, int] = {}
         self._is_caching = self._has_touched_out = False
@@ -71,7 +73,7 @@ class Recording:
         self.slots.append(Slot(weakref.ref(dense.memory), dense.pointer, dense.size * dense.itemsize, dense.library))
 
     def slot_of(self, memory: Memory) -> int | None:
-        """None if it is constant."""
+        """The number of the slot of `memory`, or None if it is constant."""
         number = self._numbers.get(id(memory))
         return number if number is not None and self.slots[number].memory() is memory else None
 
@@ -93,7 +95,7 @@ class Recording:
             self.commands.append((command._replace(pointers=()), varying))
 
     def note_check(self, command: Command) -> None:
-        """A plan gives up at a check that fails, and the call starts over. So `out` must not have been written yet."""
+        """Note a check on the data. A plan stops if it fails and the call starts over, so `out` must be unwritten."""
         if self._has_touched_out:
             self.is_repeatable = False
         self.note_command(command)
@@ -104,6 +106,7 @@ class Recording:
             self.is_repeatable = False
 
     def caching(self, function: Callable[..., _T], *arguments: object) -> _T:
+        """Call a function that fills a cache, whose work and allocations a plan leaves out."""
         was_caching, self._is_caching = self._is_caching, True
         try:
             return function(*arguments)
@@ -112,7 +115,10 @@ class Recording:
 
 
 def recorded(allocate: Callable[_P, DeviceArray]) -> Callable[_P, DeviceArray]:
-    """Marks every library's `allocate`. A plan would take other memory for constant, and share it between calls."""
+    """Decorate a library's `allocate`, so that recordings note its memory.
+
+    A plan would take unnoted memory for constant, and share it between calls.
+    """
 
     @wraps(allocate)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> DeviceArray:

@@ -81,7 +81,7 @@ class Gpu:
         return RuntimeError(f"CUDA failed on {name}: {error}")
 
     def launcher(self, module: str, name: str, threads: int) -> tuple[Any, tuple[Any, ...]]:
-        """A kernel, and its grid and block, with as many of those threads as are useful."""
+        """A kernel's launch function, and a grid and block for `threads`, capped at what the device can use."""
         run = self._kernels.get(name) or self._load(module, name)
         return run, ((min(-(-threads // BLOCK), self._most_blocks),), (BLOCK,))
 
@@ -111,6 +111,7 @@ def gpu_at(ordinal: int) -> Gpu:
 
 
 def _built(pattern: str) -> list[int]:
+    """The architectures, in rising order, of the built files whose names match `pattern`."""
     return sorted({int(found[1]) for path in CUBINS.glob("*") if (found := re.search(pattern, path.name))})
 
 

@@ -22,7 +22,10 @@ def _new_event() -> c_void_p:
 
 
 class Events:
-    """One device's events for ordering streams. A wait takes an event as it is then, which frees it at once."""
+    """One device's events for ordering streams.
+
+    A wait captures an event's state, so the event can be reused at once.
+    """
 
     def __init__(self) -> None:
         self._idle: list[c_void_p] = []
@@ -47,7 +50,7 @@ class InFlight:
         self._lock = threading.Lock()
 
     def hold(self, owners: object) -> None:
-        """Keep them until the work that is now queued has finished."""
+        """Keep `owners` alive until the work that is now queued has finished."""
         event = _new_event()
         if status := library().cuEventRecord(event, LEGACY_DEFAULT):
             library().cuEventDestroy_v2(event)

@@ -30,6 +30,7 @@ def _infer(
 
 
 def _with_heads(dense: Dense, dtype: DType) -> Dense:
+    """An operand as (nodes, heads, width), in `dtype` and with contiguous rows."""
     dense = contiguous(dense, dtype, 1)
     return dense if dense.ndim == 3 else dense.reshape((dense.shape[0], 1, dense.shape[1]))
 

@@ -73,7 +73,10 @@ def _infer_masked_matmul(mask: AnyPattern, x: Described, y: Described, count: in
 
 
 def _runs(pattern: Pattern, count: int, shares_pattern: bool) -> Iterator[tuple[range, Pattern]]:
-    """Some items, and their block-diagonal pattern. Lengths are powers of two, so that few patterns are kept."""
+    """Split a batch into runs of items, each with its block-diagonal pattern.
+
+    Run lengths are powers of two, so that few patterns are cached.
+    """
     if not shares_pattern:
         yield range(count), pattern
         return
@@ -85,7 +88,7 @@ def _runs(pattern: Pattern, count: int, shares_pattern: bool) -> Iterator[tuple[
 
 
 def _span(items: range, size: int) -> slice:
-    """Where those items lie, along an axis on which each takes `size` places."""
+    """The slice that `items` cover of an axis on which each item takes `size` places."""
     return slice(items.start * size, items.stop * size)
 
 
@@ -101,7 +104,7 @@ def _is_one_item(dense: Dense) -> bool:
 def _run_operands(
     job: Job, a: Operand, count: int, shares_pattern: bool, overlays: bool
 ) -> list[tuple[range, Operand]]:
-    """The matrix of each run. If it `overlays`, all its items have the same columns."""
+    """Each run of items with its block-diagonal matrix. With `overlays`, a run's items have the same columns."""
     if a.values is None:
         values = None
     elif shares_pattern:
@@ -132,7 +135,7 @@ def _addmm(
     beta: complex,
     alpha: complex,
 ) -> Dense:
-    """Kernels keep the sparse side on the left, and here take a vector as a column."""
+    """Run a batch's `addmm` on kernels that have the sparse side on the left. A vector is taken as a column."""
     memory, matmul, is_vector = job.backend.memory, job.backend.products.matmul, x.ndim == 1
     swaps = not (is_left or is_vector)
 
@@ -165,7 +168,10 @@ def _addmm(
 
 
 def _addend(job: Job, input: Dense, shape: Shape, stacked: Shape) -> Dense:
-    """One row, if all the rows of a result of that shape get the same. Otherwise all of them, `stacked`."""
+    """The input of `addmm` as one row, if that serves the whole result of `shape`.
+
+    Otherwise it is broadcast, and has the shape `stacked`.
+    """
     if input.size == input.shape[-1]:
         return input.reshape((1, input.size))
     return contiguous(job.backend.memory.broadcast(input, shape), job.dtype).reshape(stacked)
@@ -184,7 +190,10 @@ def _masked_matmul(job: Job, mask: Pattern, x: Dense, y: Dense, count: int, shar
 
 
 def _product(name: str, is_left: bool, sparse: str, dense: str) -> Operation:
-    """A plain product has no input, a beta of 0 and an alpha of 1. Otherwise an input of None stands for ones."""
+    """The record of a batch's `addmm`.
+
+    A plain product has no input, beta 0 and alpha 1. With any other beta, an input of None stands for ones.
+    """
     return Operation(
         name,
         partial(_infer_addmm, is_left),

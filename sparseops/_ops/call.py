@@ -1,4 +1,4 @@
-"""The one way down: view the arrays, check and infer the result, run on a back end, wrap the result."""
+"""How every operation is called: view the arrays, check them, run on a back end, and wrap the result."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,7 +29,10 @@ def call(
     out: object = None,
     library: Library | None = None,
 ) -> Any:
-    """Give an operation's results as arrays of `library`, by default that of its dense operands; or else `out`."""
+    """Run an operation, and return `out` or its results.
+
+    They are arrays of `library`, by default that of the dense operands.
+    """
     for tracker in TRACKERS:
         if (result := tracker.follow(operation, patterns, operands, options, out)) is not None:
             return result
@@ -79,6 +82,7 @@ def _checked(
     out: object,
     library: Library | None,
 ) -> Job:
+    """Check a call's arguments, devices and `out`, and return the job that runs it."""
     views = _views(operation, operands)
     arguments: list[Any] = []
     matrices, device, home, like = operation.matrices, "cpu", "", None

@@ -53,7 +53,7 @@ def _convolve(job: Job, weight: Operand, input: Dense, bias: Dense | None, *opti
 
 
 def _unfolded(job: Job, images: Dense, windows: Windows) -> Dense:
-    """A copy of each window, (items, height, width, the items of a window)."""
+    """A copy of every window of the images, as (items, output height, output width, elements of a window)."""
     memory, (items, channels, height, width), (down, across) = job.backend.memory, images.shape, windows
     sides = down.before + height + down.after, across.before + width + across.after
     counts = window_counts(windows, height, width)

@@ -105,7 +105,7 @@ def _public_name(operation: str) -> str:
 
 
 def _as_array(value: Any, name: str, dtype: DType) -> Dense:
-    """A Python scalar adopts the result's dtype."""
+    """An operand as an array. A Python scalar adopts `dtype`, the result's."""
     if type(value) not in PYTHON_SCALARS:
         return value
     try:
@@ -141,7 +141,7 @@ def _can_share(memory: MemoryKernels[Dense], dense: Dense, target: Dense) -> boo
 
 @lru_cache(_KEPT_PLANS)
 def _plan(operation: str, x: _Layout, y: _Layout, axis: int, out: _Layout | DType) -> _Plan:
-    """`out` is the layout to write to, or the dtype of a result that is yet to be allocated."""
+    """Plan the loops of a call. `out` is the layout to write to, or the dtype of a result yet to be allocated."""
     shape = _result_shape(x.shape, y.shape, axis)
     layouts = [x, y, out] if isinstance(out, _Layout) else [x, y]
     strides = [stretched_strides(each.shape, each.strides, len(shape), axis) for each in layouts]

@@ -1,4 +1,4 @@
-"""What gradient rules ask of a pattern."""
+"""Operations that give gradient rules a pattern's indices as arrays."""
 
 from sparseops._backends.layout import copy_of
 from sparseops._core.arrays import Dense

@@ -15,7 +15,7 @@ _TARGET_NAMES = {"u": "source", "v": "destination", "e": "edge"}
 
 
 def require_on(graph: AnyPattern, target: str, data: Described | None, name: str) -> Described:
-    """Refuse an operand that has no row for each source, destination or edge."""
+    """Return `data`, having checked that it has a row for each source, destination or edge, as `target` says."""
     if data is None:
         raise TypeError(f"{name} must be an array of floats, but it is None")
     length = graph.nnz if target == "e" else graph.shape[target == "v"]
@@ -54,10 +54,10 @@ def plan_features(lhs: Shape, rhs: Shape, dot: bool) -> Features:
 
 
 def flat(dense: Dense, dtype: DType) -> Dense:
-    """One contiguous row of features for each node or edge."""
+    """An operand in `dtype` as a matrix, with one contiguous row of features for each node or edge."""
     return as_rows(contiguous(dense, dtype, 1))
 
 
 def as_rows(dense: Dense) -> Dense:
-    """`flat`, for an array that needs no copy."""
+    """View an array as a matrix with a row for each index of its first axis. Its other axes must be contiguous."""
     return dense if dense.ndim == 2 else dense.reshape((dense.shape[0], prod(dense.shape[1:])))

@@ -35,7 +35,7 @@ def _require_index(src: Described, index: Described, size: int | None) -> None:
 
 
 def checked_index(job: Job, index: Dense, size: int | None) -> tuple[Dense, int]:
-    """The index as kernels take it, and the number of groups."""
+    """Check an index into `size` groups. Return it as kernels take it, and the number of groups."""
     index = contiguous(index, narrowest_index_dtype(index))
     if size is None:
         size = min(job.backend.groups.count_groups(index), 2**63 - 2)
@@ -47,7 +47,7 @@ def checked_index(job: Job, index: Dense, size: int | None) -> tuple[Dense, int]
 
 
 def rechecked_index(job: Job, index: Dense, size: int | None) -> tuple[Dense, int]:
-    """`checked_index` for a backward pass. The forward pass has reported any fault, so it need only be made safe."""
+    """`checked_index` for a backward pass. The forward pass has reported any bad index, so clamping is enough."""
     if size and (safe := job.backend.groups.clamped(contiguous(index, narrowest_index_dtype(index)), size)) is not None:
         return safe, size
     return checked_index(job, index, size)
@@ -69,7 +69,10 @@ def _infer_reduction(src: Described, groups: int, reduce: str, argmax: str) -> t
 def _reduce(
     job: Job, kernel: Callable[..., None], src: Dense, indices: Dense, groups: int, reduce: str, argmax: str
 ) -> tuple[Dense, Dense]:
-    """Kernels take integers of 64 bits only, and fill in an argmax with the dtype of their own indices."""
+    """Run a reducing kernel, and convert its results.
+
+    Kernels take only 64-bit integers, and write an argmax in the dtype of their own indices.
+    """
     empty, shape = job.backend.memory.empty, (groups, *src.shape[1:])
     dtype = INT64 if job.dtype.kind in "bi" or (job.dtype.kind == "u" and job.dtype.itemsize < 8) else job.dtype
     out = empty(shape, dtype, src)

@@ -19,7 +19,7 @@ from sparseops._sparse.pattern import Pattern
 
 @dataclass(slots=True, eq=False)
 class Job:
-    """What an operation's `run` knows beside its arguments. `CheckedCall` describes the fields that back ends read."""
+    """A checked call, which an operation's `run` gets first. `CheckedCall` describes the fields that back ends read."""
 
     operation: Operation
     patterns: Sequence[Any]
@@ -59,7 +59,7 @@ class Job:
         return self.backend.memory.empty(shape, dtype, self.like)
 
     def output(self, updated: Dense | None = None) -> Dense:
-        """Contiguous memory for the result, apart from every argument: the caller's `out` if that is so.
+        """Contiguous memory for the result that overlaps no argument: the caller's `out` if it qualifies, or else new.
 
         It may also be the very same view as the argument `updated`, whose items are each read before they are written.
         """

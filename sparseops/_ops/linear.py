@@ -1,4 +1,4 @@
-"""A linear layer: input @ weight.T + bias. Unlike other products with the sparse side last, it is C-contiguous."""
+"""A linear layer: input @ weight.T + bias. Its result is C-contiguous, unlike that of `dense @ sparse`."""
 
 from math import prod
 

@@ -22,6 +22,8 @@ _BOOL = np.dtype(bool)
 
 
 class ByMask(NamedTuple):
+    """An operation's two records: for a sparse mask, and for a dense one."""
+
     sparse: Operation
     dense: Operation
 
@@ -29,7 +31,7 @@ class ByMask(NamedTuple):
 def _by_mask(
     name: str, infer: Callable[..., Any], run: Callable[..., Any], operands: tuple[str, ...] = (), **rest: Any
 ) -> ByMask:
-    """Either way, the mask is the first argument of `infer` and `run`."""
+    """Make an operation's two records. In both, `infer` and `run` get the mask before the operands."""
 
     def infer_dense(mask: Described, *arguments: Any) -> Any:
         if name_of(mask.dtype) != "bool":

@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 
 
 def _sides(op: str, lhs: _T, rhs: _T) -> tuple[_T, _T]:
-    """A copy has one operand, which stands on both sides."""
+    """The two sides that `op` reads. A copy has one operand, which stands on both."""
     return rhs if op == "copy_rhs" else lhs, lhs if op == "copy_lhs" else rhs
 
 

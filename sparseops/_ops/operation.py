@@ -45,7 +45,7 @@ class Operation:
     infer: Callable[..., Any]
     # Takes a `Job` first, and returns a view or `results` of them. It is skipped if there is one result, and empty.
     run: Callable[..., Any]
-    patterns: tuple[str, ...] = ()  # Names, as messages give them.
+    patterns: tuple[str, ...] = ()  # The arguments' names, as error messages give them.
     operands: tuple[str, ...] = ()  # Without the matrices' values.
     # For each name, a type (bool, int, float or complex, perhaps `| None`) or a tuple of the allowed strings.
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -63,7 +63,7 @@ class Operation:
         OPERATIONS[self.name] = self
 
     def results_for(self, arguments: Sequence[object]) -> Sequence[Result]:
-        """`infer`, and the check of the dtype."""
+        """Check the arguments, and return each result's shape and dtype."""
         inferred = self.infer(*arguments)
         results: Sequence[Result] = (inferred,) if self.results == 1 else inferred
         if name_of(results[0].dtype) not in self.dtypes:
@@ -77,7 +77,10 @@ OPERATIONS: dict[str, Operation] = {}
 
 
 def choice(value: object, name: str, allowed: tuple[str, ...]) -> str:
-    """The allowed string that it equals: kernels and operators take no subclass, such as NumPy's or an enum."""
+    """The string of `allowed` that `value` equals.
+
+    Kernels and operators take no subclass, such as NumPy's or an enum.
+    """
     if not isinstance(value, str) or value not in allowed:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, but it is {value!r}")
     return allowed[allowed.index(value)]

@@ -8,7 +8,7 @@ from sparseops._ops.operation import Result
 
 
 def require_room(out: Described, result: Result) -> None:
-    """The checks of `out` that need only its shape and dtype."""
+    """Raise unless `out` has the shape and dtype of the result."""
     if out.shape != result.shape:
         raise ValueError(f"out must have the result's shape {result.shape}, but it has shape {out.shape}")
     if native(out.dtype) != result.dtype:

@@ -60,7 +60,7 @@ def _infer_addmm(
 
 
 def with_input(product: Result, input: Described | None, beta: complex, alpha: complex) -> Result:
-    """The result of beta * input + alpha * product."""
+    """The shape and dtype of beta * input + alpha * product."""
     shape, dtype = product
     if input is not None:
         if broadcast_shape(shape, input.shape) != shape:
@@ -99,7 +99,7 @@ def _stacked(shape: Shape) -> Shape:
 
 
 def _rmatmul(job: Job, a: Operand, x: Dense, epilogue: Epilogue[Dense] | None = None) -> Dense:
-    """Kernels keep the sparse side on the left: x @ a is the transpose of a.T @ x.T."""
+    """x @ a, as the transpose of a.T @ x.T, since kernels keep the sparse side on the left."""
     if x.ndim == 1:
         return _matmul(job, a.T, x)
     others, length, rank = x.shape[:-1], job.shape[-1], x.ndim
@@ -114,7 +114,10 @@ def _rmatmul(job: Job, a: Operand, x: Dense, epilogue: Epilogue[Dense] | None = 
 
 
 def _times_rows(job: Job, a: Operand, rows: Dense, epilogue: Epilogue[Dense] | None) -> Dense | None:
-    """(a @ rows.T).T with no transposed copy. None if that copy would be small, or the back end cannot do without."""
+    """(a @ rows.T).T, without a transposed copy of `rows`.
+
+    None if that copy would be small, or the back end needs it.
+    """
     memory, products, dtype = job.backend.memory, job.backend.products, job.dtype
     count, (m, n) = rows.shape[0], a.pattern.shape
     if count * (n - m) * dtype.itemsize <= _SMALL_COPY_BYTES or count == 1 or not memory.is_contiguous(rows, dtype, 0):
@@ -143,6 +146,7 @@ def _raddmm(job: Job, a: Operand, x: Dense, input: Dense | None, beta: complex, 
 
 
 def epilogue_of(job: Job, input: Dense | None, beta: complex, alpha: complex) -> Epilogue[Dense]:
+    """The epilogue of `addmm`, with `input` in the result's dtype and rank. An input of None stands for ones."""
     if job.dtype == INT64:
         alpha, beta = int(alpha.real), int(beta.real)
     if beta == 0:

@@ -27,13 +27,13 @@ def _infer_dense(x: DescribedMatrix, y: DescribedMatrix) -> Result:
 
 
 def _dtype(x: DescribedMatrix, y: DescribedMatrix) -> DType:
-    """A pattern takes the other operand's dtype."""
+    """The dtype of a product of two matrices. A pattern takes the other's dtype, and two patterns give int64."""
     dtypes = [native(each.values.dtype) for each in (x, y) if each.values is not None] or [INT64]
     return product_dtype(dtypes[0], dtypes[-1])
 
 
 def _infer_rows(x: DescribedMatrix, y: DescribedMatrix, wide_indices: bool) -> tuple[Result, ...]:
-    """Values, indptr and indices. Unless they are `wide_indices`, the indices have 64 bits only if they need them."""
+    """The values, indptr and indices of a CSR result. Without `wide_indices`, indices have 64 bits only if needed."""
     (rows, _), dtype = _infer_dense(x, y)
     index_dtype = INT64 if wide_indices else INT32
     return Result((COUNTED,), dtype), Result((rows + 1,), index_dtype), Result((COUNTED,), index_dtype)
@@ -54,7 +54,7 @@ def _as_results(rows: CompressedRows[Dense], wide_indices: bool) -> tuple[Dense,
 
 
 def _factors(x: Operand, y: Operand) -> tuple[Operand, Operand]:
-    """Operands with the same product, and no long inner axis that is nearly unused, as with hashed features."""
+    """Operands with the same product, whose inner axis is condensed if it is nearly unused, as with hashed features."""
     left, right = condensed((x.pattern, 1), (y.pattern, 0))
     return x.on(left), y.on(right)
 
@@ -92,7 +92,7 @@ def _multiply_masked(job: Job, x: Operand, y: Operand, mask: Pattern) -> Dense:
 
 
 def _masked_gradients(back: Backward, grad: Tensor) -> Gradients:
-    """Each is a product of the gradient with the other operand, at the entries of its own."""
+    """The gradient of each operand: the product of `grad` with the other operand, at the first one's entries."""
     (x, y, mask), (x_values, y_values), grad = back.patterns, back.operands, conjugate(grad)
     calls = [((mask, y.T, x), (grad, y_values)), ((x.T, mask, y), (x_values, grad))]
     return [

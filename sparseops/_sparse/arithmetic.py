@@ -1,4 +1,4 @@
-"""New values from a matrix's old ones, entry by entry. They are a copy, through which a gradient passes."""
+"""Entry-by-entry arithmetic on a matrix's values. Each result is a copy, through which a gradient passes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,12 +17,12 @@ from sparseops._sparse.values import Values, values_from
 
 
 def is_scalar(value: object) -> bool:
-    """Whether it is a number, or an array with no axes."""
+    """Whether `value` is a Python number, or an array with no axes."""
     return isinstance(value, PYTHON_SCALARS) or getattr(value, "shape", None) == ()
 
 
 def values_or_ones(a: SparseArray) -> Any:
-    """An array of the values' own library. A pattern counts as float64 ones."""
+    """A matrix's values as an array of their own library, or float64 ones for a pattern."""
     if a._values is not None:
         return a._values.for_caller()
     pattern = a._pattern.resolve()
@@ -30,7 +30,10 @@ def values_or_ones(a: SparseArray) -> Any:
 
 
 def mapped(a: SparseArray, operation: str, rule: Callable[[DType], DType], *scalars: Any) -> Values | None:
-    """One of ARITHMETIC, in the dtype that `rule` makes of the one that the values and the scalars promote to."""
+    """Apply an operation of ARITHMETIC to a matrix's values.
+
+    `rule` gives the result's dtype from that to which the values and the scalars promote.
+    """
     values = values_or_ones(a)
     dtype, library = library_of(values).dtype_of(values, "data"), result_library((values, *scalars))
     for each in scalars:
@@ -48,7 +51,10 @@ def mapped(a: SparseArray, operation: str, rule: Callable[[DType], DType], *scal
 
 
 def conjugated(array: Any, name: str) -> Any:
-    """A dense array of the same library. A GPUArray's own method would compile a kernel, and need a context."""
+    """The complex conjugate of a dense array, in its own library.
+
+    A GPUArray's own method would compile a kernel, and need a context.
+    """
     library = library_of(array)
     if library.records_history or type(array) is np.ndarray:
         return array.conj()
@@ -61,6 +67,7 @@ def _map(operation: str, dense: Dense, dtype: DType, scalars: Sequence[complex])
 
 
 def _in_library(values: Any, library: Library) -> Any:
+    """`values` as an array of `library`, copied if they are another library's."""
     if library.recognises(values):
         return values
     dense = as_dense(values, "data")

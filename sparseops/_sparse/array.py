@@ -10,21 +10,21 @@ from sparseops._core.tracking import opaque
 from sparseops._sparse.pattern import AnyPattern
 from sparseops._sparse.values import Values, dtype_of, moved
 
-# The public class of each format, which results have: "csr", "csc", "coo" and "batch".
+# The public class that a result of each format has: "csr", "csc", "coo" and "batch".
 CLASSES: dict[str, type["SparseArray"]] = {}
 # Every class of matrix, for a test that is quicker than a call. It is a dict for torch.compile's sake, like `PLAIN`.
 MATRIX_CLASSES: dict[type, None] = {}
 
 
 class SparseArray:
-    """The base of `Matrix` and `Batch`, by which the layers below them know both. A compiler can trace it."""
+    """The base of `Matrix` and `Batch`, through which lower layers handle both. A compiler can trace its methods."""
 
     __array_ufunc__ = None  # Makes NumPy leave `array @ matrix` to us.
 
     _format: ClassVar[str]
     _pattern: AnyPattern
     _values: Values | None
-    # If the items of a batch share the pattern, the values have a row for each. Otherwise it is block-diagonal.
+    # A batch's items either share the pattern, with a row of values each, or are the blocks of its diagonal.
     _count: int = 1
     _shares_pattern: bool = False
 
@@ -49,7 +49,7 @@ class SparseArray:
         return None if self._values is None else self._values.operand()
 
     def _items(self) -> Shape:
-        """The axes that the values have before that of the entries."""
+        """The leading axes of the values: (count,) if a batch's items share their pattern, and otherwise none."""
         return value_items(self._count, self._shares_pattern)
 
     @property
@@ -81,11 +81,11 @@ class SparseArray:
         return self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Only shared values can change, so without them the copy is the same object."""
+        """Copy shared values. Nothing else can change, so a matrix without them is its own copy."""
         values = deepcopy(self._values, memo)
         return self if values is self._values else self._with_values(values)
 
 
 def value_items(count: int, shares_pattern: bool, *other_options: object) -> Shape:
-    """`SparseArray._items`, from the options of a batch's operation."""
+    """The leading axes of a batch's values, from the options of its operation. See `SparseArray._items`."""
     return (count,) if shares_pattern else ()

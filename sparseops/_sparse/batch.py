@@ -21,7 +21,10 @@ def batch_on(pattern: AnyPattern, values: Values | None, count: int, *, shares_p
 
 
 def sparse_rank(a: Any) -> int:
-    """3 for our batch or another library's sparse array with three axes, 2 for any other sparse one, or else 0."""
+    """The number of axes of a sparse argument: 3 for a batch of any library, and otherwise 2.
+
+    It is 0 for a dense one.
+    """
     if isinstance(a, SparseArray):
         return 3 if a._format == "batch" else 2
     return 0 if sparse_library_of(a) is None else 3 if len(a.shape) == 3 else 2
@@ -32,7 +35,7 @@ def is_batch(a: Any) -> bool:
 
 
 def as_batch(a: object, name: str) -> SparseArray:
-    """What `is_batch` has accepted. Another library's is checked, and serves one call."""
+    """An argument that `is_batch`, as our `Batch`. Another library's is checked, and serves only this call."""
     return a if isinstance(a, SparseArray) else _borrow(a, name)
 
 
@@ -45,7 +48,7 @@ def _borrow(a: object, name: str) -> SparseArray:
 
 
 def as_batch_pattern(a: object, name: str) -> SparseArray:
-    """What `is_batch` has accepted, if its values are ignored and its pattern is kept."""
+    """`as_batch` for an argument whose values are ignored, and whose pattern the result will hold."""
     return a if isinstance(a, SparseArray) else _copy_pattern(a, name)
 
 

@@ -1,4 +1,4 @@
-"""The patterns of several matrices as one, with each on a block of the diagonal. They are worked out on the host.
+"""The patterns of several matrices as one block-diagonal pattern, which is built on the host.
 
 In a `Batch`, each item's entries follow the last's. A pattern of no items has one empty block, to keep its shape.
 """
@@ -20,13 +20,13 @@ _Form = TypeVar("_Form")
 
 
 def block_shape(pattern: AnyPattern, count: int) -> tuple[int, int]:
-    """That of each of its `count` items."""
+    """The shape of each item of a block-diagonal pattern with `count` items."""
     (rows, columns), blocks = pattern.shape, count or 1
     return rows // blocks, columns // blocks
 
 
 def block_diagonal(parts: Any, device: str, *, kept: bool = True) -> Pattern:
-    """From valid `Parts` on the host."""
+    """The block-diagonal pattern, on `device`, of a batch's `Parts`. They must be checked, and on the host."""
     (count, rows, columns), is_csc = parts.shape, parts.format == "csc"
     if is_csc:
         rows, columns = columns, rows
@@ -51,7 +51,7 @@ def _entries(arrays: Sequence[HostArray], shape: tuple[int, int], device: str, c
 
 
 def parts_of(pattern: Pattern, count: int) -> Any:
-    """The inverse of `block_diagonal`, in new arrays."""
+    """The `Parts` of a block-diagonal pattern with `count` items, in new arrays: the inverse of `block_diagonal`."""
     (first, second), axis = map(to_host, pattern.arrays), pattern.compressed_axis
     sizes = block_shape(pattern, count)
     if axis is None:
@@ -63,7 +63,7 @@ def parts_of(pattern: Pattern, count: int) -> Any:
 
 
 def joined(patterns: Sequence[Pattern]) -> Pattern:
-    """Some patterns of one shape, on one device. If their formats differ, the result has coordinates."""
+    """The block-diagonal pattern of patterns that have one shape and device. It is COO if their formats differ."""
     axis, shape = patterns[0].compressed_axis, (len(patterns), *patterns[0].shape)
     if axis is not None and all(each.compressed_axis == axis for each in patterns):
         first = np.stack([to_host(each.arrays[0]) for each in patterns])
@@ -75,7 +75,7 @@ def joined(patterns: Sequence[Pattern]) -> Pattern:
 
 
 def _kept(pattern: Pattern, forms: dict[_Key, _Form], key: _Key, make: Callable[[Entries], _Form]) -> _Form:
-    """Make a form once, from the entries as they are stored, so that it serves the transpose too."""
+    """Return `forms[key]`, made on first use. It is made from the stored entries, so it serves the transpose too."""
     if pattern.plans is None:
         return make(pattern.entries)
     if key not in forms:
@@ -84,7 +84,7 @@ def _kept(pattern: Pattern, forms: dict[_Key, _Form], key: _Key, make: Callable[
 
 
 def repeated(pattern: Pattern, count: int) -> Pattern:
-    """`count` items that all have that pattern."""
+    """The block-diagonal pattern of `count` copies of `pattern`."""
 
     def make(entries: Entries) -> Entries:
         first, second = map(to_host, entries.arrays)
@@ -101,7 +101,10 @@ def repeated(pattern: Pattern, count: int) -> Pattern:
 
 
 def overlaid(pattern: Pattern, count: int, *, rows: bool = False, columns: bool = False) -> Pattern:
-    """The same entries, with all items in the same `rows` or `columns`, so that they meet one dense matrix there."""
+    """A block-diagonal pattern with all its items moved into the same `rows` or `columns`.
+
+    One dense matrix can then be multiplied with every item.
+    """
     if count == 1 or not (rows or columns):
         return pattern
     overlays = (columns, rows) if pattern.transposed else (rows, columns)
@@ -119,7 +122,7 @@ def overlaid(pattern: Pattern, count: int, *, rows: bool = False, columns: bool 
 
 
 def block_at(pattern: Pattern, count: int, position: int) -> tuple[Pattern, slice]:
-    """One item's own pattern, and which of all the entries it has."""
+    """The pattern of the item at `position` of a block-diagonal pattern, and the slice of the entries that it has."""
     entries, (rows, columns) = pattern.entries, block_shape(Pattern(pattern.entries), count)
 
     def find_starts(entries: Entries) -> HostArray:

@@ -19,7 +19,11 @@ INDEX_NAMES = {"csr": ("indptr", "indices"), "csc": ("indptr", "indices"), "coo"
 
 
 def checked_pattern(parts: Parts, prefix: str = "", *, kept: bool = True) -> Pattern:
-    """Messages put `prefix` before the arrays' names. A pattern that is not `kept` may use the arrays in place."""
+    """Check a matrix's index arrays, and return their pattern.
+
+    Errors put `prefix` before the arrays' names. A pattern that is not `kept` serves one call, and may use the arrays
+    in place.
+    """
     (rows, columns), transposed = checked_shape(parts.shape), parts.format == "csc"
     sizes, axes = ((columns, rows), ("columns", "rows")) if transposed else ((rows, columns), ("rows", "columns"))
     first_name, second_name = (prefix + name for name in INDEX_NAMES[parts.format])
@@ -39,9 +43,10 @@ def checked_pattern(parts: Parts, prefix: str = "", *, kept: bool = True) -> Pat
 
 
 def checked_blocks(parts: Parts, prefix: str = "", *, kept: bool = True) -> tuple[Pattern, Dense | None]:
-    """A batch's block-diagonal pattern, and where each entry came from; None if they keep their order.
+    """Check a batch's index arrays, and return its block-diagonal pattern and each entry's original position.
 
-    One that is `kept` has its entries grouped by item. Products do not need that.
+    The positions are None if the entries keep their order. Only a pattern that is `kept` has its entries grouped by
+    item, since products do not need that.
     """
     shape, names = checked_shape(parts.shape, 3), [prefix + name for name in INDEX_NAMES[parts.format]]
     sizes, axes = shape[1:], ("rows", "columns")
@@ -69,7 +74,7 @@ def checked_blocks(parts: Parts, prefix: str = "", *, kept: bool = True) -> tupl
 
 
 def checked_order(order: object, nnz: int, choices: int) -> Dense:
-    """A copy of an array that names one of `choices` values for each entry."""
+    """A checked int64 copy of `order`, which picks one of `choices` values for each of `nnz` entries."""
     dense = copy_of(_index_array(order, "order"), INT64)
     if dense.shape != (nnz,):
         raise ValueError(f"order must have shape ({nnz},), but it has shape {dense.shape}")
@@ -98,12 +103,13 @@ def _index_array(array: object, name: str, rank: int = 1) -> Dense:
 
 
 def narrowest_index_dtype(*arrays: Dense) -> DType:
+    """int32 if it holds every value of the arrays' dtypes, and otherwise int64."""
     needs_64_bits = any(a.dtype.kind in "iu" and a.itemsize >= (8 if a.dtype.kind == "i" else 4) for a in arrays)
     return INT64 if needs_64_bits else INT32
 
 
 def index_at(indices: Dense, position: int) -> int:
-    """The back end is that of the array, since a scalar of NumPy 2.0 has no device."""
+    """`indices[position]` as an int, on any device. The array gives the device, since NumPy 2.0's scalars have none."""
     return int(backend_of(indices.device).memory.to_host(indices[position]))
 
 

@@ -1,4 +1,4 @@
-"""Patterns without the unused ids of an axis, for operations that would keep a table with a place for each id."""
+"""Dropping the unused ids of an axis, for operations that would otherwise keep a table with a place for each id."""
 
 from sparseops._backends.dispatch import backend_of
 from sparseops._backends.layout import take
@@ -7,12 +7,12 @@ from sparseops._sparse.pattern import Pattern
 
 # Renumbering an entry costs as much as this many places of a table.
 _IDS_PER_ENTRY = 32
-# Prepared patterns keep their tables, but are matched with each other on every call. So that is done only for memory.
+# Prepared patterns cache their tables, but a joint renumbering runs on every call. It pays only above this many ids.
 _KEPT_IDS = 1 << 24
 
 
 def condensed_index(index: Dense, size: int) -> tuple[Dense, int]:
-    """An index with the same groups as one below `size`, and their number: fewer, if nearly all are empty."""
+    """Renumber an index into `size` groups if nearly all of them are empty. Return the index and its group count."""
     kernels = backend_of(index.device).entries
     if size <= kernels.FEW_IDS + _IDS_PER_ENTRY * index.size:
         return index, size
@@ -34,7 +34,7 @@ def _is_mostly_unused(*axes: tuple[Pattern, int]) -> bool:
 
 
 def condensed(*axes: tuple[Pattern, int]) -> list[Pattern]:
-    """The patterns without the ids that none has on its axis, if those are nearly all. Entries keep their order."""
+    """Drop the ids that no pattern uses on its given axis, if nearly all are unused. Entries keep their order."""
     patterns = [pattern for pattern, _ in axes]
     if not _is_mostly_unused(*axes):
         return patterns

@@ -14,7 +14,7 @@ from sparseops._sparse.values import Owned, reordered
 
 
 def stacked(matrices: Sequence[SparseArray]) -> Any:
-    """The batch of those items."""
+    """The batch that has these matrices as its items."""
     if not matrices:
         raise ValueError("matrices must hold at least one matrix, which gives the batch its shape")
     patterns = [each._pattern.resolve() for each in matrices]
@@ -28,7 +28,7 @@ def stacked(matrices: Sequence[SparseArray]) -> Any:
 
 
 def item_of(batch: SparseArray, position: int) -> Any:
-    """The matrix at a position that the batch has. It costs no more than its own entries."""
+    """The item of a batch at a valid `position`, in time proportional to the item's own entries."""
     pattern, values = batch._pattern, batch._values
     window: int | slice = position
     if not batch._shares_pattern:

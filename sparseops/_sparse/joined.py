@@ -27,7 +27,10 @@ from sparseops._sparse.values import (
 
 
 def joined_values(sources: Sequence[Values | None], lengths: Sequence[int], pattern: Pattern) -> Values | None:
-    """The values of items with that many entries each. Beside items that have values, a pattern counts as ones."""
+    """Concatenate the values of items with `lengths` entries.
+
+    Beside items that have values, a pattern counts as ones.
+    """
     if all(each is None for each in sources):
         return None
     joined = Joined(sources, lengths, pattern.arrays[1])
@@ -37,7 +40,10 @@ def joined_values(sources: Sequence[Values | None], lengths: Sequence[int], patt
 
 
 class Joined(Shared):
-    """The values of items of which some share theirs, joined on each call. `like` is any array on their device."""
+    """A batch's values if some items share theirs, concatenated again on each call.
+
+    `like` is any array on their device.
+    """
 
     __slots__ = ("lengths", "like", "sources")
 
@@ -61,7 +67,7 @@ class Joined(Shared):
         return library.concatenate(pieces)
 
     def gathered(self, operands: Sequence[Any]) -> Dense:
-        """A copy of what each item's `operand()` gave."""
+        """Concatenate the items' operands, as `Values.operand()` gives them, into a new array."""
         memory, start = backend_of(self.like.device).memory, 0
         views = [self._view(operand, position) for position, operand in enumerate(operands)]
         like = next(view for view, operand in zip(views, operands, strict=True) if operand is not None)

@@ -14,12 +14,15 @@ SparseLike: TypeAlias = SparseArray | ForeignMatrix
 
 
 def matrix_on(pattern: AnyPattern, values: Values | None) -> Any:
-    """A CSR, CSC or COO matrix, as the pattern is stored."""
+    """The CSR, CSC or COO matrix with this pattern and these values. The pattern decides the format."""
     return object.__new__(CLASSES[FORMATS[pattern.compressed_axis]])._join(pattern, values)
 
 
 def pattern_from(parts: Parts, prefix: str = "", *, kept: bool = True) -> AnyPattern:
-    """As `checked_pattern`, unless the indices are being traced. One for a single call may come from a cache."""
+    """`checked_pattern`, or a tracker's stand-in if the indices are traced.
+
+    A pattern that is not `kept` may come from a tracker's cache.
+    """
     for tracker in TRACKERS:
         if (traced := tracker.trace_pattern(parts, prefix)) is not None:
             return traced
@@ -42,17 +45,20 @@ def is_sparse(a: object) -> bool:
 
 
 def as_matrix(a: object, name: str) -> SparseArray:
-    """A sparse argument. Another library's is checked, and its arrays are used in place for one call."""
+    """A sparse argument as a matrix of ours.
+
+    Another library's is checked, and its arrays are used in place for one call.
+    """
     return a if is_own_matrix(a) else _borrow(a, name, True)
 
 
 def as_pattern(a: object, name: str) -> AnyPattern:
-    """A sparse argument whose values are ignored."""
+    """The pattern of a sparse argument whose values are ignored."""
     return (a if is_own_matrix(a) else _borrow(a, name, False))._pattern
 
 
 def as_kept_pattern(a: object, name: str) -> AnyPattern:
-    """`as_pattern`, for a result to hold."""
+    """`as_pattern`, with another library's indices copied so that a result can hold them."""
     return a._pattern if is_own_matrix(a) else _copy_pattern(a, name)
 
 
@@ -67,6 +73,6 @@ def _borrow(a: object, name: str, differentiable: bool) -> SparseArray:
 
 
 def borrow(parts: Parts, name: str) -> SparseArray:
-    """The matrix on those arrays of the argument called `name`."""
+    """A matrix for one call, on the arrays of the argument called `name`, which are checked but not copied."""
     pattern = pattern_from(parts, f"{name}.", kept=False)
     return matrix_on(pattern, values_from(parts.data, pattern, copy=False, name=f"{name}.data"))

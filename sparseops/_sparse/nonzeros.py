@@ -12,7 +12,7 @@ from sparseops._sparse.values import Shared, values_from
 
 
 def nonzeros_of(array: object, *, copy: bool) -> Any:
-    """A CSR matrix with sorted rows. NaN is not zero."""
+    """The non-zeros of a 2-D array, as a CSR matrix with sorted rows. NaN counts as a non-zero."""
     require_untraced(array, "a")
     library, dense = library_of(array), as_dense(array, "a")
     if dense.ndim != 2:

@@ -12,7 +12,7 @@ from sparseops._sparse.values import Owned, Shared, read
 
 
 class Operand:
-    """The back ends' `SparseOperand`."""
+    """A matrix as kernels take it. It implements `SparseOperand`, which describes its fields."""
 
     __slots__ = ("is_constant", "pattern", "plans", "values")
 
@@ -35,7 +35,10 @@ class Operand:
 
 
 def sparse_operand(pattern: Pattern, values: Any, items: Shape = ()) -> Operand:
-    """`values` is None, an array, or what `operand()` gave. Its axes are `items`, and then the entries."""
+    """Pair a pattern with a view of `values`: None, an array, or a result of `Values.operand()`.
+
+    The values have the axes `items`, and then one for the entries.
+    """
     if values is None:
         return Operand(pattern, None, pattern.plans, pattern.plans is not None)
     plans = values.plans if pattern.plans is not None and isinstance(values, (Owned, Shared)) else None

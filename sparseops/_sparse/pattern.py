@@ -12,7 +12,7 @@ from sparseops._core.dtypes import INT64, index_dtype, promote
 from sparseops._core.tracking import Mirrored
 
 _Form = TypeVar("_Form")
-# By a pattern's compressed axis.
+# A pattern's format, by its compressed axis.
 FORMATS = {0: "csr", 1: "csc", None: "coo"}
 
 
@@ -39,7 +39,7 @@ class AnyPattern(Protocol):
 
 @dataclass(slots=True, eq=False)
 class BlockForms:
-    """The forms of some entries that batches use, by the number of items."""
+    """The cached forms of a pattern's entries that batches use, keyed by the number of items."""
 
     repeated: "dict[int, Entries]"
     overlaid: "dict[tuple[int, tuple[bool, bool]], Entries]"  # Also by whether the rows, and the columns, are overlaid.
@@ -80,7 +80,7 @@ class Entries(Mirrored):
         return groups
 
     def condensed(self, axis: int) -> "tuple[Entries, Dense]":
-        """The entries with an axis's ids replaced by their ranks, and those ids."""
+        """The entries with the ids of `axis` replaced by their ranks, and the distinct ids in rising order."""
         if (form := self._condensed[axis]) is None:
             found = backend_of(self.device).entries.renumbered([self.ids(axis)])
             entries = self.with_ids(axis, found.ids[0], found.distinct.size, kept=self.plans is not None)
@@ -88,7 +88,7 @@ class Entries(Mirrored):
         return form
 
     def with_ids(self, axis: int, ids: Dense, size: int, *, kept: bool) -> "Entries":
-        """The entries with other ids, which are below `size`, along an axis that is not compressed."""
+        """The entries with new `ids`, all below `size`, along an axis that is not compressed."""
         arrays, shape = list(self.arrays), list(self.shape)
         arrays[axis], shape[axis] = contiguous(ids, arrays[axis].dtype), max(size, 1)
         return Entries((arrays[0], arrays[1]), (shape[0], shape[1]), compressed=self.compressed, kept=kept)
@@ -115,7 +115,7 @@ class Entries(Mirrored):
 
 
 class Pattern:
-    """Entries as a matrix or its transpose has them. It is the back ends' `CheckedPattern`."""
+    """`Entries` as a matrix has them, or as its transpose does. It implements `CheckedPattern`."""
 
     __slots__ = ("__weakref__", "compressed_axis", "device", "entries", "nnz", "plans", "shape", "transposed")
 
@@ -131,7 +131,7 @@ class Pattern:
 
     @property
     def arrays(self) -> tuple[Dense, Dense]:
-        """(indptr, indices) or (row, col)."""
+        """The index arrays: (indptr, indices) or (row, col)."""
         first, second = self.entries.arrays
         return (second, first) if self.transposed and self.compressed_axis is None else (first, second)
 
@@ -164,7 +164,7 @@ class Pattern:
         return Pattern(Entries((first, second), old.shape, compressed=old.compressed, kept=True), self.transposed)
 
     def by_rows(self) -> "tuple[Pattern, Dense | None]":
-        """The entries compressed along axis 0, and where each came from; None if they were in that order."""
+        """The pattern as CSR, and each entry's original position; None if the entries keep their order."""
         groups = self.groups(0)
         return self._converted(groups.indptr, groups.indices, compressed=True), groups.order
 

@@ -15,7 +15,7 @@ from sparseops._core.dtypes import INT64, native
 
 
 class Selection(NamedTuple):
-    """`array[window][order]`, for an array of that `shape`. It costs only as much as the elements that it selects.
+    """The elements `array[window][order]` of an array of `shape`. Taking them costs time only for those selected.
 
     It is applied on each call: a view would not follow a tensor that gets new memory, nor a copy of the array.
     """
@@ -26,14 +26,14 @@ class Selection(NamedTuple):
 
     @classmethod
     def at(cls, places: Dense, shape: Shape, library: Library) -> "Selection":
-        """The elements at those places, counted in C order."""
+        """The selection of the elements at `places`, which count in C order."""
         if len(shape) == 1:
             return cls(shape, None, (library.wrap(places),))
         coordinates = np.unravel_index(to_host(places), shape)
         return cls(shape, None, tuple(library.wrap(move(each.copy(), places.device)) for each in coordinates))
 
     def places(self) -> HostArray:
-        """The inverse of `at`."""
+        """The places of the selected elements, counted in C order: the inverse of `at`."""
         order = [to_host(as_dense(each, "order")).astype(INT64, copy=False) for each in self.order]
         if self.window is None:
             return order[0] if len(order) == 1 else np.ravel_multi_index(order, self.shape)
@@ -64,7 +64,7 @@ class Selection(NamedTuple):
         return self._replace(order=tuple(map(shuffle.of, self.order)) or shuffle.order)
 
     def narrowed(self, window: int | slice) -> "Selection":
-        """The part of a batch's selection, which has no window, that belongs to one item."""
+        """One item's part of a batch's selection, which must have no window of its own."""
         if self.order:
             return self._replace(order=tuple(each[window] for each in self.order))
         return self._replace(window=window)

@@ -17,7 +17,7 @@ from sparseops._sparse.values import Shared, read_only
 
 
 class Tied(Shared):
-    """The values of another library's sparse matrix, which sorts, compacts and replaces its arrays even in `sum`.
+    """Values shared with another library's sparse matrix, which may sort, compact or replace its arrays, even in `sum`.
 
     So each call fetches the values again, and compares the indices with those that they had when they were tied.
     """
@@ -52,14 +52,17 @@ class Tied(Shared):
         return all(then.shape == now.shape and (library_of(now).wrap(then) == now).all() for then, now in pairs)
 
     def rows_for(self, pattern: AnyPattern) -> Any:
-        """The source, if it is SciPy's and holds that pattern row by row. Its product needs no comparison."""
+        """The source matrix, if it is SciPy's and stores `pattern` row by row; otherwise None.
+
+        A product can then read the source's own arrays, with no comparison of indices.
+        """
         matrix: Any = self.source.matrix
         if self.selection is not None or pattern.compressed_axis != 0 or compressed_axis(matrix.__class__) is None:
             return None
         return matrix if pattern.resolve().entries.arrays[0] is self.indices[0] else None
 
     def for_caller(self) -> Any:
-        """Values that come from a conversion are read-only, as a write to them would be lost."""
+        """What `matrix.data` shows. Values that come from a conversion are read-only, as a write would be lost."""
         data = super().for_caller()
         return data if self.source.library.keeps_parts(self.source.matrix) else read_only(as_dense(data, "data"))
 

@@ -20,7 +20,10 @@ from sparseops._sparse.selection import Selection
 
 
 class Owned(Mirrored):
-    """A private copy, which came from an array of `library`. Its plans are for the pattern that has `pattern_plans`."""
+    """A matrix's private copy of its values, which came from an array of `library`.
+
+    `plans` hold only on the pattern whose own plans are `pattern_plans`.
+    """
 
     def __init__(self, array: Dense, library: Library, pattern_plans: Plans | None) -> None:
         self.array, self.library, self.pattern_plans = array, library, pattern_plans
@@ -29,7 +32,7 @@ class Owned(Mirrored):
         self._casts: dict[DType, Owned] = {}
 
     def operand(self) -> Self:
-        """What an operation is given."""
+        """The values as an operation takes them: this object."""
         return self
 
     def for_caller(self) -> Any:
@@ -70,7 +73,7 @@ class Shared:
         return self.array
 
     def operand(self) -> Any:
-        """What an operation is given: this object if it has plans, and otherwise the values as they are now."""
+        """The values as an operation takes them: this object if it has plans, and otherwise their current array."""
         if self.plans is not None:
             return self
         return self.fetch() if self.selection is None else self.selection.of(self.fetch())
@@ -84,13 +87,13 @@ class Shared:
         return library_of(self.array).is_trainable(self.array)
 
     def selecting(self, selection: Selection | None) -> Self:
-        """Values from the same source for another pattern, so with plans of their own."""
+        """Another selection from the same source. It serves another pattern, so it has plans of its own."""
         twin = copy(self)
         Shared.__init__(twin, self.array, selection)
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Shared":
-        """The array goes through `memo`, so that a copied model's matrix follows the copied parameter."""
+        """Copy the array through `memo`, so that a copied model's matrix follows the copied parameter."""
         return Shared(library_of(self.array).deepcopy(self.fetch(), memo), self.selection)
 
 
@@ -99,7 +102,7 @@ Values: TypeAlias = Owned | Shared
 
 
 def require_values(data: Described, nnz: int, name: str, items: Shape = ()) -> None:
-    """Here and below, `items` is the shape of the axes before that of the entries: a batch may have one."""
+    """Raise unless `data` has a value for each entry. `items` is its leading axes, of which a batch may have one."""
     if data.shape != (*items, nnz):
         raise ValueError(f"{name} must have shape {(*items, nnz)}, a value for each entry, but has {tuple(data.shape)}")
 
@@ -131,30 +134,30 @@ def _view(data: object, pattern: AnyPattern, name: str, items: Shape) -> Dense:
 
 
 def array_of(operand: Any) -> Any:
-    """The caller's array behind what `operand()` gave; None for values that the matrix owns."""
+    """The caller's array behind a result of `Values.operand()`; None for values that the matrix owns."""
     return None if isinstance(operand, Owned) else operand.array if isinstance(operand, Shared) else operand
 
 
 def library_behind(operand: Any) -> Library:
-    """That of what `operand()` gave. A pattern's is NumPy."""
+    """The library of a result of `Values.operand()`; NumPy for the None of a pattern."""
     return (
         NUMPY if operand is None else operand.library if isinstance(operand, Owned) else library_of(array_of(operand))
     )
 
 
 def dtype_of(operand: Any) -> DType:
-    """That of what `operand()` gave, in native byte order."""
+    """The dtype of a result of `Values.operand()`, in native byte order."""
     shared = array_of(operand)
     return native(operand.array.dtype if shared is None else library_of(shared).dtype_of(shared, "data"))
 
 
 def read(operand: Any, pattern: AnyPattern, items: Shape = ()) -> Dense:
-    """View what `operand()` gave. A shared array is checked again, since its owner may have resized it."""
+    """View a result of `Values.operand()`. A shared array is checked again, since its owner may have resized it."""
     return operand.array if isinstance(operand, Owned) else _view(array_of(operand), pattern, "data", items)
 
 
 def host_values(operand: Any, pattern: AnyPattern, items: Shape = ()) -> HostArray | None:
-    """What `operand()` gave, for a NumPy or SciPy result, which cannot pass on a gradient."""
+    """A result of `Values.operand()` as a NumPy array. Raise if a gradient would be lost."""
     if (shared := array_of(operand)) is not None and library_of(shared).needs_gradient(shared):
         raise ValueError(
             "the matrix's values require a gradient, which a SciPy or NumPy copy would lose. "
@@ -165,7 +168,7 @@ def host_values(operand: Any, pattern: AnyPattern, items: Shape = ()) -> HostArr
 
 
 def reordered(values: Values | None, pattern: AnyPattern, order: Dense | None) -> Values | None:
-    """The values of a new pattern, which has the old one's entries in that order. Shared ones stay shared."""
+    """The values for a new `pattern`, which has the old entries in `order`. Shared values stay shared."""
     if values is None:
         return None
     if isinstance(values, Owned):
@@ -178,7 +181,7 @@ def reordered(values: Values | None, pattern: AnyPattern, order: Dense | None) -
 
 
 def moved(operand: Any, old: AnyPattern, new: AnyPattern, items: Shape = ()) -> Values | None:
-    """What `operand()` gave, copied for the same pattern on another device. The copy keeps a gradient."""
+    """Copy a result of `Values.operand()` to the device of the pattern `new`. The copy keeps a gradient."""
     if operand is None:
         return None
     shared = array_of(operand)
@@ -188,7 +191,7 @@ def moved(operand: Any, old: AnyPattern, new: AnyPattern, items: Shape = ()) -> 
 
 
 def unwritable(gathered: Any) -> Any:
-    """Values that were gathered from shared ones, made read-only if they are NumPy's."""
+    """An array gathered from shared values, made read-only if it is NumPy's, since a write to it would be lost."""
     return read_only(np.ascontiguousarray(gathered)) if isinstance(gathered, np.ndarray) else gathered
 
 

@@ -1,4 +1,4 @@
-"""`sparseops run`, beside `python` itself."""
+"""`sparseops run` behaves as `python` itself does."""
 
 import os
 import subprocess

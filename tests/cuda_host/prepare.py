@@ -55,7 +55,7 @@ def build_pycuda_wheel(headers, optimisation, folder):
             "LDFLAGS": ["-s", "-Wl,--no-as-needed", str(source / "libcuda.so")],
         }
         (source / "siteconf.py").write_text("".join(f"{name} = {value!r}\n" for name, value in settings.items()))
-        quiet = {"PYTHONWARNINGS": "ignore"}  # PyCUDA's setup.py draws pages of them.
+        quiet = {"PYTHONWARNINGS": "ignore"}  # PyCUDA's setup.py causes pages of warnings.
         subprocess.run([*pip, "wheel", "--no-deps", "-w", folder, source], check=True, env=os.environ | quiet)
 
 

@@ -43,7 +43,7 @@ def _is_wrapper(kind):
 
 
 def _storage(tensor):
-    """None unless the tensor is a plain one in host memory, or wraps one."""
+    """The storage of a plain tensor in host memory, or of the one that it wraps. Otherwise None."""
     if _is_wrapper(type(tensor)):
         return _storage(getattr(tensor, tensor.__tensor_flatten__()[0][0]))
     if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
@@ -78,7 +78,10 @@ def _module(frame):
 
 
 def _is_pytorchs(frame):
-    """Layers count as a user's code, since they make and move their parameters as a user would."""
+    """Whether a frame is PyTorch's own code.
+
+    Layers count as a user's, since they make and move their parameters as a user would.
+    """
     name = _module(frame)
     return name.startswith("torch.") and not name.startswith("torch.nn.modules.")
 

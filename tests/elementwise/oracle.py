@@ -17,14 +17,17 @@ ORDERED = [*DIVISIONS, "pow", *SHIFTS]
 
 
 def call(library, name, x, y, **options):
-    """`library` is sparseops or a device. The logical right shift goes by a name of its own."""
+    """Call the function `name` of `library`, which is sparseops or a device.
+
+    The logical right shift has its own name.
+    """
     if name == "logical_right_shift":
         return library.bitwise_right_shift(x, y, is_arithmetic=False, **options)
     return getattr(library, name)(x, y, **options)
 
 
 def expected(name, x, y):
-    """For operands of one dtype. A float power is NumPy's, so it is no reference for the last bit."""
+    """The right result for operands of one dtype. A float power is NumPy's, so it is no reference for the last bit."""
     x, y = np.asarray(x), np.asarray(y)
     unsigned = f"u{x.itemsize}"
     with np.errstate(all="ignore"):
@@ -40,7 +43,7 @@ def expected(name, x, y):
 
 
 def assert_same(result, wanted, *operands):
-    """Equal bits, except that any NaN equals any other."""
+    """Assert equal bits, except that any NaN equals any other."""
     assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
     if result.dtype.kind == "c":
         assert_same(result.real, wanted.real, *operands)
@@ -90,5 +93,5 @@ def without_zeros(values):
 
 
 def small_numbers(rng, shape, dtype):
-    """From 1 to 7: every function takes them, and every dtype holds them."""
+    """Numbers from 1 to 7, which every function takes and every dtype holds."""
     return rng.integers(1, 8, shape).astype(dtype)

@@ -8,7 +8,7 @@ import sparseops as so
 
 
 def promoted(first, second):
-    """bfloat16 ranks beside float16."""
+    """The dtype that two dtypes promote to, with bfloat16 ranked beside float16."""
     pair = {first, second}
     if {"float16", "bfloat16"} == pair:
         return "float32"
@@ -45,7 +45,7 @@ def test_every_value_of_a_narrow_dtype_converts_exactly(narrow):
 @pytest.mark.parametrize("dtype", DTYPES[1:])
 def test_a_python_integer_adopts_the_arrays_dtype(device, dtype):
     x = np.array([1, 2, 3], dtype)
-    for scalar in (2, 3):  # The second time, the call is a remembered one.
+    for scalar in (2, 3):  # The second call takes the fast path.
         assert_same(device.pow(x, scalar), cast(np.arange(1, 4) ** scalar, dtype))
         assert_same(device.pow(scalar, x), cast(scalar ** np.arange(1, 4), dtype))
 

@@ -82,7 +82,7 @@ def test_any_byte_order_and_alignment(rng, dtype, change):
     name = "remainder" if dtype in COMPLEX else "minimum"
     x, y = (rng.integers(0, 9, (2, 2500)) + (1j if dtype in COMPLEX else 0)).astype(dtype)
     wanted = call(so, name, x, y)
-    for _ in range(2):  # The second time, the call is a remembered one.
+    for _ in range(2):  # The second call takes the fast path.
         assert_same(call(so, name, change(x), y), wanted)
         assert_same(call(so, name, x, change(y)), wanted)
         assert_same(call(so, name, x, y, out=change(np.zeros_like(x))).astype(dtype), wanted)

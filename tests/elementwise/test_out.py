@@ -34,7 +34,7 @@ def test_an_overlap_is_as_if_the_operands_were_copied(device, rng, overlap):
     side = 301 if device.name == "cpu" else 21
     wanted = rng.integers(1, 1000, (side, side), "int32")
     memory = device.put(wanted.copy())
-    # The same layouts without an overlap come first, so that the call is a remembered one.
+    # The same layouts without an overlap come first, so that the fast path has recorded the call.
     x, y, out = (OVERLAPS[overlap](device.put(wanted.copy()))[i] for i in range(3))
     so.remainder(x, y, out=out)
     x, y, out = OVERLAPS[overlap](memory)

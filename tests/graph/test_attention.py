@@ -163,7 +163,7 @@ def test_both_passes_drop_the_same_entries(device, rng, kind, dtype):
 
 @pytest.mark.parametrize(("heads", "key_heads"), [(1, 1), (4, 2), (6, 6)])
 def test_threads_do_not_change_the_bits(rng, same_bits_with_any_threads, heads, key_heads):
-    """Their number decides whether the backward pass cuts a head's keys into ranges."""
+    """The number of threads decides whether the backward pass cuts a head's keys into ranges."""
     mask = masks.mixed(rng, 400, 500)
     arrays = operands(rng, mask, heads, key_heads, 24, 40)
     arrays[2][0, 200] = np.inf

@@ -12,7 +12,7 @@ DTYPES = pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-4), (n
 
 
 def graph(rng, edges, is_sorted=False, is_wide=False):
-    """With a hub, and with no edge at the first and last nodes."""
+    """A graph with a hub, and with no edge at the first and last nodes."""
     u, v = rng.integers(1, SOURCES - 1, edges), rng.integers(1, DESTINATIONS - 1, edges)
     v[::3] = 5
     v = np.sort(v) if is_sorted else v

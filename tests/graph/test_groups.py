@@ -16,7 +16,7 @@ SIZES = [(0, 3, 2), (1, 1, 1), (40, 70, 1), (50, 9, 3), (60, 7, 16), (45, 8, 251
 
 
 def index_for(rng, rows, size, order):
-    """Most rows are in one group, and by chance some groups are empty."""
+    """An index that puts most rows in one group, and by chance leaves some groups empty."""
     index = np.where(rng.random(rows) < 0.6, size // 2, rng.integers(size, size=rows))
     return np.sort(index) if order == "sorted" else index
 

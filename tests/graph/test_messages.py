@@ -37,7 +37,7 @@ DOT_FEATURES = [((), ()), ((5,), (5,)), ((4, 16), (4, 16)), ((3, 8), (3, 8)), ((
 
 
 def operand(rng, edges, target, features, dtype):
-    """Powers of two, so that quotients are exact too."""
+    """An operand of powers of two, so that quotients are exact too."""
     length = {"u": edges.shape[0], "v": edges.shape[1], "e": edges.nnz}[target]
     return rng.choice([-4, -2, -1, 1, 2, 4], (length, *features)).astype(dtype)
 
@@ -49,7 +49,7 @@ def graph(rng, edges=None):
 
 
 def some(rng, device, cases):
-    """The stand-in for a GPU is too slow for them all."""
+    """All the cases on the CPU, and a sample on a GPU, whose stand-in is too slow for them all."""
     cases = list(cases)
     return cases if device.name == "cpu" else [cases[i] for i in rng.choice(len(cases), 5, replace=False)]
 

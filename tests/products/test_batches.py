@@ -41,7 +41,7 @@ def any_shape(rng):
 
 
 def any_operand(rng, count, length, dtype):
-    """One that a batch of `count` items with that many columns can multiply."""
+    """A dense operand that a batch of `count` items with `length` columns can multiply."""
     leading = [None, (), (1,), (count,), (count,), (2, count), (2, 1), (3 if count == 1 else count,)][rng.integers(8)]
     return whole(rng, (length,) if leading is None else (*leading, length, rng.choice([0, 1, 3, 17, 17])), dtype)
 
@@ -159,7 +159,7 @@ def test_out_may_be_an_operand(device, rng, kind, count):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_repeated_calls_read_their_own_operands(device, rng, kind):
-    """On a GPU they run a recorded plan."""
+    """On a GPU, repeated calls run a recorded launch plan."""
     batch, dense, _ = sample(rng, kind, (3, 4, 4))
     mask, counts = device.put(batch), batch.with_data(None).toarray()
     for batch in (mask, so.asparse(mask)):

@@ -1,4 +1,4 @@
-"""The short cut for plain NumPy operands gives the bits of the general path."""
+"""The fast path for plain NumPy operands gives the bits of the general path."""
 
 import numpy as np
 import pytest

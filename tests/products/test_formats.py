@@ -13,14 +13,14 @@ COLUMNS = [(), (1,), (3,), (16,), (83,)]
 
 
 def diagonals(rng, dtype, size):
-    """Some lie outside the matrix, and they may be shorter or longer than it."""
+    """A DIA matrix. Some diagonals lie outside it, and they may be shorter or longer than it."""
     m, n, length = rng.integers(1, size, 3)
     offsets = rng.choice(np.arange(-size - 4, size + 4), rng.integers(9), replace=False)
     return sp.dia_array((whole(rng, (len(offsets), length), dtype), offsets), shape=(m, n))
 
 
 def blocks(rng, dtype, size):
-    """Unsorted, with duplicates and empty rows."""
+    """A BSR matrix with unsorted blocks, duplicates and empty rows."""
     height, width = rng.choice([1, 2, 3, 4, 7, 19], 2)
     m, n = (1 + rng.integers(size) // each for each in (height, width))
     pattern = samples.uniform(rng, m, n, rng.integers(3 * m)).ordered_for("csr").matrix("csr")

@@ -29,7 +29,7 @@ def test_random_products_equal_the_reference(device, rng, format, dtype):
         a = edges.matrix(format, data, rng.choice([np.int32, np.int64]), copy=rng.random() < 0.7)
         batch = [(), (), (2,), (2, 0), (3, 2)][rng.integers(5)]
         x, vector = whole(rng, (*batch, n, k), dtype), whole(rng, n, dtype)
-        for _ in range(2):  # A repeated product takes a shorter way.
+        for _ in range(2):  # The second call takes the fast path.
             assert_equal(device.mv(a, vector), edges.times(data, vector[:, None])[:, 0], dtype)
             assert_equal(device.matmul(a, x), edges.times(data, x), dtype)
         transposed, left = samples.Edges(edges.col, edges.row, (n, m)), whole(rng, (*batch, k, m), dtype)

@@ -101,7 +101,7 @@ def test_float_indices_are_refused():
 
 
 def corruptions(a, rng):
-    """Each of these spoils a SciPy matrix in place."""
+    """Ways to spoil a SciPy matrix in place."""
     names = ["row", "col"] if a.format == "coo" else ["indices"]
     for name in names:
         for position in (0, rng.integers(a.nnz), -1):

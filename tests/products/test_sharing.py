@@ -34,7 +34,7 @@ EDITS = {
 
 
 def untidy(format):
-    """Unsorted, with a duplicate and a stored zero."""
+    """A SciPy matrix that is unsorted, with a duplicate and a stored zero."""
     data, first, second = np.array([1.0, 0, 3, 4, 5]), np.int32([2, 2, 2, 0, 0]), np.int32([2, 1, 0, 1, 1])
     if format == "coo":
         return sp.coo_array((data, (first, second)), shape=(3, 3))

@@ -106,7 +106,7 @@ def diagonal(rng, m, n, nnz):
 
 
 def triples(rng, m, n, nnz):
-    """Each row comes three times."""
+    """A pattern in which each row comes three times."""
     row, col, _ = uniform(rng, m // 3, n, nnz // 3)
     return Edges(np.add.outer(3 * row, np.arange(3)).ravel(), np.repeat(col, 3), (m, n))
 

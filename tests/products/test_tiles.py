@@ -104,7 +104,7 @@ def test_other_formats_and_their_transposes_keep_their_entry_order(rng, format):
 
 @every_kind
 def test_an_absent_entry_contributes_nothing(rng, mask, dtype):
-    """Nor does an infinite value reach the results of the entries beside it."""
+    """An infinite value must not reach the results of the entries beside it either."""
     weights, x = np.ones(mask.shape, dtype), np.ones((mask.shape[1], 40), dtype)
     x[[0, 100, -1]], weights[150] = np.array([[np.nan], [np.inf], [np.nan]]), np.inf
     a, (row, col) = matrix_of(mask, weights)

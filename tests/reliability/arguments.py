@@ -20,7 +20,7 @@ sizes = st.sampled_from([3, 2, 1, 0, 5, 17])
 
 
 class Producer:
-    """Speaks DLPack and nothing else."""
+    """An array that has DLPack and no other interface."""
 
     def __init__(self, array):
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
@@ -54,7 +54,7 @@ LAYOUTS = [*WRITABLE_LAYOUTS, read_only]
 
 @st.composite
 def arrays(draw, shape, dtypes):
-    """Values of 1, 2 or 3, which every dtype holds, and by which one can divide."""
+    """Arrays of 1, 2 or 3, which every dtype holds, and by which one can divide."""
     rng = np.random.default_rng(draw(st.integers(0, 9)))
     array = rng.integers(1, 4, shape).astype(draw(st.sampled_from(dtypes)))
     if array.ndim and draw(st.integers(0, 7)) == 7:
@@ -126,7 +126,7 @@ def spoilt_array(draw, array):
 
 @st.composite
 def spoilt_indices(draw, indices):
-    """One index replaced. Some of these wrap round to a valid index if they are narrowed before they are checked."""
+    """The indices with one replaced. Some replacements wrap round to a valid index if narrowed before the check."""
     value = draw(st.sampled_from([-1, -(2**31), -(2**63), 17, 18, 2**31 - 1, 2**31, 2**32, 2**63 - 1, 2**64 - 1]))
     changed = indices.astype(np.promote_types(np.min_scalar_type(value), np.int32) if value < 2**32 else np.uint64)
     if changed.size:
@@ -136,7 +136,7 @@ def spoilt_indices(draw, indices):
 
 @st.composite
 def spoilt_scipy(draw, matrix):
-    """SciPy checks nothing that is assigned to a matrix."""
+    """A SciPy matrix with a spoilt attribute. SciPy checks nothing that is assigned to one."""
     changed = matrix.to_scipy() if isinstance(matrix, (so.CSR, so.CSC, so.COO)) else matrix.copy()
     name = draw(st.sampled_from(["data", *((0, 1) if changed.format == "coo" else ("indices", "indptr"))]))
     old = changed.coords[name] if name in (0, 1) else getattr(changed, name)

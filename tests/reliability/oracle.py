@@ -34,7 +34,7 @@ def dtype_of(result):
 
 
 def entries(kind, first, second, data, shape):
-    """(row, col, values, shape)"""
+    """The (row, col, values, shape) that a constructor's arguments describe."""
     rows, columns = map(operator.index, shape)
     first, second = (np.array(list(map(operator.index, array_of(a))), np.int64) for a in (first, second))
     if kind != "coo":
@@ -86,7 +86,7 @@ def matmul(x, y):
 
 
 def matmul_topk(a, b, k, threshold):
-    """Values are positive, so the product has an entry wherever it is not 0."""
+    """The top k of a @ b. Values are positive, so the product has an entry wherever it is not 0."""
     product = asparse(a) @ asparse(b)
     assert operator.index(k) >= 0
     ranks = np.argsort(np.argsort(-product, axis=1, kind="stable"), axis=1)
@@ -153,7 +153,7 @@ def edge_softmax(g, logits, norm_by):
 
 
 def as_graph(index, size):
-    """Each row of src is an edge to its group."""
+    """An index as a graph, in which each row of src is an edge to its group."""
     index = [operator.index(each) for each in array_of(index)]
     size = max(index, default=-1) + 1 if size is None else operator.index(size)
     return scipy.sparse.coo_array((np.ones(len(index)), ([0] * len(index), index)), shape=(1, size))
@@ -195,7 +195,7 @@ def _complex_remainder(x, y):
 
 
 def elementwise(name, dtype, x, y=0, axis=-1, is_arithmetic=True):
-    """Computed in the result's dtype, where integers wrap. The elementwise tests check that dtype."""
+    """An elementwise result, computed in its own dtype, where integers wrap. The elementwise tests check that dtype."""
     x, y = (np.array(float(a) if type(a) is int and dtype.kind not in "iub" else array_of(a)) for a in (x, y))
     dense(x), dense(y)
     x, y = x.astype(dtype), y.astype(dtype)

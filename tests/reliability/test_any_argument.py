@@ -41,7 +41,7 @@ features = st.lists(sizes, max_size=2).map(tuple)
 
 
 def some_of(draw, shape):
-    """A shape that broadcasts to that one."""
+    """A shape that broadcasts to `shape`."""
     return tuple(draw(st.sampled_from([size, 1])) for size in shape[draw(st.integers(0, len(shape))) :])
 
 

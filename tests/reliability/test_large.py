@@ -37,7 +37,7 @@ def test_broadcast_to_more_than_2_31_items(shape):
 
 @pytest.fixture
 def tall(rng):
-    """More than 2**31 items, of which only the rows in PLACES are ever touched."""
+    """An array of more than 2**31 items, of which only the rows in PLACES are ever touched."""
     array = np.zeros((NODES, WIDTH), np.float16)
     array[PLACES] = rng.integers(-2, 3, (4, WIDTH))
     return array

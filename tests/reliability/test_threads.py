@@ -83,7 +83,7 @@ def test_thread_count_may_change_during_calls():
 
 
 def lets_another_thread_run(call, seconds):
-    """With so long a switch interval, the interpreter changes hands only where a thread gives it up."""
+    """Whether `call` releases the GIL. With so long a switch interval, another thread runs only if it does."""
     ticks, stop = [0], threading.Event()
 
     def tick():

@@ -81,7 +81,7 @@ class UnownedMemory:
 
 
 class PooledMemory:
-    """The pool never gives a block back to the driver."""
+    """A block of the pool, which never gives one back to the driver."""
 
     def __init__(self, size):
         self.size, self.device_id, address = size + -size % BLOCK_BYTES, Device().id, c_uint64()

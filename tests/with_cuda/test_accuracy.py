@@ -16,7 +16,10 @@ WIDTH = 17
 
 @pytest.fixture(params=[20_000, pytest.param(10_000_000, marks=pytest.mark.large)])
 def n(request, monkeypatch):
-    """The shorter row is cut after each term, so that a plain sum of its pieces would be off by 1.7e-4."""
+    """A row's length.
+
+    The shorter row is cut after each term, so that a plain sum of its pieces would be off by 1.7e-4.
+    """
     monkeypatch.setattr("sparseops._backends.cuda.rows.LOG2_SHORTEST_CHUNK", 0)
     return request.param
 

@@ -40,7 +40,7 @@ def plan_runs(monkeypatch):
 
 
 def matrix_in(cupy):
-    """Its indices, values and cached forms are in CuPy's pool."""
+    """A matrix whose indices, values and cached forms are in CuPy's pool."""
     return so.COO(*map(cupy.asarray, (ROW, COL, VALUES)), shape=(N, N))
 
 

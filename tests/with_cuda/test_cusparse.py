@@ -22,7 +22,7 @@ BUFFER_BYTES, NOT_SUPPORTED = 24, 10
 
 
 class Library:
-    """Each function takes what ctypes would pass on, and returns a status."""
+    """An imitation of cuSPARSE. Each function takes what ctypes would pass on, and returns a status."""
 
     def __init__(self, cuda):
         self.cuda, self.descriptors, self.buffers = cuda, {}, {}

@@ -42,7 +42,7 @@ def case(function):
 
 
 def numbers(dtype, *shape):
-    """The same on each device. They are whole, so that products are exact."""
+    """Operands that are the same on each device, and whole, so that products are exact."""
     values = np.random.default_rng(shape).integers(1, 4, (2, *shape))
     return (values[0] + 1j * values[1] if np.dtype(dtype).kind == "c" else values[0]).astype(dtype)
 

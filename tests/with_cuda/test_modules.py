@@ -138,7 +138,7 @@ def test_operands_can_still_be_resized_and_are_found_again(on):
 
 @pytest.mark.parametrize("left", [0, 400])
 def test_a_tensor_whose_storage_was_freed_is_refused(on, left):
-    """FSDP2 does that to parameters. A kernel that read one would end the context."""
+    """FSDP2 frees the storage of parameters. A kernel that read one would end the context."""
     x = torch.ones(1000, device=on)
     so.maximum(x, 0), so.maximum(x, 0)
     x.untyped_storage().resize_(left)

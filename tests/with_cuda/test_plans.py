@@ -68,7 +68,10 @@ def is_hiding_from_the_compiler(frame):
 
 
 def python_calls(function, *arguments):
-    """Its result, and the Python functions below it, but for those with which imitations stand in for compiled code."""
+    """Call `function`, and return its result and the Python functions that ran below it.
+
+    Those with which imitations stand in for compiled code are left out.
+    """
     names, hidden, their_blocks = [], [], set()
 
     def note(frame, event, _):

@@ -76,13 +76,13 @@ class GpuArrays(Library):
         return kind(dense.shape, dense.dtype, base=dense.memory, gpudata=dense.pointer, strides=dense.strides)
 
     def deepcopy(self, array: Any, memo: dict[int, Any]) -> Any:
-        """PyCUDA has none: Python's own would copy the address, or fail."""
+        """Copy a GPUArray. PyCUDA defines no deep copy, and Python's default would copy the address, or fail."""
         if id(array) not in memo:
             memo[id(array)] = _duplicate(array)
         return memo[id(array)]
 
     def note_write(self, out: Any) -> None:
-        """PyCUDA's own class would read it in the current context, where nothing waits for the kernel."""
+        """Wait for the kernel if PyCUDA's own class would read `out` in another context, where nothing else waits."""
         if getattr(out, "_gpu", None) is None and (current := driver.current_context()):
             pointer = int(out.gpudata or 0)
             if pointer and driver.locate(pointer)[1] != current:
@@ -97,7 +97,7 @@ class GpuArrays(Library):
         return DeviceArray(memory, block.pointer if block else 0, shape, strides, dtype)
 
     def maker(self, dense: DeviceArray) -> Allocator:
-        """PyCUDA's constructor takes longer than a launch, so what it works out is copied from an example."""
+        """An allocator that copies an example's attributes, since PyCUDA's constructor takes longer than a launch."""
         example, gpu, size = self.wrap(dense), dense.memory.gpu, dense.size * dense.itemsize
         kind, fields = type(example), vars(example) | {"base": None}
 

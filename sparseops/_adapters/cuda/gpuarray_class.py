@@ -25,6 +25,8 @@ def known_gpu(array: Any) -> Gpu | None:
 
 
 def _in_own_context(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a method of GPUArray so that it runs in the array's context, and its views keep our class."""
+
     @wraps(method)
     def call(array: Any, *args: Any, **kwargs: Any) -> Any:
         if (gpu := array._gpu) is None:
@@ -40,7 +42,7 @@ def _in_own_context(method: Callable[..., Any]) -> Callable[..., Any]:
 
 @cache
 def gpuarray_class(duplicate: Callable[[Any], Any]) -> Any:
-    """`duplicate` copies an array."""
+    """Our subclass of PyCUDA's GPUArray, whose `copy` calls `duplicate`."""
     plain = import_module("pycuda.gpuarray").GPUArray
 
     class GPUArray(plain):  # type: ignore[misc, valid-type]
@@ -48,7 +50,7 @@ def gpuarray_class(duplicate: Callable[[Any], Any]) -> Any:
 
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             self._gpu = known_gpu(kwargs.get("base"))
-            if self._gpu is None:  # PyCUDA's arithmetic makes its results so.
+            if self._gpu is None:  # As for the results of PyCUDA's own arithmetic.
                 super().__init__(*args, **kwargs)
             else:
                 with self._gpu:

@@ -39,6 +39,8 @@ def _maker(gpu: Gpu, shape: Shape, steps: Shape, dtype_name: str) -> Callable[[]
 
 
 class _Tensors:
+    """The `DeviceLibrary` of CUDA tensors."""
+
     stream = staticmethod(current_stream)
 
     def view(self, array: Any, dtype: DType, name: str) -> DeviceArray:

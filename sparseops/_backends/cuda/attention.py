@@ -34,18 +34,18 @@ _MODULE = "fused_attention"
 
 
 def _dropout(share: float, seed: DeviceArray | None) -> Field:
-    """A `Dropout`."""
+    """The fields of the kernels' `Dropout` struct, for dropping that share of the weights."""
     return seed if share else None, int(share * 2**32) % 2**32, 1 / (1 - share) if share < 1 else 0.0
 
 
 class _Call:
-    """Arrays are (*batch, heads, length, width), as in `MaskedAttention`."""
+    """The launches of one attention call. Arrays are (*batch, heads, length, width), as in `MaskedAttention`."""
 
     def __init__(self, operands: _Arrays, scale: float, bias: DeviceArray | None, dropout: Field) -> None:
         query, key, value = operands
         (*_, self._heads, self._queries, depth), width = query.shape, value.shape[-1]
         self._items, self._key_heads, self._dtype = prod(query.shape[:-3]), key.shape[-3], query.dtype
-        # By the widths alone, so that it is the same in both passes whatever the arrays' alignment.
+        # The pack size depends on the widths alone, so that both passes agree whatever the arrays' alignment.
         self._pack = 1 if depth % PACK or width % PACK or query.dtype == FLOAT64 else PACK
         self._depth, self._width, self._log2_columns = depth, width, log2_columns_for(max(depth, width) // self._pack)
         self._query, self._keys = self._packs(query), (self._packs(key), self._packs(value))
@@ -53,7 +53,10 @@ class _Call:
         self._options = divisor(self._heads // self._key_heads), depth, width, float(scale), bias, bias_strides, dropout
 
     def _planes(self, array: DeviceArray, alignment: int = 1) -> Field:
-        """A `Planes`. It is on a copy if the batch axes do not make one, or if the rows are not aligned."""
+        """The fields of the kernels' `Planes` struct.
+
+        The array is copied if its batch axes do not merge, or its rows are not aligned.
+        """
         shape = (self._items, *array.shape[-3:])
         with suppress(ValueError):
             if (view := array.reshape(shape)).is_aligned(alignment, -1):
@@ -66,7 +69,7 @@ class _Call:
     def _run(
         self, name: str, rows: _Groups, sides: Field, heads: int, features: int, state: int, *fields: Field
     ) -> None:
-        """A pass whose rows have that many heads and features, and whose `State` is that many numbers."""
+        """Launch one pass over `rows`, with that many heads and features. Its `State` struct holds `state` numbers."""
         slices_per_head = max(-(-features // self._pack >> self._log2_columns), 1)
         slices, state_bytes = self._items * heads * slices_per_head, state * accumulator(self._dtype).itemsize
         chunks = (rows.indices.size >> log2_chunk_for(rows.indices.size)) + 1
@@ -83,7 +86,7 @@ class _Call:
         self._run("forward", by_query, sides, self._heads, self._width, state, fields)
 
     def unrounded_forward(self, by_query: _Groups, grad: DeviceArray) -> _Arrays:
-        """The result and the softmax, for `backward`.
+        """Run the forward pass in the accumulator's dtype, and return the result and the softmax for `backward`.
 
         A score's gradient is a small difference from a mean, which a result in half precision would spoil.
         """
@@ -99,7 +102,7 @@ class _Call:
         gradients: _Arrays,
         to_scores: DeviceArray | None = None,
     ) -> None:
-        """From the entries by query and by key, and what `forward` wrote, unrounded."""
+        """Write `gradients`. `groups` are the entries by query and by key, and `saved` is from `unrounded_forward`."""
         (out, softmax), (to_query, to_key, to_value) = map(self._planes, saved), map(self._planes, gradients)
         to_out, size = self._packs(grad), self._items * self._heads * self._queries
         terms, log2_group = empty((size, 4), accumulator(self._dtype), grad), log2_columns_for(self._width // STEP)
@@ -167,7 +170,7 @@ def attention_gradients(
     gradients: _Arrays,
     to_scores: DeviceArray | None,
 ) -> None:
-    """The backward pass works from the result and the softmax, so the forward pass runs again."""
+    """Write the gradients of `attention`. They need its result and softmax, so the forward pass runs again."""
     if not grad.size:
         _clear(gradients if to_scores is None else [*gradients, to_scores])
         return

@@ -22,7 +22,7 @@ Operand: TypeAlias = DeviceArray | NDArray[Any]  # The latter is a scalar.
 
 
 class Access(IntEnum):
-    """As in src_cuda/elementwise/elementwise.cu."""
+    """How the kernel reads an operand, as in src_cuda/elementwise/elementwise.cu."""
 
     IMMEDIATE, FLAT, PACKED, REPEATED, SCATTERED = range(5)
 
@@ -63,7 +63,7 @@ def elementwise(call: Elementwise, x: Operand, y: Operand, out: DeviceArray, kee
 
 
 def _phase(operand: Operand) -> int | None:
-    """All that a plan needs of an address; None for a scalar."""
+    """An array's address modulo the vector size, which is all of it that a plan depends on. None for a scalar."""
     return operand.pointer % VECTOR_BYTES if isinstance(operand, DeviceArray) else None
 
 
@@ -73,7 +73,7 @@ def _own_sizes(sizes: Shape, strides: Shape) -> Shape:
 
 
 def _source(operand: Operand, access: Access, staged: bool, strides: Shape, sizes: Shape, dtype: DType) -> Field:
-    """A `Source`."""
+    """The fields of the kernel's `Source` struct. A `staged` operand is first copied, contiguous and in `dtype`."""
     if not isinstance(operand, DeviceArray):
         return access, None, operand.astype(dtype).tobytes().ljust(VECTOR_BYTES, b"\0")
     if staged:

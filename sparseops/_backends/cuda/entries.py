@@ -34,7 +34,7 @@ def arange(count: int, dtype: DType, like: DeviceArray) -> DeviceArray:
 
 
 def _converted(array: DeviceArray, dtype: DType) -> DeviceArray:
-    """Itself, if it is contiguous and in that dtype."""
+    """The array contiguous and in `dtype`; copied only if it is not so already."""
     return array if is_contiguous(array, dtype, 0) else copy_of(array, dtype)
 
 
@@ -67,7 +67,7 @@ def nonzeros(dense: DeviceArray) -> tuple[DeviceArray, DeviceArray, DeviceArray,
 
 
 def renumbered(arrays: Sequence[DeviceArray]) -> Renumbered[DeviceArray]:
-    """Counting the distinct ids waits for the device."""
+    """Number the ids of several index arrays together. Counting the distinct ones waits for the device."""
     spans = list(pairwise(accumulate((each.size for each in arrays), initial=0)))
     count = spans[-1][1]
     joined, dtype = empty((count,), INT64, arrays[0]), index_dtype(count)
@@ -83,7 +83,7 @@ def renumbered(arrays: Sequence[DeviceArray]) -> Renumbered[DeviceArray]:
 
 
 def longest_rows(arrays: Sequence[DeviceArray], shape: tuple[int, int], compressed: bool) -> tuple[int, int]:
-    """Launches only ask whether a row can outgrow a chunk, so that is all that is found out."""
+    """A bound on the longest row along each axis: a chunk's length if no row is longer, and otherwise nnz."""
     nnz = arrays[1].size
     if nnz <= 2 * (chunk := 1 << log2_chunk_for(nnz)):
         return nnz, nnz

@@ -1,6 +1,6 @@
-"""A GPU's fast path. The general path's Python would outlast most kernels.
+"""A GPU's fast path, for repeated calls. The Python of the general path takes longer than most kernels.
 
-A call is recorded as it goes down that path, and its launch plan is kept under a key of all that the path may look at:
+A call is recorded on the general path, and its launch plan is kept under a key of all that the path may look at:
 the operation, its options and scalars, the pattern, and each array's kind, device, shape, strides, dtype and alignment.
 A later call with an equal key would pass the same checks and make the same launches, so it runs the plan instead.
 """

@@ -55,7 +55,7 @@ def additive_gradients(
 
 
 def _through_softmax(g: _Graph, weights: DeviceArray, grad: DeviceArray, out: DeviceArray) -> None:
-    """out = weights * (grad - the weighted mean of grad at the destination)"""
+    """The gradient of a softmax's logits: out = weights * (grad - the weighted mean of grad at the destination)."""
     how, terms = whole_rows(out.shape[1]), empty(out.shape, out.dtype, out)
     means = empty((g.shape[1], out.shape[1]), out.dtype, out)
     graph.gsddmm("mul", weights, None, grad, None, how, terms)

@@ -29,14 +29,14 @@ def _pack_for(lhs: DeviceArray, rhs: DeviceArray, how: Features, out: DeviceArra
 
 
 def _kind(op: str, how: Features) -> tuple[str, bool, bool]:
-    """The operation, and whether each operand is one item along the innermost loop. Otherwise it is contiguous."""
+    """The message's name, and for each operand whether it is a splat: one item all along the innermost loop."""
     return op.partition("_")[0], not how.nest.strides[0][-1], not how.nest.strides[1][-1]
 
 
 def _message(
     op: str, lhs: DeviceArray, lhs_ids: Ids, rhs: DeviceArray, rhs_ids: Ids, how: Features, pack: int
 ) -> Field:
-    """A `Message`."""
+    """The fields of the kernels' `Message` struct."""
     name, lhs_is_splat, rhs_is_splat = _kind(op, how)
     operands = operand(lhs, lhs_ids, lhs_is_splat), operand(rhs, rhs_ids, rhs_is_splat)
     return MESSAGES.index(name), *operands, _places(how.nest, pack)
@@ -48,7 +48,7 @@ def _has_narrow_ids(groups: Groups, sources: DeviceArray) -> bool:
 
 @lru_cache(maxsize=256)
 def _places(features: LoopNest, pack: int) -> bytes:
-    """The last fields of a `Message`."""
+    """The last fields of the kernels' `Message` struct: the loops over a row's packs."""
     sizes, strides = features
     loops = merge_loops((*sizes[:-1], sizes[-1] // pack), [(*steps[:-1], steps[-1] * pack) for steps in strides])
     return divisor(prod(loops.sizes)) + nest(loops.sizes, *loops.strides)

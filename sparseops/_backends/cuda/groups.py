@@ -1,4 +1,7 @@
-"""Groups of rows, and the gradients of max and min. What `gspmm` can reduce goes there, as a destination's edges."""
+"""Reductions over groups of rows, and the gradients of max and min.
+
+Where it can, the kernel of `gspmm` reduces a group as a destination's edges.
+"""
 
 from sparseops._backends.cuda import graph
 from sparseops._backends.cuda.launch import divisor, indices, launch, variant
@@ -11,13 +14,13 @@ from sparseops._cuda.array import DeviceArray
 
 __all__ = ["clamped", "count_groups", "scatter", "segment", "softmax", "spread_to_argmax", "sum_from_argmax"]
 
-# A sum, an extreme and its row.
+# The state of an integer reduction holds a sum, an extreme and its row.
 _INTEGER_STATE_BYTES = 24
 _SIGN_BIT = -(2**63)
 
 
 def whole_rows(width: int) -> Features:
-    """For two operands whose rows are as wide as the result's."""
+    """The `Features` of two operands whose rows are as wide as the result's."""
     return Features(merge_loops((width,), [(1,), (1,)]), 1)
 
 
@@ -30,7 +33,7 @@ def _grouped(index: DeviceArray, size: int) -> RowGroups[DeviceArray]:
 def reduce_groups(
     reduce: str, src: DeviceArray, groups: RowGroups[DeviceArray], argmax: DeviceArray | None, out: DeviceArray
 ) -> None:
-    """The entries of the groups are rows of `src`."""
+    """Reduce each group into a row of `out`. The groups' entries are rows of `src`."""
     width, flip = out.shape[1], 0
     if src.dtype.kind in "iu":
         kernel, state_bytes = "segment_integers", _INTEGER_STATE_BYTES

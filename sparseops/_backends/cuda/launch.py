@@ -16,7 +16,7 @@ from sparseops._cuda.recording import Command
 
 
 class Prepacked(NamedTuple):
-    """Fields that many calls share."""
+    """Fields that many launches share, packed once."""
 
     data: bytes
     pointers: list[tuple[int, Memory]]  # As in a `Command`.
@@ -29,7 +29,7 @@ Step: TypeAlias = tuple[str, int, bytes]
 
 WARP = 32
 VECTOR_BYTES = 16
-# As in src_cuda/common.
+# As in src_cuda/common: the entries that a thread loads at once, and the most loops of a `Nest`.
 STEP = 4
 MOST_LOOPS = 40
 
@@ -53,7 +53,7 @@ def launch_steps(module: str, steps: Sequence[Step], *fields: Field) -> None:
 
 
 def driver_command(work: Callable[[Any], object], *fields: Field) -> Command:
-    """Work other than a kernel, which is given its fields packed."""
+    """A command that calls the driver and not a kernel. `work` receives the packed fields."""
     words, pointers = prepack(*fields)
     return Command(work, (), words, (), pointers)
 
@@ -82,20 +82,20 @@ def _pack(data: bytes, fields: Iterable[Any], pointers: list[tuple[int, Memory]]
 
 
 def indices(array: DeviceArray | None) -> tuple[Field, Field]:
-    """An `Indices`."""
+    """The fields of the kernels' `Indices` struct: an index array, and whether it has 64 bits."""
     return array, array is not None and array.itemsize == 8
 
 
 @lru_cache(maxsize=256)
 def divisor(value: int) -> bytes:
-    """A `Divisor`."""
+    """The kernels' `Divisor` struct, packed: a number, and the multiplier and shift that divide by it."""
     shift = log2_above(value)
     return struct.pack("qQQ", value, (((1 << shift) - value) << 64) // value + 1, shift)
 
 
 @lru_cache(maxsize=256)
 def nest(sizes: Shape, first: Shape, second: Shape) -> bytes:
-    """A `Nest`, from loops that are listed from the outermost in, and two arrays' strides along them."""
+    """The kernels' `Nest` struct, packed, from loops listed outermost first and two arrays' strides along them."""
     loops = [divisor(size) + struct.pack("qq", *steps) for size, *steps in zip(sizes, first, second, strict=True)]
     if len(loops) > MOST_LOOPS:
         raise ValueError(f"an array on a GPU can have at most {MOST_LOOPS} axes longer than 1")

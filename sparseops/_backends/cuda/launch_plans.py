@@ -26,7 +26,7 @@ class LaunchPlan:
     __slots__ = ("_allocators", "_clashes", "_commands", "_memories", "_note_write", "_results")
 
     def __init__(self, recording: Recording, results: dict[int, DeviceArray], note_write: _NoteWrite) -> None:
-        """`results` are by their slots, in the order in which they are returned."""
+        """`results` maps each result's slot to its array, in the order in which the call returns them."""
         self._note_write = note_write
         slots, first, gpu = recording.slots, len(recording.arguments), recording.arguments[0].memory.gpu
         self._clashes = _clashes(recording)
@@ -47,7 +47,10 @@ class LaunchPlan:
         self._memories = [Memory(gpu, library, kept, reused_on) for (library, reused_on), kept in alike.items()]
 
     def run(self, addresses: list[int], out: Any) -> Any:
-        """The results, or `out`, for arguments at those addresses. Or None, having written nothing of the caller's."""
+        """Repeat the call on arguments at `addresses`, and return its results or `out`.
+
+        Return None, with nothing of the caller's written, if the general path must do it.
+        """
         for slot, low, high in self._clashes:
             if low < addresses[-1] - addresses[slot] < high:
                 return None
@@ -97,7 +100,10 @@ def _clashes(recording: Recording) -> list[tuple[int, int, int]]:
 
 
 def plan_of(recording: Recording, results: Sequence[DeviceArray], note_write: _NoteWrite) -> LaunchPlan | None:
-    """None unless repeating the recorded work is sure to be all that the call does. There are no results with `out`."""
+    """The launch plan of a recording, or None if the call may do more than the recorded work.
+
+    A call with `out` has no `results`.
+    """
     slots, arguments = recording.slots, recording.arguments
     if not (recording.is_repeatable and recording.commands):
         return None

@@ -20,20 +20,23 @@ class PreparedMask:
 
     @cached_property
     def by_key(self) -> RowGroups[DeviceArray]:
-        """Only a backward pass needs it."""
+        """The entries grouped by key, which only a backward pass needs."""
         groups = group(self.by_query.indices, self.queries, self._shape[1], True)
         return RowGroups(groups.indptr, groups.indices, None)
 
 
 @dataclass(eq=False)
 class MaskPlans(Plans):
-    """What attention keeps with a pattern, by whether that is transposed."""
+    """A pattern's prepared masks, by whether the pattern is transposed."""
 
     prepared_masks: dict[bool, PreparedMask] = field(default_factory=dict)
 
 
 def prepared_mask(mask: Mask[DeviceArray]) -> PreparedMask:
-    """Counting the entries waits for the device: once for a pattern, and on each call for a dense mask."""
+    """A mask's distinct entries.
+
+    Counting them waits for the device: once for a pattern, and on each call for a dense mask.
+    """
     if isinstance(mask, DeviceArray):
         return _from_dense(mask)
     plans: MaskPlans = mask.plans or MaskPlans()
@@ -48,7 +51,7 @@ def distinct_entries(mask: Mask[DeviceArray]) -> tuple[DeviceArray, DeviceArray]
 
 
 def _from_dense(mask: DeviceArray) -> PreparedMask:
-    """Through a copy, so that no other thread can change it between the count and the list."""
+    """Prepare a dense mask from a copy, which no other thread can change between counting and listing its entries."""
     places = places_where(copy_of(mask, mask.dtype), True)
     queries, keys = (empty(places.shape, index_dtype(*mask.shape, places.size), mask) for _ in range(2))
     unravel(places, mask.shape[1], queries, keys)

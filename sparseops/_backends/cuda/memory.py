@@ -52,7 +52,7 @@ def is_writable(array: DeviceArray) -> bool:
 
 
 def uninterrupted(function: Callable[..., _T], *arguments: object) -> _T:
-    """A kernel that has been queued always runs to its end."""
+    """Call the function. A queued kernel always runs to its end, so nothing more is needed."""
     return function(*arguments)
 
 
@@ -151,18 +151,18 @@ def _set_run(words: bytes) -> None:
 
 
 def filled(shape: Shape, dtype: DType, like: DeviceArray, byte: int) -> DeviceArray:
-    """A new array, all of whose bytes are that one."""
+    """A new array with every byte set to `byte`."""
     fill(array := empty(shape, dtype, like), byte)
     return array
 
 
 def new_verdict(like: DeviceArray) -> DeviceArray:
-    """An int64 that is -1 until a kernel that checks something overwrites it."""
+    """A device int64 for the outcome of a check. It is -1 unless the kernel finds something."""
     return filled((), INT64, like, 0xFF)
 
 
 def read_verdict(verdict: DeviceArray) -> int:
-    """This waits for the device. A launch plan reads it too, and goes on only if it is -1 again."""
+    """Wait for the device, and return a check's outcome. A launch plan repeats the read, and stops unless it is -1."""
     found, recording = np.empty(1, INT64), CURRENT.recording
     submit([verdict.memory], [(pycuda().memcpy_dtoh, (found, verdict.pointer))])
     if recording and found[0] == -1:
@@ -183,7 +183,7 @@ def _require_passed(words: bytes) -> None:
 
 
 def _bytes_of(host: HostArray) -> NDArray[np.uint8]:
-    """bfloat16 cannot go through the buffer protocol as itself."""
+    """A contiguous array as bytes, since the buffer protocol does not know bfloat16."""
     return host.reshape(-1).view(np.uint8)
 
 
@@ -206,5 +206,5 @@ def from_host(host: HostArray, device: str) -> DeviceArray:
 
 
 def _put_item(item: bytes, words: bytes) -> None:
-    """The driver copies so few bytes into its queue, and does not wait."""
+    """Copy a few bytes to the device. The driver puts so few into its queue, and does not wait."""
     pycuda().memcpy_htod_async(*struct.unpack("q", words), item)

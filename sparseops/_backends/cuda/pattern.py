@@ -25,7 +25,7 @@ class SortedEntries(NamedTuple):
 def _check(
     kernel: str, values: DeviceArray, count: int, limit: int = 0, ties: DeviceArray | None = None
 ) -> DeviceArray:
-    """What a kernel finds among `count` positions, or -1."""
+    """Launch a checking kernel on `count` positions, and return its verdict: what it found, or -1."""
     verdict = new_verdict(values)
     if count > 0:
         launch("pattern", kernel, count, indices(values), indices(ties), count, limit, verdict)
@@ -72,14 +72,14 @@ def count_below(
 
 
 def unravel(places: DeviceArray, width: int, rows: DeviceArray | None, columns: DeviceArray) -> None:
-    """Write the quotients and the remainders."""
+    """Write `places // width` to `rows`, if that is given, and `places % width` to `columns`."""
     if places.size:
         fields = indices(places), divisor(width), indices(rows), indices(columns), places.size
         launch("pattern", "unravel_places", places.size, fields)
 
 
 def taken(source: DeviceArray, order: DeviceArray) -> DeviceArray:
-    """source[order]"""
+    """`source[order]` in a new array."""
     take(source, order, out := empty(order.shape, source.dtype, source))
     return out
 
@@ -105,7 +105,7 @@ def indptr_of(ordered: DeviceArray, rows: int, dtype: DType) -> DeviceArray:
 
 
 def bare_rows(indptr: DeviceArray, end: int, order: DeviceArray | None = None) -> RowGroups[DeviceArray]:
-    """Rows that end by that position, for a kernel that reads no `indices`."""
+    """`RowGroups` with no real `indices`, for a kernel that reads none. No row goes beyond position `end`."""
     return RowGroups(indptr, indptr.strided((end,), (0,)), order)
 
 
@@ -126,7 +126,10 @@ class SortingPlans(Plans):
 
 
 def sorted_entries(pattern: CheckedPattern[DeviceArray], axis: int) -> SortedEntries:
-    """Sort by `axis` and then the other, with no array as long as either. A pattern's first call waits."""
+    """The entries sorted by `axis` and then by the other, using no array as long as an axis.
+
+    The first call for a pattern waits for the device.
+    """
     plans: SortingPlans = pattern.plans or SortingPlans()
     if (key := axis ^ pattern.transposed) not in plans.sorted_entries:
         major, minor, order = pattern.ids(axis), pattern.ids(1 - axis), None
@@ -141,7 +144,7 @@ def sorted_entries(pattern: CheckedPattern[DeviceArray], axis: int) -> SortedEnt
 def sort(
     keys: DeviceArray, limit: int, dtype: DType, payload: DeviceArray | None = None
 ) -> tuple[DeviceArray, DeviceArray]:
-    """Keys below `limit` in stable order, and in `dtype` their payloads, which by default are their positions."""
+    """Stably sort keys below `limit`. Return them, and their payloads in `dtype`: by default their positions."""
     (span, spans), digits = spans_of(keys.size), 1 << DIGIT_BITS
     shifts = range(0, max((limit - 1).bit_length(), 1), DIGIT_BITS)
     # The passes alternate between two pairs of arrays.

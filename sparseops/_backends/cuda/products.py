@@ -91,7 +91,7 @@ def matmul(
 
 
 def _epilogue(epilogue: Epilogue[DeviceArray], out: DeviceArray) -> Field:
-    """An `Epilogue`."""
+    """The fields of the kernels' `Epilogue` struct."""
     alpha, beta, addend = epilogue
     strides = () if addend is None else stretched_strides(addend.shape, addend.strides, out.ndim)
     steps = tuple(each // out.itemsize for each in (*strides, 0, 0)[:2])
@@ -138,7 +138,7 @@ def masked_matmul_takes_transposes(mask: CheckedPattern[DeviceArray], depth: int
 
 
 def operand(array: DeviceArray | None, ids: DeviceArray | None, is_splat: bool = False) -> Field:
-    """An `Operand`."""
+    """The fields of the kernels' `Operand` struct."""
     return *indices(ids), array, 0 if array is None else array.strides[0] // array.itemsize, is_splat
 
 
@@ -150,7 +150,7 @@ def dot(
     how: Features,
     out: DeviceArray,
 ) -> None:
-    """Sum each run of products of gathered rows."""
+    """out[e] = the dot products of x[x_ids[e]] and y[y_ids[e]], over runs of `how.depth` items."""
     pack = pack_size(x, y) if how.depth * out.itemsize % VECTOR_BYTES == 0 else 1
     packs = how.depth // pack
     lanes = max(min(packs, DOT_BYTES // (pack * out.itemsize)), packs // DOT_LOADS)

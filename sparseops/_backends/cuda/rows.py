@@ -60,12 +60,12 @@ def plans_of(groups: RowGroups[DeviceArray]) -> GroupPlans:
 
 
 def log2_columns_for(packs: int) -> int:
-    """A group is as wide as a row of that many packs, up to a warp."""
+    """The log2 of the lanes across a row of that many packs: enough to cover it, up to a warp."""
     return min(log2_above(packs), LOG2_WARP)
 
 
 def log2_chunk_for(nnz: int) -> int:
-    """A row that is no longer than a chunk is never cut."""
+    """The log2 of a chunk's length, for a pattern of `nnz` entries. Only a longer row is cut."""
     return min(max(log2_above(nnz) - LOG2_CHUNKS, LOG2_SHORTEST_CHUNK), LOG2_LONGEST_CHUNK)
 
 
@@ -100,7 +100,7 @@ def _plan_rows(groups: RowGroups[DeviceArray], log2_columns: int, slices: int) -
     chunk_rows = rows_ended(groups.indptr[:-1], chunks, 1 << log2_chunk) if chunks else None
 
     def log2_group_with(steps: int) -> int:
-        """With as many walkers as the mean row gives that many steps each."""
+        """The log2 of a group's lanes, if each of its walkers is to take that many steps through a mean row."""
         return log2_columns + max((nnz // (rows * STEP * steps)).bit_length() - 1, 0)
 
     log2_group = min(max(min(log2_group_with(1), LOG2_NARROW_GROUP), log2_group_with(SETUP_STEPS)), LOG2_WARP)

@@ -19,7 +19,7 @@ def spans_of(count: int) -> tuple[int, int]:
 
 
 class _Scan:
-    """The first two of the three launches, after which the total is known on the device."""
+    """A scan in three launches. Making it runs the first two, which leave the total on the device."""
 
     def __init__(self, tally: str, first: DeviceArray, second: DeviceArray | None = None) -> None:
         span, spans = spans_of(first.size)
@@ -49,5 +49,5 @@ def run_starts(keys: DeviceArray, second_keys: DeviceArray | None, dtype: DType)
 
 
 def places_where(flags: DeviceArray, truth: bool) -> DeviceArray:
-    """Where a contiguous array of bools has that value, in C order and as int64. This waits for the device."""
+    """The C-order int64 positions at which contiguous bools equal `truth`. This waits for the device."""
     return _Scan("truths" if truth else "falsehoods", flags).positions(INT64)[:-1]

@@ -1,4 +1,4 @@
-"""Sparse times sparse: which way a product is taken, and where its sums go."""
+"""Sparse times sparse on a GPU: choosing the method, and writing its sums to a sparse, dense or masked result."""
 
 from typing import TypeAlias
 
@@ -52,7 +52,10 @@ def multiply(a: _Operand, b: _Operand, dtype: DType) -> CompressedRows[DeviceArr
 
 
 def _refuse_the_hopeless(terms: Terms, dtype: DType) -> None:
-    """A result that would fill the device twice, even if all its terms merged as well as in the best sampled row."""
+    """Raise a MemoryError if the result would fill the device twice.
+
+    The estimate lets all terms merge as well as those of the best sampled row.
+    """
     most = 2 * device_bytes(terms.indptr.memory.gpu) // (4 + dtype.itemsize)
     if terms.count <= most:
         return
@@ -87,7 +90,7 @@ def multiply_dense(a: _Operand, b: _Operand, out: DeviceArray) -> None:
 
 
 def multiply_masked(a: _Operand, b: _Operand, mask: _Pattern, out: DeviceArray) -> None:
-    """By dot products, unless they would take longer than the whole product."""
+    """The product at a mask's entries: by dot products, unless the whole product would be quicker."""
     dots = _Dots(a, b, mask, out.dtype)
     if dots.probes > PROBES_PER_TERM * (a.pattern.nnz + b.pattern.nnz + sum(a.pattern.shape)):
         terms = Terms(a, b, out.dtype)
@@ -119,7 +122,7 @@ class _Dots:
 
 
 def _lines(matrix: _Operand, axis: int, mask: _Pattern, dtype: DType) -> Field:
-    """A `Lines`."""
+    """The fields of the kernels' `Lines` struct: a matrix's sorted rows, or for `axis` 1 its columns."""
     pattern, indptr = matrix.pattern, None
     entries = sorted_entries(pattern, axis)
     if pattern.compressed_axis == axis:

@@ -23,7 +23,7 @@ DEVICE_BYTES_PER_TERM = 1024
 
 
 class Chunk(NamedTuple):
-    """Some whole rows, and their items."""
+    """A run of whole rows, and the range of the items in them: terms of a product, or probes of dot products."""
 
     first_row: int
     end_row: int
@@ -33,7 +33,10 @@ class Chunk(NamedTuple):
 
 @cache
 def device_bytes(gpu: Gpu) -> int:
-    """All of its memory. What is free would let other programs change the chunks, and so a result's bits."""
+    """A device's total memory.
+
+    Going by the free memory would let other programs change the chunks, and so a result's bits.
+    """
     with gpu:
         return int(pycuda().mem_get_info()[1])
 
@@ -61,7 +64,7 @@ class Sums(NamedTuple):
 
 
 class Terms:
-    """Those of a @ b, in the order of a's rows. Counting them waits for the device."""
+    """The terms a[i, k] * b[k, j] of a @ b, in the order of a's rows. Counting them waits for the device."""
 
     def __init__(self, a: SparseOperand[DeviceArray], b: SparseOperand[DeviceArray], dtype: DType) -> None:
         self._a, self._b, self._dtype, self.width = a.pattern.groups(0), b.pattern.groups(0), dtype, b.pattern.shape[1]
@@ -78,11 +81,14 @@ class Terms:
         return chunks_of(self.indptr, self.count, terms_in_a_chunk(self.indptr.memory.gpu), most_rows)
 
     def fields_of(self, chunk: Chunk) -> Field:
-        """The kernels' `Chunk`."""
+        """The fields of the kernels' `Chunk` struct."""
         return chunk.first_row, chunk.end_row, self.width
 
     def sums(self, chunk: Chunk, *, with_values: bool = True) -> Sums:
-        """The terms of an entry are added in the order of a's entries, and then of b's."""
+        """Sum a chunk's terms into entries.
+
+        The terms of one entry are added in the order of a's entries, then of b's.
+        """
         like, count, places = self.indptr, chunk.items, (chunk.end_row - chunk.first_row) * self.width
         keys = empty((count,), index_dtype(places), like)
         if count == 0:
@@ -99,7 +105,7 @@ class Terms:
         return Sums(keys, self._summed(indptr, taken(left, order), taken(right, order)))
 
     def _summed(self, indptr: DeviceArray, left: DeviceArray, right: DeviceArray) -> DeviceArray:
-        """The sorted terms are the rows of a matrix that holds a's values, and b's values are the vector."""
+        """Sum each run of sorted terms, as the product of a matrix of a's values with the vector of b's."""
         (factors, vector), out = self._values, empty((indptr.size - 1,), self._dtype, indptr)
         if vector is None:
             vector = from_host(np.ones(1, self._dtype), out.device).strided((self._b.indices.size,), (0,))

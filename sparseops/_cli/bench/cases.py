@@ -23,7 +23,7 @@ def product_dtypes(bench: Bench, a: Csr) -> list[DType]:
 
 
 def graph_dtypes(bench: Bench) -> list[DType]:
-    """Graph operations take only real floats."""
+    """The chosen dtypes that graph operations take, which are the real floats; or else float32."""
     return [dtype for dtype in bench.dtypes if dtype.name in FLOATS] or [FLOAT32]
 
 
@@ -46,7 +46,10 @@ def prepared(bench: Bench, a: Csr, values: Any = None) -> Any:
 
 
 def product(bench: Bench, name: str, a: Csr, width: int | None, dtype: DType) -> Case:
-    """a @ x, for a vector if `width` is None. Our set-up takes a maker of the same matrix in another form."""
+    """The case a @ x, with a vector x if `width` is None.
+
+    Its `ours` may be given a function that makes the same matrix in another form.
+    """
     a, x = rounded(a, dtype), bench.random((a.shape[1],) if width is None else (a.shape[1], width), dtype)
     values, wide = a.data.astype(dtype, copy=False), widened(x)
     precise = rounded(a, np.result_type(a.dtype, np.int64)) @ wide
@@ -71,7 +74,7 @@ def product(bench: Bench, name: str, a: Csr, width: int | None, dtype: DType) ->
 
 
 def masked_product(bench: Bench, name: str, a: Csr, width: int, dtype: DType) -> Case:
-    """x @ y.T at the entries of `a`. Our set-up takes a maker of another form, as for `product`."""
+    """The case x @ y.T at the entries of `a`. Its `ours` may be given another form, as for `product`."""
     x, y = (bench.random((size, width), dtype) for size in a.shape)
     entries, left, right = a.tocoo(), bench.put(x), bench.put(y).T
 
@@ -93,7 +96,10 @@ def masked_product(bench: Bench, name: str, a: Csr, width: int, dtype: DType) ->
 
 
 def products(bench: Bench, name: str, a: Csr, dtype: DType) -> list[Call]:
-    """Makers of the three kinds of product, at each chosen width. A case holds its operands, so make one at a time."""
+    """Functions that make the cases of mv, matmul and masked_matmul at each chosen width.
+
+    A case holds its operands, so make one at a time.
+    """
     widths = bench.widths or [WIDTH]
     return [
         *(partial(product, bench, name, a, width, dtype) for width in (None, *widths)),
@@ -122,14 +128,14 @@ GRAPH_JOBS: dict[str, tuple[str, Callable[..., Any], str]] = {
 
 
 def graph_operands(bench: Bench, a: Csr, label: str, width: int, dtype: DType) -> list[HostArray]:
-    """For one of `GRAPH_JOBS`, with four heads if the width divides by four."""
+    """Random operands for one of `GRAPH_JOBS`, with four heads if the width divides by four."""
     heads = 1 if width % 4 else 4
     sizes = dict(zip("uvewhd18", (*a.shape, a.nnz, width, heads, width // heads, 1, 8), strict=True))
     return [bench.random(tuple(sizes[axis] for axis in axes), dtype) for axes in GRAPH_JOBS[label][2].split()]
 
 
 def graph_job(bench: Bench, name: str, a: Csr, label: str, width: int, dtype: DType) -> Case:
-    """One of `GRAPH_JOBS`, on new operands."""
+    """The case of one of `GRAPH_JOBS`, on new operands."""
     return graph_job_on(bench, name, a, label, graph_operands(bench, a, label, width, dtype))
 
 
@@ -149,7 +155,7 @@ def graph_job_on(bench: Bench, name: str, a: Csr, label: str, arrays: list[HostA
 
 
 def elementwise(bench: Bench, function: str, dtype: DType, x_shape: tuple[int, ...], y_shape: tuple[int, ...]) -> Case:
-    """One of the functions that has the same name in NumPy."""
+    """The case of an elementwise function that has the same name in NumPy."""
     x, y = bench.rng.uniform(1, 20, x_shape).astype(dtype), bench.rng.uniform(1, 7, y_shape).astype(dtype)
     expected = getattr(np, function)(widened(x), widened(y)).astype(dtype, copy=False)
     return Case(

@@ -35,7 +35,7 @@ def draw(summaries: dict[Column, list[Summary]], about: dict[str, Any], bench: B
 
 
 def _draw_panel(panel: Any, column: Column, group: list[Summary]) -> None:
-    """On a log scale, with bars that start at 1, so that a loss shows as clearly as a gain."""
+    """Draw one figure's summaries on a log scale. Bars start at 1, so that a loss shows as clearly as a gain."""
     for place, each in enumerate(group):
         good = (each.mean >= 1) == (column.worst is min)
         panel.barh(place, each.mean - 1, left=1, height=0.62, color=_GOOD if good else _BAD)

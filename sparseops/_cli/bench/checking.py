@@ -83,7 +83,7 @@ class ExpectedMatrix(Expected):
 
 
 def _nonzeros(matrix: Any) -> Csr:
-    """Of any library's matrix, in a canonical copy on the host."""
+    """Any library's sparse matrix as a canonical SciPy copy without stored zeros."""
     copy = canonical((matrix if hasattr(matrix, "to_scipy") else so.asparse(matrix)).to_scipy())
     copy.eliminate_zeros()
     return copy

@@ -54,7 +54,7 @@ def _read_npz(name: str, admit: Callable[[int, int, int], None]) -> Any:
 
 
 def _benchmark_dtype(matrix: Any) -> Any:
-    """The file's own kind of number, except for a pattern of ones, which has none."""
+    """The dtype in which to time a file's matrix: its own kind of number, or float32 for a pattern of ones."""
     kind, size = matrix.dtype.kind, matrix.dtype.itemsize
     if kind == "c":
         return np.complex64 if size == 8 else np.complex128

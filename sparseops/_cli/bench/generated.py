@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Csr: TypeAlias = Any  # SciPy's csr_array: sorted, with no duplicates.
 _Edges: TypeAlias = tuple[NDArray[Any], NDArray[Any], tuple[int, int]]
 
-# Roughly, at scale 1.
+# Roughly how many entries a generated matrix has at scale 1.
 USUAL_ENTRIES = 2_000_000
 
 
@@ -93,7 +93,7 @@ def canonical(matrix: Any) -> Csr:
 
 
 def with_values(a: Csr, values: NDArray[Any]) -> Csr:
-    """A matrix on the same index arrays."""
+    """A matrix with the index arrays of `a`, and these values."""
     return type(a)((values, a.indices, a.indptr), shape=a.shape)
 
 

@@ -46,7 +46,7 @@ class Case:
         return f"{self.operation} on {self.input}, {self.detail}"
 
     def only(self, *names: str) -> "Case":
-        """The same case with no other peers than those."""
+        """The same case with only the named peers."""
         return replace(self, peers={name: set_up for name, set_up in self.peers.items() if name in names})
 
     def row(self, seconds: dict[str, float]) -> Row:
@@ -191,7 +191,10 @@ class Bench:
         return row
 
     def against(self, case: Case, name: str, usual: Case, cost: Column) -> Row:
-        """Check a case and the named usual form of it, and give our time for the first over that for the second."""
+        """Time a case beside its `usual` form, called `name`.
+
+        The figure `cost` is our time for the first over the second.
+        """
         row = case.row(self.time({OURS: self.checked(case), name: self.checked(usual)}))
         row.figures[cost] = row.seconds[OURS] / row.seconds[name]
         return row

@@ -18,7 +18,7 @@ _SET_THP_DISABLE, _GET_THP_DISABLE = 41, 42  # Requests of Linux's prctl.
 
 
 def _field(file: str, name: str) -> str | None:
-    """A line of one of Linux's status files."""
+    """The value of a named line in one of Linux's status files, or None."""
     with suppress(OSError):
         if found := re.search(rf"^{name}\s*:\s*(.+)$", Path(file).read_text(), re.MULTILINE):
             return found[1]

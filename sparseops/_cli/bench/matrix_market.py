@@ -175,7 +175,10 @@ def _listed_positions(table: NDArray[np.void], m: int, n: int) -> tuple[NDArray[
 
 
 def _array_positions(m: int, n: int, symmetry: str) -> tuple[NDArray[Any], NDArray[Any]]:
-    """An array is listed column by column; a symmetric one from the diagonal down, a skew one from below it."""
+    """The rows and columns of a dense array's values, which are listed column by column.
+
+    A symmetric one is listed from the diagonal down, and a skew one from below it.
+    """
     if symmetry == "general":
         columns, rows = np.divmod(np.arange(m * n), max(m, 1))
     else:

@@ -10,7 +10,7 @@ _FIRST = (OURS, *REQUIRED)
 
 
 def hardware(about: dict[str, Any]) -> str:
-    """What the work ran on."""
+    """The name of the GPU, or else of the CPU with its instruction set and threads."""
     threads = f"{about['threads']} thread{'s' * (about['threads'] > 1)}"
     return about["gpu"] or f"{about['cpu']}, {about['isa']}, {threads}"
 
@@ -21,7 +21,7 @@ def peer_versions(bench: Bench) -> str:
 
 
 def heading(about: dict[str, Any]) -> str:
-    """What is known before the first case."""
+    """The lines above the tables: the version, the hardware and its bandwidth."""
     return (
         f"sparseops {about['version']} on {hardware(about)}\n"
         f"A large copy moves {about['copy_bytes_per_second'] / 1e9:.1f} GB/s here. "

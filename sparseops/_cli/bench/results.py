@@ -9,7 +9,7 @@ OURS = "sparseops"
 
 
 def as_time(seconds: float) -> str:
-    """Three significant digits, with a unit."""
+    """A time as text, with three significant digits and a unit."""
     unit, size = next((pair for pair in (("s", 1.0), ("ms", 1e-3)) if seconds >= 0.9995 * pair[1]), ("us", 1e-6))
     value = seconds / size
     return f"{value:.{(value < 99.95) + (value < 9.995)}f} {unit}"

@@ -23,7 +23,7 @@ _COPY_BYTES = 1 << 28
 
 
 class Device:
-    """The CPU."""
+    """The clock and the memory bandwidth of the CPU."""
 
     # Quicker calls are timed in batches, or the clock's own cost would show.
     shortest_sample = 5e-5
@@ -50,7 +50,7 @@ class Device:
 
 
 class CudaDevice(Device):
-    """A GPU, timed by events on the default stream, where every contender queues its work."""
+    """The clock and the bandwidth of a GPU. It times by events on the default stream, which every contender uses."""
 
     shortest_sample = 5e-3  # Long enough for launches to overlap the kernels before them, as in a real program.
 

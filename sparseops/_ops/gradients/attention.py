@@ -54,7 +54,7 @@ class ByEdges:
         """
         along_query, along_key, along_value = (each.to(self.grad.dtype) for each in along)
         along_query = along_query * self.scale
-        # How the scores, and then the weights, would change if the operands moved along those.
+        # How the scores, and then the weights, would change if the operands moved in the direction `along`.
         shifts = self._dot(self.key, along_query) + self._dot(along_key, self.scaled_query)
         shifts = centred(self.graph, self.weights, _plus(shifts, along_scores))
         changes = self._dropped(self.weights * shifts)
@@ -71,7 +71,7 @@ class ByEdges:
 
 
 def _plus(scores: Tensor, terms: Tensor | None) -> Tensor:
-    """The terms have the leading axes of the scores."""
+    """Add `terms`, if any, which have the leading axes of `scores`."""
     return scores if terms is None else scores + with_last_axes(terms, scores.ndim)
 
 
@@ -81,7 +81,7 @@ def _to_bias(to_scores: Tensor, bias: Tensor) -> Tensor:
 
 
 def _attention(back: Backward, grad: Tensor) -> Gradients:
-    """Nothing was saved but the operands, so the caller may change the result in place."""
+    """The backward pass of `attention`. It reads only the operands, so the caller may change the result in place."""
     (*operands, bias), (scale,), wants_bias = back.operands, back.options, back.needed[3]
     # Widened, as a kernel may work from a result that it would otherwise round.
     arrays = *map(widened, operands), bias, widened(grad)

@@ -9,7 +9,7 @@ from sparseops._sparse.pattern import AnyPattern
 
 
 def _times(back: Backward, pattern: AnyPattern, values: Tensor, dense: Tensor) -> Tensor:
-    """The product of a batch that is laid out like the call's."""
+    """Multiply `dense` by a batch with this pattern and these values, and with the item count of the saved call."""
     return back.run("batch_addmm", (pattern,), (values, dense, None), (*back.options[:2], 0, 1))
 
 
@@ -19,7 +19,7 @@ def _addmm(is_left: bool, back: Backward, grad: Tensor) -> Gradients:
     is_vector = len(shape) == 1
 
     def upright(tensor: Tensor) -> Tensor:
-        """As it would be with the batch on the left, and a vector as a column."""
+        """The tensor as it would be with the batch on the left of the product, and a vector as a column."""
         return tensor.unsqueeze(-1) if is_vector else tensor if is_left else tensor.mT
 
     pattern, grad = pattern if is_left else pattern.T, upright(grad)
@@ -34,7 +34,10 @@ def _addmm(is_left: bool, back: Backward, grad: Tensor) -> Gradients:
 
 
 def _by_item(dense: Tensor, count: int) -> Tensor:
-    """A matrix for each of `count` items, or one for all. Those that meet the same item are put side by side."""
+    """`dense` as one matrix for each of `count` items, or one for all.
+
+    Matrices that multiply the same item are put side by side.
+    """
     *leading, rows, width = dense.shape
     items = leading.pop() if leading and count != 1 else 1
     stacks = prod(leading)
@@ -50,7 +53,7 @@ def _masked_matmul(back: Backward, grad: Tensor) -> Gradients:
 
 
 def addmm(is_left: bool) -> Gradient:
-    """For a batch on that side of the product."""
+    """The gradient of `addmm` with the batch on the left, or else on the right."""
     return Gradient(partial(_addmm, is_left), factors_only)
 
 

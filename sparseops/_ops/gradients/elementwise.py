@@ -11,7 +11,7 @@ _Part = Callable[[Run, Tensor, Tensor, Tensor], Tensor]
 
 
 def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
-    """A tie is split evenly."""
+    """One operand's share of the gradient of an extreme: none where it loses, half on a tie, and otherwise all."""
     return (grad / 2).where(ties, grad).masked_fill(loses, 0)
 
 

@@ -1,4 +1,4 @@
-"""The gradients of max and min. Each element of the result passes its own to the edge or row that it came from."""
+"""The gradients of max and min. Each element of the result passes its gradient to the edge or row that it came from."""
 
 from collections.abc import Sequence
 from math import prod
@@ -15,14 +15,14 @@ def _places(shape: Shape, rows: Tensor) -> Tensor:
 
 
 def _taken(operand: Tensor, rows: Tensor, otherwise: int) -> Tensor:
-    """What each element of the result read of the operand."""
+    """The element of `operand` behind each element of the result, or `otherwise` where `rows` is -1."""
     if operand.shape[0] == 0:
         return operand.new_full(rows.shape, otherwise)
     return operand.flatten()[_places(operand.shape, rows)].masked_fill(rows < 0, otherwise)
 
 
 def _summed_at(run: Run, terms: Tensor, rows: Tensor, shape: Shape) -> Tensor:
-    """The transpose of `_taken`, for any broadcast."""
+    """Sum `terms` into an operand of `shape` at `rows`, over broadcast axes too: the transpose of `_taken`."""
     if shape[0] == 0:
         return terms.new_zeros(shape)
     operands = terms.masked_fill(rows < 0, 0).flatten(), _places(shape, rows).flatten()
@@ -46,7 +46,7 @@ def _heads(back: Backward, features: Shape) -> int:
 
 
 def _fused_gradients(back: Backward, grad: Tensor, edges: Tensor, heads: int) -> Gradients:
-    """A sum or a difference has the gradients of a product whose factors are all 1 or -1."""
+    """Both gradients from one kernel. A sum or a difference is taken as a product whose factors are all 1 or -1."""
     (graph,), op, grad = back.patterns, back.options[0], widened(grad)
     features = heads, prod(grad.shape[1:]) // heads
     shapes = (back.shapes[0][0], *features), (back.shapes[1][0], heads)

@@ -11,7 +11,7 @@ def _additive_weights(back: Backward, grad: Tensor) -> Gradients:
 
 
 def _additive_gradients(back: Backward, *along: Tensor) -> Gradients:
-    """Unlike the first derivative, this stores every feature of each edge."""
+    """The second derivative of additive attention. Unlike the first, it stores every feature of each edge."""
     (key, query, edge, vector, weights, grad), (slope,) = back.operands, back.options
     graph, (along_key, along_query, along_edge, along_vector) = Graph(back.run, back.patterns[0]), along
     sums, shifts = graph.gsddmm("add", key, query, "u", "v"), graph.gsddmm("add", along_key, along_query, "u", "v")
@@ -20,7 +20,7 @@ def _additive_gradients(back: Backward, *along: Tensor) -> Gradients:
     slopes = sums.new_full((), slope).where(sums <= 0, 1)
     centred_grad = centred(graph, weights, grad)
     terms = (weights * centred_grad).unsqueeze(-1) * slopes
-    # How the scores would change if the operands moved along those.
+    # How the scores would change if the operands moved in the direction `along`.
     changes = (slopes * (vector * shifts + along_vector * sums)).sum(-1)
     mean_changes = graph.sum("copy_rhs", None, weights * changes)
     to_sums = terms * along_vector

@@ -8,7 +8,7 @@ from sparseops._sparse.pattern import AnyPattern
 
 @dataclass(slots=True)
 class Graph:
-    """Its methods mirror the public functions of the same names."""
+    """A pattern with the graph operations as methods, which mirror the public functions of the same names."""
 
     run: Run
     pattern: AnyPattern
@@ -21,7 +21,7 @@ class Graph:
         return self.run("gsddmm", (self.pattern,), (lhs, rhs), (op, lhs_target, rhs_target))
 
     def sum(self, op: str, lhs: Tensor | None, rhs: Tensor | None) -> Tensor:
-        """`gspmm` with that reduction."""
+        """`gspmm` with the reduction "sum"."""
         return self.run("gspmm", (self.pattern,), (lhs, rhs), (op, "sum"))
 
     def edge_softmax(self, logits: Tensor) -> Tensor:

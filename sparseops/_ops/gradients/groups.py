@@ -34,6 +34,7 @@ def _scatter(back: Backward, grad: Tensor, _: Tensor) -> Gradients:
 
 
 def _padded(groups: Tensor) -> Tensor:
+    """The groups with a row of zeros before and after them."""
     padded = groups.new_zeros((groups.shape[0] + 2, *groups.shape[1:]))
     padded[1:-1] = groups
     return padded

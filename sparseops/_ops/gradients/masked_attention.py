@@ -22,6 +22,7 @@ def _run_with_mask(back: Backward, name: str, operands: Sequence[Any] = (), opti
 
 
 def _after_mask(back: Backward, gradients: Gradients) -> Gradients:
+    """The gradients, after a None for the mask if that is a dense operand."""
     return gradients if back.patterns else (None, *gradients)
 
 
@@ -31,7 +32,7 @@ def _masked_attention(back: Backward, grad: Tensor, _: Tensor) -> Gradients:
 
 
 def _masked_attention_gradients(back: Backward, *along: Tensor) -> Gradients:
-    """The mask becomes a graph, whose heads are those of all the items."""
+    """The second derivative, computed on the mask as a graph whose heads are those of all the items."""
     (*operands, seed, _, _, grad), (scale, dropout_p) = back.operands[-7:], back.options
     query, key, value = operands
     queries, keys = _run_with_mask(back, "mask_entries")

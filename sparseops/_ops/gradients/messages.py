@@ -22,7 +22,7 @@ class _Side:
 
 
 def _saves_for_reduction(needed: Sequence[bool], op: str, reduce_op: str) -> Sequence[bool]:
-    """The argmax of an extreme is found again from both operands."""
+    """Which operands `gspmm` saves. An extreme needs both, to find its argmax again."""
     return (True, True) if reduce_op in EXTREMES else _saves_factors(needed, op)
 
 
@@ -95,6 +95,7 @@ def _combine(graph: Graph, op: str, lhs: _Side, rhs: _Side) -> _Side:
 
 
 def _toward(graph: Graph, target: str) -> Graph:
+    """The graph oriented so that its destinations are the nodes of `target`."""
     return graph if target == "v" else graph.T
 
 

@@ -46,11 +46,12 @@ def _scaled(grad: Tensor, factor: complex) -> Tensor:
 
 
 def factors_only(needed: Sequence[bool], *options: complex) -> Sequence[bool]:
+    """Which operands a product with an addend saves: each factor for the other's gradient, and never the addend."""
     return *each_other(needed), False
 
 
 def _by_node(dense: Tensor, name: str) -> Tensor:
-    """One row for each index of the matrix, with all the batches side by side."""
+    """A dense operand of the product `name` as a matrix, with the axis that meets the sparse matrix as its rows."""
     others = list(range(dense.ndim))
     axis = others.pop(-2 if name == "matmul" and dense.ndim > 1 else -1)
     return dense.permute([axis, *others]).unsqueeze(-1).flatten(1)

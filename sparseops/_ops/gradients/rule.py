@@ -1,4 +1,4 @@
-"""The form of a gradient rule. It is made of other operations, so it can be compiled, and differentiated again."""
+"""The form of a gradient rule. A rule is made of other operations, so it can be compiled, and differentiated again."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -7,7 +7,7 @@ from sparseops._core.broadcast import Shape
 from sparseops._sparse.pattern import AnyPattern
 
 # A differentiable array of the library that runs a rule. Rules use its methods and operators, and name no library.
-# Those of the products keep to what both PyTorch and Paddle have.
+# The rules of the products keep to what both PyTorch and Paddle have.
 Tensor: TypeAlias = Any
 Gradients: TypeAlias = Sequence[Tensor | None]
 
@@ -36,27 +36,32 @@ def _all_operands(needed: Sequence[bool], *options: Any) -> Sequence[bool]:
 
 
 class Gradient(NamedTuple):
-    # From a `Backward` and the results' gradients to those of the operands, where they are needed. It must be linear
-    # in the former. A gradient may have any dtype: a real operand takes its real part.
+    """How an operation is differentiated."""
+
+    # Takes a `Backward` and the results' gradients, in which it must be linear, and gives the operands' gradients
+    # where they are needed. A gradient may have any dtype: a real operand takes its real part.
     rule: Callable[..., Gradients]
-    # From which gradients are needed, and the options, to which operands the rule will read.
+    # Takes `Backward.needed` and the options, and says which operands the rule will read.
     saves: Callable[..., Sequence[bool]] = _all_operands
     saves_results: bool = False
     is_real_only: bool = False
 
 
 def each_other(needed: Sequence[bool], *options: Any) -> Sequence[bool]:
-    """What a product of two operands saves."""
+    """Which operands a product of two saves: each one, if the other needs a gradient."""
     return needed[1], needed[0]
 
 
 def widened(tensor: Tensor) -> Tensor:
-    """In the dtype in which a gradient of several steps is computed."""
+    """The tensor in float32 if it has half precision, for a gradient that takes several steps."""
     return tensor.float() if tensor.element_size() == 2 else tensor
 
 
 def conjugate(tensor: Tensor) -> Tensor:
-    """A real tensor is not copied. A complex one is, since a compiler cannot return PyTorch's lazy conjugate."""
+    """The complex conjugate.
+
+    Only a complex tensor is copied, since a compiler cannot return PyTorch's lazy conjugate.
+    """
     return tensor.conj().clone() if tensor.is_complex() else tensor
 
 
@@ -68,7 +73,7 @@ def summed_to(grad: Tensor, shape: Shape) -> Tensor:
 
 
 def with_last_axes(tensor: Tensor, rank: int) -> Tensor:
-    """With axes of length 1 appended, up to that rank."""
+    """The tensor with axes of length 1 appended, up to `rank`."""
     return tensor if tensor.ndim == rank else tensor.reshape(*tensor.shape, *(1,) * (rank - tensor.ndim))
 
 

@@ -19,12 +19,12 @@ from sparseops.nn import SparseLinear, SparseMatrix, scaled_dot_product_attentio
 
 
 def new_network():
-    """Its convolution stayed dense in 70d2180."""
+    """A network whose convolution 70d2180 left dense."""
     return nn.Sequential(nn.Conv2d(2, 3, 2), nn.Flatten(), nn.Linear(12, 8), nn.ReLU(), nn.Linear(8, 4, bias=False))
 
 
 def new_tied_network():
-    """70d2180 swapped the last layer, and so untied it."""
+    """A network with a tied last layer, which 70d2180 swapped and so untied."""
     model = nn.Sequential(nn.Embedding(10, 6), nn.Linear(6, 6), nn.Linear(6, 10))
     model[2].weight = model[0].weight
     return model
@@ -139,7 +139,7 @@ class EveryOperator(nn.Module):
 
 
 def operator_schemas():
-    """Saved programs call operators by these, also ones that `EveryOperator` does not reach."""
+    """The schemas by which saved programs call operators, also those that `EveryOperator` does not reach."""
     return sorted(str(each) for each in torch._C._jit_get_all_schemas() if each.name.startswith("sparseops::"))
 
 

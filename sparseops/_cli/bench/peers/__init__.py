@@ -41,7 +41,7 @@ OPTIONAL = tuple(name for name in _PEERS if name not in REQUIRED)
 
 
 class Peers:
-    """The peers of one run. They and we all get the same number of threads."""
+    """The peer libraries of one run. Each gets the same number of threads as sparseops."""
 
     def __init__(
         self, chosen: Sequence[str], device: str, threads: int, progress: Progress, note: Callable[[str], None]
@@ -87,6 +87,6 @@ class Peers:
         return getattr(self._modules[name], job)(*operands)
 
     def _limit_threads(self) -> None:
-        """Loading a library can bring a new thread pool, or change the limit of one that we share."""
+        """Set every pool's thread count again: loading a library can bring a new pool, or change one that we share."""
         threadpool_limits(self._threads)
         so.set_num_threads(self._threads)

@@ -22,7 +22,7 @@ def _csr(a: Csr) -> Any:
 def product(a: Csr, x: NDArray[Any]) -> Call:
     if x.dtype != a.dtype:
         raise TypeError("its sparse matrices have no half precision")
-    # It would copy a row-major operand on each call.
+    # CuPy would copy a row-major operand on each call.
     matrix, dense = _csr(a), cupy.asfortranarray(cupy.asarray(x))
     return lambda: matrix @ dense
 
@@ -48,7 +48,7 @@ def masked_spgemm(a: Csr, b: Csr, mask: Csr) -> Call:
 
 
 def scatter(src: NDArray[Any], index: NDArray[Any], size: int, reduce: str) -> Call:
-    """The rows are positive, so a maximum may start from zero."""
+    """Scatter into zeros, which suits a maximum too, since the rows are positive."""
     rows, ids, function = cupy.asarray(src), cupy.asarray(index), cupy.add if reduce == "sum" else cupy.maximum
 
     def run() -> Any:

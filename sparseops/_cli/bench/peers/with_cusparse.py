@@ -84,7 +84,7 @@ def _sparse(a: Csr, values: Any) -> _Descriptor:
 
 
 def _prepared(routine: str, algorithm: int, descriptors: Sequence[_Descriptor], result: Any) -> Call:
-    """The third operand becomes the product of the first two."""
+    """A call, with its buffer prepared, that writes the product of the first two descriptors to the third."""
     dtype, size = accumulator(result.dtype), c_size_t()
     alpha, beta = (np.array([each], dtype).ctypes for each in (1, 0))
     left, right, out = descriptors
@@ -104,7 +104,7 @@ def _prepared(routine: str, algorithm: int, descriptors: Sequence[_Descriptor], 
 
 
 def _fastest(routine: str, describe: Callable[[], Sequence[_Descriptor]], result: Any) -> Call:
-    """A sparse descriptor remembers its preprocessing, so each algorithm gets new ones."""
+    """The call of a routine's fastest algorithm. Each gets new descriptors, which remember their preprocessing."""
     calls = []
     for algorithm in _ALGORITHMS[routine]:
         with suppress(NotImplementedError):

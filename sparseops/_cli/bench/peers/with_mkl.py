@@ -45,7 +45,7 @@ def start(device: str, threads: int) -> str:
 
 
 def _handle(a: Csr, dtype: DType) -> ctypes.c_void_p:
-    """It borrows the matrix's arrays."""
+    """MKL's handle of a matrix, which borrows the matrix's arrays."""
     if dtype.name not in _LETTERS or a.indices.dtype != np.int32:
         raise TypeError(f"it takes {', '.join(_LETTERS)}, with int32 indices")
     handle, create = ctypes.c_void_p(), getattr(_library(), f"mkl_sparse_{_LETTERS[dtype.name]}_create_csr")
@@ -79,7 +79,7 @@ def product(a: Csr, x: NDArray[Any]) -> Call:
 
 
 def addmm(a: Csr, x: NDArray[Any], addend: NDArray[Any]) -> Call:
-    """Its own `beta` works in place, and so would need a pass to copy the input instead."""
+    """The product, and then a sum. MKL's own `beta` works in place, and so would need a pass to copy the input."""
     multiply = product(a, x)
     return lambda: np.add(out := multiply(), addend, out=out)
 

@@ -39,7 +39,7 @@ def graph(a: Csr, job: Callable[..., Any], *arrays: _Array) -> Call:
 
 
 def scatter(src: _Array, index: _Array, size: int, reduce: str) -> Call:
-    """The rows are positive, so a maximum may start from zero. `ufunc.at` is quickest on a vector."""
+    """Scatter into zeros, which suits a maximum since the rows are positive. `ufunc.at` is quickest on a vector."""
     rows, function = widened(src), np.add if reduce == "sum" else np.maximum
     width = rows.shape[1]
 
@@ -65,7 +65,10 @@ def segment(src: _Array, indptr: _Array, reduce: str) -> Call:
 
 
 class Edges:
-    """A graph's edges, and `incoming`, a matrix of ones with a row for each destination, whose entries are `order`."""
+    """A graph's edges.
+
+    `incoming` is a matrix of ones with a row for each destination, and `order` has the edge of each of its entries.
+    """
 
     def __init__(self, a: Csr) -> None:
         self.sources, self.destinations = a.tocoo().coords

@@ -41,7 +41,7 @@ def product(a: Csr, x: NDArray[Any]) -> Call:
 
 
 def batch_product(items: list[Csr], x: NDArray[Any]) -> Call:
-    """`torch.bmm` takes no other sparse layout than COO."""
+    """`torch.bmm` on a COO tensor, the only sparse layout that it takes."""
     dense = tensor(x)
     batch = torch.stack([_csr(a, dense.dtype).to_sparse_coo() for a in items]).coalesce()
     return lambda: torch.bmm(batch, dense)
@@ -65,7 +65,7 @@ def spgemm(a: Csr, b: Csr) -> Call:
 
 
 def scatter(src: NDArray[Any], index: NDArray[Any], size: int, reduce: str) -> Call:
-    """The rows are positive, so a maximum may start from zero."""
+    """Scatter into zeros, which suits a maximum too, since the rows are positive."""
     rows, shape = tensor(src), (size, src.shape[1])
     ids = tensor(index)[:, None].expand_as(rows)
     return lambda: rows.new_zeros(shape).scatter_reduce_(0, ids, rows, "sum" if reduce == "sum" else "amax")
@@ -77,7 +77,7 @@ def segment(src: NDArray[Any], indptr: NDArray[Any], reduce: str) -> Call:
 
 
 def masked_attention(mask: Csr, *arrays: NDArray[Any]) -> Call:
-    """Its fused kernels need a batch axis."""
+    """PyTorch's attention under a dense mask, with the batch axis that its fused kernels need."""
     operands, allowed = [tensor(each)[None] for each in arrays], tensor(mask.astype(bool).toarray())
     return lambda: torch.nn.functional.scaled_dot_product_attention(*operands, allowed)[0]
 

@@ -28,7 +28,7 @@ def side(bench: Bench) -> int:
 
 
 def compare(bench: Bench, x_shape: tuple[int, ...], y_shape: tuple[int, ...]) -> list[Row]:
-    """A mix of dtypes; or in each chosen dtype, the functions that we and NumPy both have for it."""
+    """Time the functions on operands of these shapes: in a mix of dtypes, or in each chosen one that NumPy has too."""
     chosen = [
         (function, dtype)
         for dtype in bench.dtypes

@@ -47,7 +47,10 @@ def _compare(bench: Bench, name: str, a: Csr, label: str, width: int, dtype: DTy
 
 
 def _floor(a: Csr, label: str, arrays: list[HostArray]) -> Call:
-    """It reads the kernel's own operands, whose place in memory affects the time."""
+    """A call that only reads a job's rows.
+
+    It gets the kernel's own operands, whose place in memory affects the time.
+    """
     operation, _, operands = cases.GRAPH_JOBS[label]
     if operation == "edge_softmax":
         return partial(so.maximum, arrays[0], 0)

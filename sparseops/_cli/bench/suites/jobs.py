@@ -47,7 +47,10 @@ def _optional(bench: Bench, name: str) -> ModuleType | None:
 def _compare(
     bench: Bench, labels: tuple[str, str, str], peer: str, usual: Call, ours: Call, dtype: DType = FLOAT32
 ) -> Row:
-    """A job's roundings grow over its steps, so it is allowed ten times the error of its largest number."""
+    """Check and time a job against its `usual` form.
+
+    Rounding grows over a job's steps, so the tolerance is relative to ten times its largest number.
+    """
     values = on_host(usual()).astype(FLOAT64)
     case = Case(*labels, Expected(values, dtype, np.full_like(values, 10 * abs(values).max())), lambda: ours)
     return bench.compare_job(case, {peer: usual})

@@ -27,7 +27,7 @@ def run(bench: Bench) -> Iterator[Table]:
 
 
 def _case(bench: Bench, width: int, dtype: DType) -> Case:
-    """It calls the operation's record, so that it needs no PyTorch."""
+    """The case of attention in a window. It calls the operation's record, so that it needs no PyTorch."""
     import scipy.sparse
 
     tokens = max(round(_TOKENS * bench.scale), 2)

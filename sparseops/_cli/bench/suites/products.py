@@ -36,7 +36,7 @@ def run(bench: Bench) -> Iterator[Table]:
 
 
 def _direct(bench: Bench, name: str, a: Csr, width: int | None, dtype: DType) -> Case:
-    """Only SciPy competes here: the other peers need the matrix in their own form."""
+    """The case of a SciPy matrix passed as it is. Only SciPy competes: the other peers need their own form."""
     case = cases.product(bench, name, a, width, dtype)
     detail = f"{a.format} {'vector, ' * (width is None)}{case.detail}"
     return replace(case, operation="direct", detail=detail, ours=lambda: case.ours(lambda: a), prepares=False).only(

@@ -31,7 +31,10 @@ def run(bench: Bench) -> Iterator[Table]:
 
 
 def _cases(bench: Bench, name: str, a: Csr, dtype: DType) -> Iterator[Case]:
-    """The values are new ones, whose sums do not cancel. The mask is the matrix, wrapped to the product's width."""
+    """The sparse, dense and masked cases of a @ a.T, on new values whose sums do not cancel.
+
+    The mask is the matrix itself, wrapped to the product's width.
+    """
     a = cases.rounded(with_values(a, bench.random((a.nnz,), dtype)), dtype)
     if dtype.itemsize == 2:
         bench.note("the peers multiply two sparse half-precision matrices in float32")

@@ -55,7 +55,7 @@ def run(bench: Bench) -> Iterator[Table]:
 
 
 def _timed(bench: Bench, drawn: _Drawn) -> Row | None:
-    """None if the call is left to SciPy."""
+    """Time a drawn call with and without the switch. None if the switch leaves it to SciPy."""
     plain, before = partial(_without_switch, drawn.call), so.info()["accelerate"]["taken"]
     drawn.call()
     if so.info()["accelerate"]["taken"] == before:
@@ -73,7 +73,7 @@ def _timed(bench: Bench, drawn: _Drawn) -> Row | None:
 
 
 def _without_switch(call: Call) -> Any:
-    """Turning the switch off and on again would take longer than many of the calls."""
+    """Make a call with the switch's flag cleared. Undoing the switch would take longer than many of the calls."""
     decision.settings.is_on = False
     try:
         return call()
@@ -97,7 +97,7 @@ def _pick(rng: np.random.Generator, options: Any) -> Any:
 
 
 def _values(rng: np.random.Generator, shape: Any, dtype: str) -> Any:
-    """They are small and whole, so that no sum depends on its order."""
+    """Random values that are small and whole, so that no sum depends on its order."""
     return rng.integers(1, 3, shape, np.int8).astype(dtype)
 
 
