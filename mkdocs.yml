@@ -5,12 +5,10 @@ theme: readthedocs
 nav:
   - index.md
   - install.md
+  - tutorial.md
   - accelerate.md
   - products.md
-  - sparse-products.md
-  - batches.md
   - graphs.md
-  - scatter.md
   - elementwise.md
   - pytorch.md
   - modules.md

@@ -4,6 +4,7 @@ import doctest
 import pkgutil
 import re
 import runpy
+import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 
 import sparseops as so
 from sparseops._cli.bench import suites
+from sparseops._cli.bench.generated import GENERATORS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -73,6 +75,23 @@ def test_no_example_is_in_a_block_that_is_not_run(page):
     assert not re.findall(r"^ *```.*|^\n {4,}\S.*", prose(page), re.MULTILINE)
 
 
+@pytest.mark.parametrize(("dtype", "block"), [("int32", 0), ("float32", 1)])
+def test_the_tutorial_shows_what_its_program_prints(dtype, block, tmp_path, monkeypatch):
+    pytest.importorskip("sklearn")
+    page, script = ROOT / "docs/tutorial.md", tmp_path / "recommend.py"
+    script.write_text(examples(page, "python")[0].replace("np.int32", f"np.{dtype}"), encoding="utf-8")
+    monkeypatch.delenv("SPARSEOPS_ACCELERATE_THRESHOLD", raising=False)
+    command = [sys.executable, "-m", "sparseops", "run", "--report", script]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True)
+
+    def products(report):
+        """The calls and outcome of each row of products. Which conversions SciPy makes depends on its version."""
+        return sorted(re.findall(r"^SciPy +sparse @ x +(\d+) +\S+ +(.*)", report, re.MULTILINE))
+
+    assert printed.stdout.splitlines()[0] == examples(page, "text")[0].splitlines()[0]  # This answer is exact.
+    assert products(printed.stderr) == products(examples(page, "text")[block]) != []
+
+
 def test_pruned_model_gives_the_same_result_in_a_new_process(tmp_path, monkeypatch, capfd):
     pytest.importorskip("torch")
     hf, words = pytest.importorskip("transformers"), ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "of", "the"]
@@ -93,7 +112,21 @@ def test_every_make_target_is_described():
 
 def test_every_suite_of_the_benchmark_is_described():
     section = read(ROOT / "docs/bench.md").split("## Suites")[1].split("## ")[0]
-    assert sorted(re.findall(r"^\| `(\w+)`", section, re.MULTILINE)) == sorted(suites.names())
+    table = "".join(re.findall(r"^\|.*", section, re.MULTILINE))
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(suites.names())
+
+
+def test_every_generated_matrix_is_described():
+    paragraph = read(ROOT / "docs/bench.md").split("Generated matrices")[1].split("\n\n")[0]
+    assert sorted(re.findall(r"`([\w-]+)`", paragraph)) == sorted(GENERATORS)
+
+
+def test_the_files_that_the_architecture_page_names_exist():
+    folders = (ROOT / name for name in ("sparseops", "src_c", "src_cuda", "tests"))
+    paths = [path.as_posix() for folder in folders for path in folder.rglob("*.*")]
+    named = re.findall(r"`([a-z_/]+\.(?:py|pyx|c|h|cuh))`", read(ROOT / "docs/architecture.md"))
+    assert len(named) > 30
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []
 
 
 def test_the_reference_has_every_public_module():
