@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -18,6 +19,10 @@ HALVES = ("float16", "bfloat16")
 PYTHON_SCALARS = (bool, int, float, complex)
 
 INT32, INT64, FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("int32", "int64", "float16", "float32", "float64"))
+
+
+class ScalarRangeError(OverflowError, ValueError):
+    """A Python scalar does not fit the array's dtype: a wrong value, which NumPy calls an overflow."""
 
 
 def bfloat16() -> DType:
@@ -82,3 +87,12 @@ def with_scalar(dtype: DType, scalar: DType | type) -> DType:
     if name_of(dtype) == "bfloat16":
         return np.dtype(np.complex64) if scalar is complex else dtype
     return np.result_type(dtype, np.zeros((), scalar).item())
+
+
+def scalar_as(value: complex, name: str, dtype: DType) -> NDArray[Any]:
+    """A Python scalar as an array of `dtype` with no axes. Raise if it is an integer that does not fit."""
+    try:
+        return np.array(float(value.real) if name_of(dtype) == "bfloat16" else value, dtype)
+    except OverflowError:
+        shown = value if abs(value) < 2**128 else "a huge integer"
+        raise ScalarRangeError(f"{name} must fit {dtype}, as Python scalars adopt it, but it is {shown}") from None

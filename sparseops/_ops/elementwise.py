@@ -26,6 +26,7 @@ from sparseops._core.dtypes import (
     name_of,
     native,
     promote,
+    scalar_as,
     with_scalar,
 )
 from sparseops._ops.gradients.elementwise import GRADIENTS
@@ -48,10 +49,6 @@ _DTYPES = {
 }
 # Plans are small, and making one takes as long as ten calls on short arrays.
 _KEPT_PLANS = 1024
-
-
-class ScalarRangeError(OverflowError, ValueError):
-    """A Python scalar does not fit the array's dtype: a wrong value, which NumPy calls an overflow."""
 
 
 class _Layout(NamedTuple):
@@ -106,13 +103,7 @@ def _public_name(operation: str) -> str:
 
 def _as_array(value: Any, name: str, dtype: DType) -> Dense:
     """An operand as an array. A Python scalar adopts `dtype`, the result's."""
-    if type(value) not in PYTHON_SCALARS:
-        return value
-    try:
-        return np.array(float(value.real) if name_of(dtype) == "bfloat16" else value, dtype)
-    except OverflowError:
-        shown = value if abs(value) < 2**128 else "a huge integer"
-        raise ScalarRangeError(f"{name} must fit {dtype}, as Python scalars adopt it, but it is {shown}") from None
+    return scalar_as(value, name, dtype) if type(value) in PYTHON_SCALARS else value
 
 
 def _result_shape(x: Shape, y: Shape, axis: int) -> Shape:

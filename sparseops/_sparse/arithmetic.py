@@ -11,7 +11,17 @@ from sparseops._backends.dispatch import backend_of
 from sparseops._backends.interface import ARITHMETIC
 from sparseops._backends.layout import contiguous, copy_of, to_host
 from sparseops._core.arrays import Dense
-from sparseops._core.dtypes import FLOAT32, HALVES, PYTHON_SCALARS, DType, name_of, native, promote, with_scalar
+from sparseops._core.dtypes import (
+    FLOAT32,
+    HALVES,
+    PYTHON_SCALARS,
+    DType,
+    name_of,
+    native,
+    promote,
+    scalar_as,
+    with_scalar,
+)
 from sparseops._sparse.array import SparseArray
 from sparseops._sparse.values import Values, values_from
 
@@ -43,10 +53,13 @@ def mapped(a: SparseArray, operation: str, rule: Callable[[DType], DType], *scal
     working = FLOAT32 if scalars and name_of(dtype) in HALVES else dtype
     if library.records_history:
         operands = [library.cast(_in_library(values, library), working)]
-        operands += [library.cast(each, working) if library.recognises(each) else _number(each) for each in scalars]
+        operands += [
+            library.cast(each, working) if library.recognises(each) else _number(each, working) for each in scalars
+        ]
         return values_from(library.cast(ARITHMETIC[operation](*operands), dtype), a._pattern, copy=True)
+    numbers = [_number(each, working) for each in scalars]
     with np.errstate(all="ignore"):
-        result = contiguous(_map(operation, as_dense(values, "data"), working, [*map(_number, scalars)]), dtype)
+        result = contiguous(_map(operation, as_dense(values, "data"), working, numbers), dtype)
     return values_from(library_of(values).wrap(result), a._pattern, copy=True)
 
 
@@ -74,5 +87,9 @@ def _in_library(values: Any, library: Library) -> Any:
     return library.wrap(copy_of(dense, native(dense.dtype)))
 
 
-def _number(scalar: Any) -> Any:
+@np.errstate(over="ignore")
+def _number(scalar: Any, dtype: DType) -> Any:
+    """A scalar as a Python number. A Python integer must fit `dtype`: PyTorch would silently wrap it."""
+    if type(scalar) is int:
+        return scalar_as(scalar, "scalar", dtype).item()
     return scalar if type(scalar) in PYTHON_SCALARS else to_host(as_dense(scalar, "scalar")).item()

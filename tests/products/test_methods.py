@@ -68,6 +68,19 @@ def test_scalars_promote_as_in_numpy(dtype, scalar):
         assert_equal(result.data, expected, expected.dtype)
 
 
+@pytest.mark.parametrize(("dtype", "scalar"), [("i1", 300), ("u1", -1), ("i8", 2**63), ("f8", 2**1024)])
+def test_an_integer_that_does_not_fit_the_values_is_refused(dtype, scalar):
+    with pytest.raises(ValueError, match=f"scalar must fit {np.dtype(dtype)}"):
+        one(1, dtype) * scalar
+
+
+def test_an_integer_scales_tensor_values_as_it_does_arrays():
+    torch, pattern = pytest.importorskip("torch"), so.COO([0], [0], shape=(1, 1))
+    with pytest.raises(ValueError, match="scalar must fit int8"):
+        pattern.with_data(torch.ones(1, dtype=torch.int8)) * 300
+    assert (pattern.with_data(torch.ones(1)) * 2**70).data.tolist() == [2.0**70]
+
+
 def test_half_precision_is_scaled_in_float32():
     assert (one(0.25, "f2") * 1e5).data.tolist() == [np.float16(25_000)]
     assert (one(3, "f4").astype("bfloat16") / 2).dtype == ml_dtypes.bfloat16
