@@ -1,7 +1,6 @@
 """Batches of sparse matrices."""
 
 import copyreg
-import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
@@ -15,6 +14,7 @@ from sparseops._api.products import Factor, matmul
 from sparseops._backends.layout import to_host
 from sparseops._core.arrays import ArrayLike, HostArray
 from sparseops._core.tracking import opaque
+from sparseops._ops.operation import integer
 from sparseops._sparse.array import SparseArray, value_items
 from sparseops._sparse.blocks import block_shape, overlaid
 from sparseops._sparse.items import item_of, stacked
@@ -112,9 +112,7 @@ class Batch(SparseArray):
     @opaque
     def __getitem__(self, index: int) -> Matrix:
         """An item, as a matrix that goes on sharing whatever values the batch shares."""
-        if not hasattr(index, "__index__"):
-            raise TypeError(f"a batch's index must be an integer, but it is a {type(index).__name__}")
-        if not -self._count <= (position := operator.index(index)) < self._count:
+        if not -self._count <= (position := integer(index, "a batch's index")) < self._count:
             raise IndexError(f"index {position} is outside a batch of {self._count} items")
         return item_of(self, position % self._count)
 

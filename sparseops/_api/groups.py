@@ -1,6 +1,5 @@
 """Reductions over groups of rows. Nothing is prepared or kept, so the index may be new on each call."""
 
-import operator
 from typing import Any
 
 from sparseops._adapters.dense import expects_backward
@@ -9,7 +8,7 @@ from sparseops._backends.interface import EXTREMES, GROUP_REDUCTIONS
 from sparseops._core.arrays import ArrayLike
 from sparseops._ops.call import call
 from sparseops._ops.groups import SCATTER, SCATTER_SOFTMAX, SEGMENT
-from sparseops._ops.operation import choice
+from sparseops._ops.operation import choice, integer
 
 __all__ = ["scatter", "scatter_softmax", "segment"]
 
@@ -99,12 +98,7 @@ def scatter_softmax(src: ArrayLike, index: ArrayLike, *, size: int | None = None
 
 def _size(size: Any) -> int | None:
     """The `size` option as an int or None. A tracer's symbol stays as it is, since reading its value would fix it."""
-    if size is None or isinstance(size, int) or is_symbol(size):
-        return size
-    try:
-        return operator.index(size)
-    except TypeError:
-        raise TypeError(f"size must be an integer or None, but it is a {type(size).__name__}") from None
+    return size if size is None or isinstance(size, int) or is_symbol(size) else integer(size, "size")
 
 
 def _reduction(src: object, reduce: object, return_index: object) -> tuple[str, str]:

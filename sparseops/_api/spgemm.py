@@ -1,8 +1,7 @@
 """Products of two sparse matrices, and the kind of matrix that they give."""
 
-import operator
 import sys
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 from sparseops._adapters.dense import export, library_of
@@ -12,7 +11,7 @@ from sparseops._adapters.sparse import as_foreign
 from sparseops._adapters.torch_tracing import is_compiling
 from sparseops._core.tracking import opaque
 from sparseops._ops.call import call
-from sparseops._ops.operation import Operation
+from sparseops._ops.operation import Operation, integer, real_number
 from sparseops._ops.spgemm import DENSE_SPGEMM, MASKED_SPGEMM, MATMUL_TOPK, SPGEMM
 from sparseops._sparse.matrix import SparseLike, as_matrix, is_own_matrix, matrix_on, pattern_from
 from sparseops._sparse.pattern import AnyPattern, Entries, Pattern
@@ -45,23 +44,16 @@ def matmul_topk(a: SparseLike, b: SparseLike, k: int, *, threshold: float | None
     >>> nearest.indptr.tolist(), nearest.indices.tolist(), nearest.data.tolist()
     ([0, 2, 4, 4], [1, 0, 1, 0], [6.0, 5.0, 9.0, 6.0])
     """
-    if not hasattr(k, "__index__"):
-        raise TypeError(f"k must be an integer, but it is a {type(k).__name__}")
-    return _sparse_result(MATMUL_TOPK, a, b, (min(operator.index(k), sys.maxsize), _as_threshold(threshold)))
+    return _sparse_result(MATMUL_TOPK, a, b, (min(integer(k, "k"), sys.maxsize), _as_threshold(threshold)))
 
 
 def _as_threshold(threshold: Any) -> float | None:
     """The threshold as a number or None. An integer stays one, so that it is compared exactly with int64 entries."""
     if threshold is None:
         return None
-    if not isinstance(threshold, Real):
-        raise TypeError(f"threshold must be a real number or None, but it is a {type(threshold).__name__}")
     if isinstance(threshold, Integral) and abs(int(threshold)) <= sys.maxsize:
         return int(threshold)
-    try:
-        return float(threshold)
-    except OverflowError:
-        raise ValueError("threshold is too large for a float") from None
+    return real_number(threshold, "threshold")
 
 
 class Factors:
@@ -115,10 +107,8 @@ def _sparse_result(operation: Operation, x: object, y: object, selection: tuple[
     foreign = as_foreign(x, names[0])
     foreign.require_gradient_support(factors.arrays(), " or ".join(names), names[0])
     pattern, values = _compute(operation, factors, selection and (*selection, foreign.library.needs_sorted_rows))
-    (indptr, indices), values = (
-        map(export, pattern.resolve().arrays),
-        values if factors.are_followed() else export(values),
-    )
+    indptr, indices = map(export, pattern.resolve().arrays)
+    values = values if factors.are_followed() else export(values)
     return foreign.library.from_rows(x, Parts("csr", indptr, indices, values, pattern.shape), is_sorted=not selection)
 
 

@@ -11,19 +11,12 @@ from sparseops._ops.features import as_rows, flat, plan_features
 from sparseops._ops.gradients import groups as gradients
 from sparseops._ops.job import Job
 from sparseops._ops.operation import COUNTED, Operation, Result
-from sparseops._sparse.checks import index_at, narrowest_index_dtype, require_rising
+from sparseops._sparse.checks import index_at, narrowest_index_dtype, require_indices, require_rising
 from sparseops._sparse.condensed import condensed_index
 
 # Whether the second result holds the first row that attains each extreme. "narrow" is int32 where that is enough.
 ARGMAX = ("none", "narrow", "int64")
 _EXACT = BOOL + INTEGERS
-
-
-def require_indices(indices: Described, name: str) -> None:
-    if len(indices.shape) != 1:
-        raise ValueError(f"{name} must be 1-D, but it has shape {indices.shape}")
-    if indices.dtype.kind not in "iu" and indices.shape[0] != 0:  # NumPy reads an empty list as float64.
-        raise TypeError(f"{name} must hold integers, but it has dtype {indices.dtype}")
 
 
 def _require_index(src: Described, index: Described, size: int | None) -> None:

@@ -1,5 +1,6 @@
 """The record of an operation, from which its calls, its operators and their gradients are all made."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
@@ -84,6 +85,14 @@ def choice(value: object, name: str, allowed: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in allowed:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, but it is {value!r}")
     return allowed[allowed.index(value)]
+
+
+def integer(value: Any, name: str) -> int:
+    """An option as an int. It may be anything that can serve as an index."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, but it is a {type(value).__name__}") from None
 
 
 def real_number(value: object, name: str) -> float:

@@ -9,7 +9,7 @@ from sparseops._adapters.dense import as_dense
 from sparseops._adapters.registry import Parts
 from sparseops._backends.dispatch import backend_of
 from sparseops._backends.layout import contiguous, copy_of, move, to_host
-from sparseops._core.arrays import Dense, require_device
+from sparseops._core.arrays import Dense, Described, require_device, require_shape
 from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import INT32, INT64, DType
 from sparseops._sparse.blocks import block_diagonal
@@ -55,8 +55,7 @@ def checked_blocks(parts: Parts, prefix: str = "", *, kept: bool = True) -> tupl
     views = _index_array(parts.first, names[0], 2), _index_array(parts.second, names[1])
     require_device(views[1], names[1], device := views[0].device, names[0])
     first, second = (to_host(each).astype(narrowest_index_dtype(*views), order="C") for each in views)
-    if first.shape != (wanted := (2, second.size) if parts.format == "coo" else (shape[0], sizes[0] + 1)):
-        raise ValueError(f"{names[0]} must have shape {wanted}, but it has shape {first.shape}")
+    require_shape(first, names[0], (2, second.size) if parts.format == "coo" else (shape[0], sizes[0] + 1))
     _check_range(second, names[1], sizes[1], axes[1])
     order = None
     if parts.format == "coo":
@@ -76,8 +75,7 @@ def checked_blocks(parts: Parts, prefix: str = "", *, kept: bool = True) -> tupl
 def checked_order(order: object, nnz: int, choices: int) -> Dense:
     """A checked int64 copy of `order`, which picks one of `choices` values for each of `nnz` entries."""
     dense = copy_of(_index_array(order, "order"), INT64)
-    if dense.shape != (nnz,):
-        raise ValueError(f"order must have shape ({nnz},), but it has shape {dense.shape}")
+    require_shape(dense, "order", (nnz,))
     _check_range(dense, "order", choices, "entries")
     return dense
 
@@ -93,12 +91,16 @@ def checked_shape(shape: Any, rank: int = 2) -> Shape:
     return sizes
 
 
+def require_indices(indices: Described, name: str, rank: int = 1) -> None:
+    """Raise unless `indices` holds integers, and has `rank` axes."""
+    if indices.dtype.kind not in "iu" and 0 not in indices.shape:  # NumPy reads an empty list as float64.
+        raise TypeError(f"{name} must hold integers, but it has dtype {indices.dtype}")
+    if len(indices.shape) != rank:
+        raise ValueError(f"{name} must be {rank}-D, but it has shape {indices.shape}")
+
+
 def _index_array(array: object, name: str, rank: int = 1) -> Dense:
-    dense = as_dense(array, name)
-    if dense.dtype.kind not in "iu" and dense.size:  # NumPy reads an empty list as float64.
-        raise TypeError(f"{name} must hold integers, but it has dtype {dense.dtype}")
-    if dense.ndim != rank:
-        raise ValueError(f"{name} must be {rank}-D, but it has shape {dense.shape}")
+    require_indices(dense := as_dense(array, name), name, rank)
     return dense
 
 

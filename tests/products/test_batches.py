@@ -322,6 +322,7 @@ BATCH, ONES = so.stack([A] * 4), np.ones
         (lambda: A.with_data(ONES((4, 3))), ValueError, r"data must have shape \(4, 2\)"),
         (lambda: BATCH.with_data(ONES((4, 2))), ValueError, r"data must have shape \(8,\)"),
         (lambda: BATCH[4], IndexError, "index 4 is outside a batch of 4"),
+        (lambda: BATCH[np.array([0, 1])], TypeError, "index must be an integer"),
         (lambda: BATCH[1:], TypeError, "must be an integer"),
     ],
 )

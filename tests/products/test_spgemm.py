@@ -382,6 +382,7 @@ def test_topk_with_a_threshold_and_no_real_limit(rng):
         (lambda a: so.matmul(a, a.T, out=a @ a.T), TypeError, "out"),
         (lambda a: so.matmul_topk(a, np.ones((3, 2)), 1), TypeError, "b must be a sparse matrix"),
         (lambda a: so.matmul_topk(a, a.T, -1), ValueError, "k cannot be negative"),
+        (lambda a: so.matmul_topk(a, a.T, np.array([1, 2])), TypeError, "k must be an integer"),
         (lambda a: so.matmul_topk(a, a.T, 1.0), TypeError, "k must be an integer"),
         (lambda a: so.matmul_topk(a, a.T, 1, threshold=1j), TypeError, "threshold must be a real"),
         (lambda a: so.matmul_topk(a, a.T, 1, threshold=np.nan), ValueError, "threshold .* NaN"),
