@@ -74,13 +74,16 @@ def assert_on_device(condition: Any, message: str) -> None:
     sys.modules["torch"]._assert_async(condition, message)
 
 
+def _is_pruning(hook: object) -> bool:
+    return isinstance(hook, getattr(sys.modules.get("torch.nn.utils.prune"), "BasePruningMethod", ()))
+
+
 def has_own_hooks(module: Any) -> bool:
     """Whether a module has hooks on its calls, other than those with which `torch.nn.utils.prune` masks weights."""
     others = module._forward_hooks or module._backward_hooks or module._backward_pre_hooks
     if others or not module._forward_pre_hooks:
         return bool(others)
-    pruning = getattr(sys.modules.get("torch.nn.utils.prune"), "BasePruningMethod", ())
-    return not all(isinstance(hook, pruning) for hook in module._forward_pre_hooks.values())
+    return not all(_is_pruning(hook) for hook in module._forward_pre_hooks.values())
 
 
 def copy_call_hooks(source: Any, target: Any) -> None:
@@ -88,10 +91,9 @@ def copy_call_hooks(source: Any, target: Any) -> None:
     for name, hooks in vars(source).items():
         if name.startswith(("_forward_", "_backward_", "_is_full_backward_hook")):
             setattr(target, name, hooks)
-    pruning = getattr(sys.modules.get("torch.nn.utils.prune"), "BasePruningMethod", ())
-    if any(isinstance(hook, pruning) for hook in source._forward_pre_hooks.values()):
+    if any(_is_pruning(hook) for hook in source._forward_pre_hooks.values()):
         target._forward_pre_hooks = hooks = source._forward_pre_hooks.copy()
-        for key in [key for key, hook in hooks.items() if isinstance(hook, pruning)]:
+        for key in [key for key, hook in hooks.items() if _is_pruning(hook)]:
             del hooks[key]
 
 

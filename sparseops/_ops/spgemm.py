@@ -9,7 +9,7 @@ from sparseops._backends.interface import CompressedRows
 from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import FLOATS, INT32, INT64, DType, native, product_dtype
-from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, conjugate, each_other
+from sparseops._ops.gradients import spgemm as gradients
 from sparseops._ops.job import Job
 from sparseops._ops.operation import COUNTED, DescribedMatrix, Operation, Result
 from sparseops._sparse.condensed import condensed
@@ -91,16 +91,6 @@ def _multiply_masked(job: Job, x: Operand, y: Operand, mask: Pattern) -> Dense:
     return out
 
 
-def _masked_gradients(back: Backward, grad: Tensor) -> Gradients:
-    """The gradient of each operand: the product of `grad` with the other operand, at the first one's entries."""
-    (x, y, mask), (x_values, y_values), grad = back.patterns, back.operands, conjugate(grad)
-    calls = [((mask, y.T, x), (grad, y_values)), ((x.T, mask, y), (x_values, grad))]
-    return [
-        conjugate(back.run("masked_spgemm", *arguments)) if is_needed else None
-        for arguments, is_needed in zip(calls, back.needed, strict=True)
-    ]
-
-
 _product = partial(Operation, patterns=("x", "y"), matrices=2)
 SPGEMM = _product("spgemm", _infer_rows, _multiply, options={"wide_indices": bool}, results=3)
 DENSE_SPGEMM = _product("dense_spgemm", _infer_dense, _multiply_dense)
@@ -109,7 +99,7 @@ MASKED_SPGEMM = _product(
     _infer_masked,
     _multiply_masked,
     patterns=("x", "y", "mask"),
-    gradient=Gradient(_masked_gradients, each_other),
+    gradient=gradients.MASKED_SPGEMM,
 )
 MATMUL_TOPK = _product(
     "matmul_topk",

@@ -4,17 +4,11 @@ import operator
 
 import numpy as np
 import scipy.sparse
+from graph_reference import OPERATIONS
 
 import sparseops as so
 
-MESSAGES = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "copy_lhs": lambda a, b: a,
-    "copy_rhs": lambda a, b: b,
-}
+MESSAGES = {name: function for name, function in OPERATIONS.items() if name != "dot"}
 REDUCTIONS = {"sum": np.sum, "mean": np.mean, "max": np.max, "min": np.min}
 
 

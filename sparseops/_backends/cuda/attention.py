@@ -112,16 +112,8 @@ class _Call:
         by_query = self._heads, self._depth, 2 * self._pack, False, common, to_query, to_query, to_scores
         self._run("backward", groups[0], (queries, self._keys), *by_query)
         if groups[1].indptr.size > 1:
-            by_key = (
-                self._key_heads,
-                max(self._depth, self._width),
-                2 * self._pack,
-                True,
-                common,
-                to_key,
-                to_value,
-                None,
-            )
+            features = max(self._depth, self._width)
+            by_key = self._key_heads, features, 2 * self._pack, True, common, to_key, to_value, None
             self._run("backward", groups[1], (self._keys, queries), *by_key)
 
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 from numpy.typing import NDArray
 
 from sparseops._backends.cuda.launch import VECTOR_BYTES, Field, launch, nest, variant
-from sparseops._backends.cuda.memory import SHORTEST_TILED_SIDE, copy, new_verdict, read_verdict
+from sparseops._backends.cuda.memory import SHORTEST_TILED_SIDE, copy
+from sparseops._backends.cuda.verdicts import new_verdict, read_verdict
 from sparseops._backends.interface import ELEMENTWISE, Elementwise
 from sparseops._core.broadcast import LoopNest, Shape, contiguous_strides, merge_loops, stretched_strides
 from sparseops._core.dtypes import DType, native

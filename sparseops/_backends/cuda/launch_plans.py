@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any, TypeAlias
 
 from sparseops._backends.cuda.launch import VECTOR_BYTES
-from sparseops._backends.cuda.memory import FailedCheck
+from sparseops._backends.cuda.verdicts import FailedCheck
 from sparseops._cuda.array import DeviceArray, Memory
 from sparseops._cuda.pool import Loan
 from sparseops._cuda.queue import submit

@@ -13,11 +13,11 @@ from sparseops._adapters.cuda.gpuarray import GPU_ARRAYS
 from sparseops._backends.cuda.launch import VECTOR_BYTES, WARP, divisor, driver_command, indices, launch, nest
 from sparseops._core.arrays import HostArray
 from sparseops._core.broadcast import LoopNest, Shape, merge_loops, stretched_strides
-from sparseops._core.dtypes import INT64, NUMBERS, DType, name_of, native
+from sparseops._core.dtypes import NUMBERS, DType, name_of, native
 from sparseops._cuda.array import DeviceArray, address_of, empty, is_contiguous, may_overlap
 from sparseops._cuda.driver import current_ordinal, pycuda
-from sparseops._cuda.queue import enqueue, enqueue_commands, submit
-from sparseops._cuda.recording import CURRENT, once
+from sparseops._cuda.queue import enqueue, enqueue_commands
+from sparseops._cuda.recording import once
 from sparseops._cuda.runtime import BLOCK, gpu_at
 
 __all__ = [
@@ -67,7 +67,7 @@ def copy(source: DeviceArray, target: DeviceArray) -> None:
     if source_dtype == target_dtype:
         _copy_bytes(source, target)
     elif not is_contiguous(source, source_dtype, source.ndim):
-        copy(_staged(source), target)
+        copy(copy_of(source, source_dtype), target)
     elif not is_contiguous(target, target_dtype, target.ndim):
         converted = empty(target.shape, target_dtype, target)
         copy(source, converted)
@@ -83,13 +83,6 @@ def copy_of(array: DeviceArray, dtype: DType) -> DeviceArray:
     """A new C-contiguous array with the same values."""
     copy(array, result := empty(array.shape, dtype, array))
     return result
-
-
-def _staged(array: DeviceArray) -> DeviceArray:
-    """An aligned, native and contiguous copy."""
-    staged = empty(array.shape, native(array.dtype), array)
-    _copy_bytes(array, staged)
-    return staged
 
 
 def _in_target_order(source: DeviceArray, target: DeviceArray) -> tuple[Shape, list[Shape]]:
@@ -156,32 +149,6 @@ def filled(shape: Shape, dtype: DType, like: DeviceArray, byte: int) -> DeviceAr
     return array
 
 
-def new_verdict(like: DeviceArray) -> DeviceArray:
-    """A device int64 for the outcome of a check. It is -1 unless the kernel finds something."""
-    return filled((), INT64, like, 0xFF)
-
-
-def read_verdict(verdict: DeviceArray) -> int:
-    """Wait for the device, and return a check's outcome. A launch plan repeats the read, and stops unless it is -1."""
-    found, recording = np.empty(1, INT64), CURRENT.recording
-    submit([verdict.memory], [(pycuda().memcpy_dtoh, (found, verdict.pointer))])
-    if recording and found[0] == -1:
-        recording.note_check(driver_command(_require_passed, verdict))
-    elif recording:
-        recording.note_other_work([verdict.memory])
-    return int(found[0])
-
-
-class FailedCheck(Exception):
-    """A launch plan has met data for which it was not made."""
-
-
-def _require_passed(words: bytes) -> None:
-    pycuda().memcpy_dtoh(found := bytearray(8), *struct.unpack("q", words))
-    if found != b"\xff" * 8:
-        raise FailedCheck
-
-
 def _bytes_of(host: HostArray) -> NDArray[np.uint8]:
     """A contiguous array as bytes, since the buffer protocol does not know bfloat16."""
     return host.reshape(-1).view(np.uint8)
@@ -190,7 +157,7 @@ def _bytes_of(host: HostArray) -> NDArray[np.uint8]:
 def to_host(array: DeviceArray) -> HostArray:
     host = np.empty(array.shape, native(array.dtype))
     if host.size:
-        source = array if is_contiguous(array, host.dtype, 0) else _staged(array)
+        source = array if is_contiguous(array, host.dtype, 0) else copy_of(array, host.dtype)
         enqueue([source.memory], pycuda().memcpy_dtoh, _bytes_of(host), source.pointer)
     return host
 

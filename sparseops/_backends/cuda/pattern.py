@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sparseops._backends.cuda.launch import WARP, divisor, indices, launch, launch_steps
-from sparseops._backends.cuda.memory import new_verdict, read_verdict, take, to_host
+from sparseops._backends.cuda.memory import take, to_host
 from sparseops._backends.cuda.scan import spans_of
+from sparseops._backends.cuda.verdicts import new_verdict, read_verdict
 from sparseops._backends.interface import CheckedPattern, Plans, RowGroups
 from sparseops._core.dtypes import INT64, DType
 from sparseops._cuda.array import DeviceArray, empty

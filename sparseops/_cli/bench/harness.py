@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import sparseops as so
+from sparseops._adapters.dense import as_dtype
 from sparseops._backends.dispatch import parse_device
 from sparseops._cli.bench.checking import Expected
 from sparseops._cli.bench.files import read_matrix
@@ -19,7 +20,7 @@ from sparseops._cli.bench.peers import Peers
 from sparseops._cli.bench.results import BANDWIDTH, OURS, PREPARATION, SPEEDUP, Column, Row
 from sparseops._cli.bench.timing import TURN_SECONDS, Call, CudaDevice, Device, interleaved
 from sparseops._cli.console import Failure, Progress, cause
-from sparseops._core.dtypes import DType, bfloat16
+from sparseops._core.dtypes import DType
 
 # The default widths of dense operands.
 WIDTH, GRAPH_WIDTH = 32, 64
@@ -59,9 +60,7 @@ class Bench:
     def __init__(self, options: Namespace, progress: Progress) -> None:
         try:
             device = parse_device(options.device)
-            self.dtypes = [
-                bfloat16() if name == "bfloat16" else np.dtype(name) for name in dict.fromkeys(options.dtype)
-            ]
+            self.dtypes = [as_dtype(name) for name in dict.fromkeys(options.dtype)]
         except (RuntimeError, TypeError, ValueError) as error:
             raise Failure(cause(error)) from None
         self.on_cpu = device == "cpu"

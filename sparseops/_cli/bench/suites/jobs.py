@@ -16,7 +16,7 @@ from sparseops._cli.bench.harness import Bench, Case
 from sparseops._cli.bench.results import Row, Table
 from sparseops._cli.bench.timing import Call
 from sparseops._cli.console import cause
-from sparseops._core.dtypes import FLOAT32, FLOAT64, DType, bfloat16, has_bfloat16
+from sparseops._core.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, bfloat16, has_bfloat16
 
 # The widths of BERT's feed-forward block.
 _MODEL, _HIDDEN = 768, 3072
@@ -98,7 +98,7 @@ def _pruned(bench: Bench) -> Iterator[Row]:
 
     torch.manual_seed(0)
     width, hidden = (max(round(size * bench.scale**0.5), 1) for size in (_MODEL, _HIDDEN))
-    halves = [np.dtype(np.float16), bfloat16()] if has_bfloat16() else [np.dtype(np.float16)]
+    halves = [FLOAT16, bfloat16()] if has_bfloat16() else [FLOAT16]
     for sparsity, dtype in ((0.7, FLOAT32), (0.9, FLOAT32), *((0.8, each) for each in halves)):
         dense = torch.nn.Sequential(torch.nn.Linear(width, hidden), torch.nn.GELU(), torch.nn.Linear(hidden, width))
         for layer in dense[::2]:
@@ -107,10 +107,8 @@ def _pruned(bench: Bench) -> Iterator[Row]:
         usual, ours = (torch.no_grad()(each) for each in (dense, sparsify(copy.deepcopy(dense))))
         operation = "sparsify" if dtype == FLOAT32 else f"sparsify, {dtype.name}"
         for tokens in (1, 16, 512):
-            x, labels = (
-                torch.randn(tokens, width).to(narrow),
-                (operation, f"{sparsity:.0%} zeros", f"batch of {tokens}"),
-            )
+            x = torch.randn(tokens, width).to(narrow)
+            labels = operation, f"{sparsity:.0%} zeros", f"batch of {tokens}"
             yield _compare(bench, labels, "torch", partial(usual, x), partial(ours, x), dtype)
 
 
