@@ -27,7 +27,7 @@ class _NumPy(Library):
                 return np.from_dlpack(array)
             except (BufferError, RuntimeError, AttributeError) as error:
                 if device_type(array) == CPU:
-                    return _BeyondNumPy(array, name).view()
+                    return _DLPackMemory(array, name).view()
                 kind = type(array).__name__
                 raise TypeError(f"{name} could not be read through DLPack: {error}. It is a {kind}.") from error
         if looks_sparse(array):
@@ -49,7 +49,7 @@ class _NumPy(Library):
         return dense
 
 
-class _BeyondNumPy:
+class _DLPackMemory:
     """A DLPack producer on the CPU that NumPy will not read, as when it holds bfloat16."""
 
     def __init__(self, array: object, name: str) -> None:

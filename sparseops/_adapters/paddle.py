@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 MARKER_ATTRIBUTE = "stop_gradient"  # An attribute of all its tensors, and of no other library's arrays.
-_POINTER = "The products of sparseops.paddle take Paddle's sparse tensors, and pass on gradients"
+_ADVICE = "The products of sparseops.paddle take Paddle's sparse tensors, and pass on gradients"
 # NumPy refuses lists that are nested more deeply.
 _MOST_AXES = 64
 
@@ -17,7 +17,7 @@ def _is_tensor(value: object) -> bool:
 
 def refuse_sparse(a: Any, name: str = "an argument") -> None:
     if _is_tensor(a) and a.is_sparse():
-        raise TypeError(f"{name} is a sparse Paddle tensor, which this function cannot take. {_POINTER}.")
+        raise TypeError(f"{name} is a sparse Paddle tensor, which this function cannot take. {_ADVICE}.")
 
 
 def readable(array: Any, name: str) -> Any:
@@ -26,7 +26,7 @@ def readable(array: Any, name: str) -> Any:
         refuse_sparse(array, name)
         if not array.stop_gradient and sys.modules["paddle"].is_grad_enabled():
             raise TypeError(
-                f"{name} is a Paddle tensor that needs a gradient, which a NumPy result would lose. {_POINTER}. "
+                f"{name} is a Paddle tensor that needs a gradient, which a NumPy result would lose. {_ADVICE}. "
                 "Otherwise detach it, or call this under paddle.no_grad()."
             )
         return array if array.stop_gradient else array.detach()

@@ -18,9 +18,9 @@ class _SciPy(SparseLibrary):
     # sys.modules, it compiles again after any import.
     _module, marker_attribute = "scipy.sparse", "tocoo"
 
-    def _require_holdable(self, dtype: DType, name: str) -> None:
+    def _require_storable(self, dtype: DType, name: str) -> None:
         if name_of(dtype) in HALVES:
-            raise _unholdable(dtype, name)
+            raise _unstorable(dtype, name)
 
     def recognises(self, a: object) -> bool:
         module = sys.modules.get(self._module)
@@ -38,7 +38,7 @@ class _SciPy(SparseLibrary):
         return a.format in ("csr", "csc", "coo")
 
     def like(self, a: Any, parts: Any, data: Any) -> Any:
-        self._require_holdable(data.dtype, "mask")
+        self._require_storable(data.dtype, "mask")
         if a.format == "dia":  # CuPy converts nothing to it.
             order, diagonals = a.offsets.argsort(), np.zeros_like(a.data, data.dtype)
             diagonals[order[a.offsets[order].searchsorted(parts.second - parts.first)], parts.second] = data
@@ -54,7 +54,7 @@ class _SciPy(SparseLibrary):
 
     def from_rows(self, a: Any, rows: Any, *, is_sorted: bool) -> Any:
         module = sys.modules[self._module]
-        self._require_holdable(rows.data.dtype, "matrix")
+        self._require_storable(rows.data.dtype, "matrix")
         # The constructor would copy arrays that are views.
         matrix = (module.csr_matrix if module.isspmatrix(a) else module.csr_array)(rows.shape)
         matrix.indptr, matrix.indices, matrix.data = rows.first, rows.second, rows.data
@@ -68,9 +68,9 @@ class _CuPy(_SciPy):
 
     _module = "cupyx.scipy.sparse"
 
-    def _require_holdable(self, dtype: DType, name: str) -> None:
+    def _require_storable(self, dtype: DType, name: str) -> None:
         if dtype.kind in "iu" or name_of(dtype) in HALVES:
-            raise _unholdable(dtype, name)
+            raise _unstorable(dtype, name)
 
     def parts(self, a: Any, name: str, *, differentiable: bool) -> Parts:
         if a.format == "dia" and (a.dtype.kind in "iu" or name_of(a.dtype) in HALVES):
@@ -83,7 +83,7 @@ class _CuPy(_SciPy):
             return super().like(a, parts, data)
 
 
-def _unholdable(dtype: DType, name: str) -> TypeError:
+def _unstorable(dtype: DType, name: str) -> TypeError:
     return TypeError(f"the {name}'s library cannot hold {dtype} values. Pass sparseops.asparse({name}).")
 
 
@@ -92,7 +92,7 @@ def convertible(a: Any, name: str) -> Any:
 
     SciPy's conversions refuse some dtypes, and crash on wrong lengths.
     """
-    if a.format in ("dia", "bsr") and (dtype := _holding(a.dtype)) != a.dtype:
+    if a.format in ("dia", "bsr") and (dtype := _storable_dtype(a.dtype)) != a.dtype:
         a = copy(a)
         a.data = a.data.astype(dtype)
     if a.format == "bsr":
@@ -107,7 +107,7 @@ def convertible(a: Any, name: str) -> Any:
     return a
 
 
-def _holding(dtype: DType) -> DType:
+def _storable_dtype(dtype: DType) -> DType:
     """The dtype in which SciPy can store these values exactly: float32 for half precision, which it lacks."""
     return FLOAT32 if name_of(dtype) in HALVES else native(dtype)
 
@@ -128,7 +128,7 @@ def structured_format(kind: type) -> str | None:
 
 def to_scipy(format: str, first: HostArray, second: HostArray, data: HostArray | None, shape: tuple[int, int]) -> Any:
     """A SciPy sparse array on copies of those arrays."""
-    data = np.ones(second.size) if data is None else data.astype(_holding(data.dtype))
+    data = np.ones(second.size) if data is None else data.astype(_storable_dtype(data.dtype))
     first, second = first.copy(), second.copy()
     arrays = (data, (first, second)) if format == "coo" else (data, second, first)
     return getattr(import_module("scipy.sparse"), f"{format}_array")(arrays, shape=shape)

@@ -124,7 +124,7 @@ def batch_from_state(state: Any) -> SparseArray:
 
 def _owned(pattern: Pattern, state: Any, items: Shape) -> tuple[Pattern, Values | None]:
     """Load values that the matrix owns, and move them and the pattern to the stored device."""
-    values, home = values_from(state["data"], pattern, copy=True, items=items), _on(pattern, state["device"])
+    values, home = values_from(state["data"], pattern, copy=True, items=items), _on_device(pattern, state["device"])
     return home, values if values is None or home is pattern else moved(values, pattern, home, items)
 
 
@@ -135,7 +135,7 @@ def _shared(pattern: Pattern, state: Any, items: Shape) -> tuple[Pattern, Values
         source = as_foreign(data, "data")
         data = source.parts("data", differentiable=False, rank=3 if len(data.shape) == 3 else 2).data
     dense, library = as_dense(data, "data"), library_of(data)
-    pattern = _on(pattern, dense.device)
+    pattern = _on_device(pattern, dense.device)
     selection = None
     if order is not None:
         places = move(checked_order(order, pattern.nnz, dense.size), pattern.device)
@@ -162,6 +162,6 @@ def _require_keys(state: Any, kind: str, keys: Sequence[str]) -> None:
         raise ValueError(f"the pickled {kind} lacks its {', '.join(missing)}")
 
 
-def _on(pattern: Pattern, device: object) -> Pattern:
+def _on_device(pattern: Pattern, device: object) -> Pattern:
     target = parse_device(device)
     return pattern if target == pattern.device else pattern.moved(target)

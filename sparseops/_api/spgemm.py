@@ -15,7 +15,7 @@ from sparseops._ops.operation import Operation, integer, real_number
 from sparseops._ops.spgemm import DENSE_SPGEMM, MASKED_SPGEMM, MATMUL_TOPK, SPGEMM
 from sparseops._sparse.matrix import SparseLike, as_matrix, is_own_matrix, matrix_on, pattern_from
 from sparseops._sparse.pattern import AnyPattern, Entries, Pattern
-from sparseops._sparse.values import Owned, Shared, array_of, library_behind
+from sparseops._sparse.values import Owned, Shared, array_of, operand_library
 
 __all__ = ["matmul_topk"]
 
@@ -68,7 +68,7 @@ class Factors:
         left = as_matrix(x, names[0])
         right = left if y is x else as_matrix(y, names[1])  # Two sparse gradients would be slow to add.
         self.patterns, self.operands = (left._pattern, right._pattern), (left._operand(), right._operand())
-        first, second = map(library_behind, self.operands)
+        first, second = map(operand_library, self.operands)
         self.library = second if first is NUMPY else first
 
     def arrays(self) -> list[Any]:

@@ -14,9 +14,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments[:1] == ["run"]:
             run_program(arguments[1:])
         # The benchmark imports much that a program's own folder may shadow.
-        from sparseops._cli.findings import print_findings
+        from sparseops._cli.commands import run_command
 
-        return print_findings(arguments)
+        return run_command(arguments)
     except Failure as failure:
         for line in failure.args:
             print(f"sparseops: {line}", file=sys.stderr)

@@ -59,11 +59,11 @@ def promote(first: DType, second: DType) -> DType:
         return np.promote_types(*pair)
     if "float16" in names:
         return FLOAT32
-    brain, other = pair if names[0] == "bfloat16" else pair[::-1]
-    if other == brain:
-        return brain
+    bfloat, other = pair if names[0] == "bfloat16" else pair[::-1]
+    if other == bfloat:
+        return bfloat
     result = np.promote_types(FLOAT16, other)
-    return brain if result == FLOAT16 else result
+    return bfloat if result == FLOAT16 else result
 
 
 def index_dtype(*sizes: int) -> DType:

@@ -27,13 +27,13 @@ class DeviceLibrary(Protocol):
     def allocate(self, gpu: Gpu, shape: Shape, dtype: DType) -> "DeviceArray":
         """An uninitialised C-contiguous array."""
 
-    def maker(self, dense: "DeviceArray") -> Allocator:
+    def result_allocator(self, dense: "DeviceArray") -> Allocator:
         """An allocator of arrays like `wrap(dense)`, where `dense` fills its memory.
 
         It keeps no reference to that memory.
         """
 
-    def reserver(self, gpu: Gpu, size: int) -> Allocator:
+    def scratch_allocator(self, gpu: Gpu, size: int) -> Allocator:
         """An allocator of `size` bytes of scratch. If what it allocates is a `Loan`, the caller must give that back."""
 
 
@@ -151,9 +151,9 @@ def is_contiguous(array: DeviceArray, dtype: DType, from_axis: int) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _is_contiguous(shape: Shape, strides: Shape, phase: int, dtype: DType, from_axis: int) -> bool:
+def _is_contiguous(shape: Shape, strides: Shape, offset: int, dtype: DType, from_axis: int) -> bool:
     expected = contiguous_strides(shape, dtype.itemsize)
-    return phase == 0 and all(
+    return offset == 0 and all(
         size == 1 or (stride == expected[axis] if axis >= from_axis else stride % dtype.itemsize == 0)
         for axis, (size, stride) in enumerate(zip(shape, strides, strict=True))
     )

@@ -17,7 +17,7 @@ from sparseops._ops.output import as_output
 from sparseops._sparse.operand import sparse_operand
 from sparseops._sparse.pattern import AnyPattern
 
-_NOWHERE = np.empty(0)  # A call with nothing but scalars runs on the CPU.
+_ON_CPU = np.empty(0)  # A call with nothing but scalars runs on the CPU.
 _SCALARS = (np.generic, *PYTHON_SCALARS)
 
 
@@ -105,7 +105,7 @@ def _checked(
         if like is None:
             like = view
     if like is None:
-        like = patterns[0].resolve().entries.arrays[1] if patterns else _NOWHERE
+        like = patterns[0].resolve().entries.arrays[1] if patterns else _ON_CPU
     arguments += options
     results = operation.results_for(arguments)
     target = None if out is None else as_output(out, results[0], device)

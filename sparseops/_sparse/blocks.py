@@ -74,7 +74,7 @@ def joined(patterns: Sequence[Pattern]) -> Pattern:
     return block_diagonal(Parts(FORMATS[axis], first, second, None, shape), patterns[0].device)
 
 
-def _kept(pattern: Pattern, forms: dict[_Key, _Form], key: _Key, make: Callable[[Entries], _Form]) -> _Form:
+def _cached(pattern: Pattern, forms: dict[_Key, _Form], key: _Key, make: Callable[[Entries], _Form]) -> _Form:
     """Return `forms[key]`, made on first use. It is made from the stored entries, so it serves the transpose too."""
     if pattern.plans is None:
         return make(pattern.entries)
@@ -97,7 +97,7 @@ def repeated(pattern: Pattern, count: int) -> Pattern:
 
     if count == 1:
         return pattern
-    return Pattern(_kept(pattern, pattern.entries.block_forms.repeated, count, make), pattern.transposed)
+    return Pattern(_cached(pattern, pattern.entries.block_forms.repeated, count, make), pattern.transposed)
 
 
 def overlaid(pattern: Pattern, count: int, *, rows: bool = False, columns: bool = False) -> Pattern:
@@ -118,7 +118,7 @@ def overlaid(pattern: Pattern, count: int, *, rows: bool = False, columns: bool 
                 arrays[axis] = arrays[axis] % sizes[axis]
         return _entries(arrays, (sizes[0], sizes[1]), entries.device, compressed, entries.plans is not None)
 
-    return Pattern(_kept(pattern, pattern.entries.block_forms.overlaid, (count, overlays), make), pattern.transposed)
+    return Pattern(_cached(pattern, pattern.entries.block_forms.overlaid, (count, overlays), make), pattern.transposed)
 
 
 def block_at(pattern: Pattern, count: int, position: int) -> tuple[Pattern, slice]:
@@ -129,7 +129,7 @@ def block_at(pattern: Pattern, count: int, position: int) -> tuple[Pattern, slic
         first, edges = to_host(entries.arrays[0]), np.arange(count + 1, dtype=INT64)
         return first[edges * rows] if entries.compressed else np.searchsorted(first // rows, edges)
 
-    starts = _kept(pattern, entries.block_forms.starts, count, find_starts)
+    starts = _cached(pattern, entries.block_forms.starts, count, find_starts)
     span, top = slice(*starts[position : position + 2].tolist()), position * rows
     if entries.compressed:
         first = to_host(entries.arrays[0][top : top + rows + 1]) - span.start

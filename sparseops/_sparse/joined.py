@@ -20,7 +20,7 @@ from sparseops._sparse.values import (
     Values,
     array_of,
     dtype_of,
-    library_behind,
+    operand_library,
     require_values,
     unwritable,
 )
@@ -101,7 +101,7 @@ def _name(position: int) -> str:
 
 def _common_library(operands: Sequence[Any]) -> Library:
     """The library of the joined values: one that records gradients comes first, and NumPy last."""
-    return max(map(library_behind, operands), key=lambda library: (library.records_history, library is not NUMPY))
+    return max(map(operand_library, operands), key=lambda library: (library.records_history, library is not NUMPY))
 
 
 def _common_dtype(operands: Sequence[Any]) -> DType:

@@ -138,7 +138,7 @@ def array_of(operand: Any) -> Any:
     return None if isinstance(operand, Owned) else operand.array if isinstance(operand, Shared) else operand
 
 
-def library_behind(operand: Any) -> Library:
+def operand_library(operand: Any) -> Library:
     """The library of a result of `Values.operand()`; NumPy for the None of a pattern."""
     return (
         NUMPY if operand is None else operand.library if isinstance(operand, Owned) else library_of(array_of(operand))

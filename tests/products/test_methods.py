@@ -68,7 +68,7 @@ def test_scalars_promote_as_in_numpy(dtype, scalar):
         assert_equal(result.data, expected, expected.dtype)
 
 
-@pytest.mark.parametrize(("dtype", "scalar"), [("i1", 300), ("u1", -1), ("i8", 2**63), ("f8", 2**1024)])
+@pytest.mark.parametrize(("dtype", "scalar"), [("i1", 300), ("u1", -1), ("i8", 2**63), ("u8", 2**64)])
 def test_an_integer_that_does_not_fit_the_values_is_refused(dtype, scalar):
     with pytest.raises(ValueError, match=f"scalar must fit {np.dtype(dtype)}"):
         one(1, dtype) * scalar

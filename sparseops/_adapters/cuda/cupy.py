@@ -57,11 +57,11 @@ class _CuPy(Library):
         memory = Memory(gpu, self, array, self.stream(gpu.ordinal))
         return DeviceArray(memory, array.data.ptr, shape, strides, dtype)
 
-    def maker(self, dense: DeviceArray) -> Allocator:
+    def result_allocator(self, dense: DeviceArray) -> Allocator:
         strides = None if dense.strides == contiguous_layout(dense.shape, dense.dtype)[0] else dense.strides
         return partial(_empty, dense.memory.gpu.ordinal, dense.shape, dense.dtype, strides), attrgetter("data.ptr")
 
-    def reserver(self, gpu: Gpu, size: int) -> Allocator:
+    def scratch_allocator(self, gpu: Gpu, size: int) -> Allocator:
         return partial(_empty, gpu.ordinal, (size,), np.dtype(np.uint8)), attrgetter("data.ptr")
 
     def stream(self, ordinal: int) -> int:

@@ -96,7 +96,7 @@ class GpuArrays(Library):
         memory = Memory(gpu, GPU_ARRAYS, block)
         return DeviceArray(memory, block.pointer if block else 0, shape, strides, dtype)
 
-    def maker(self, dense: DeviceArray) -> Allocator:
+    def result_allocator(self, dense: DeviceArray) -> Allocator:
         """An allocator that copies an example's attributes, since PyCUDA's constructor takes longer than a launch."""
         example, gpu, size = self.wrap(dense), dense.memory.gpu, dense.size * dense.itemsize
         kind, fields = type(example), vars(example) | {"base": None}
@@ -109,7 +109,7 @@ class GpuArrays(Library):
 
         return make, attrgetter("gpudata")
 
-    def reserver(self, gpu: Gpu, size: int) -> Allocator:
+    def scratch_allocator(self, gpu: Gpu, size: int) -> Allocator:
         return partial(gpu.pool.borrow, size or 1), attrgetter("pointer")
 
 

@@ -33,7 +33,7 @@ def _scaled(steps: Shape, itemsize: int) -> Shape:
     return tuple([step * itemsize for step in steps])
 
 
-def _maker(gpu: Gpu, shape: Shape, steps: Shape, dtype_name: str) -> Callable[[], Any]:
+def _tensor_factory(gpu: Gpu, shape: Shape, steps: Shape, dtype_name: str) -> Callable[[], Any]:
     torch = sys.modules["torch"]
     return partial(torch.empty_strided, shape, steps, dtype=getattr(torch, dtype_name), device=torch.device(gpu.name))
 
@@ -76,18 +76,18 @@ class _Tensors:
     def allocate(self, gpu: Gpu, shape: Shape, dtype: DType) -> DeviceArray:
         torch, (strides, _) = sys.modules["torch"], contiguous_layout(shape, dtype)
         try:
-            tensor = _maker(gpu, shape, contiguous_strides(shape), name_of(dtype))()
+            tensor = _tensor_factory(gpu, shape, contiguous_strides(shape), name_of(dtype))()
         except torch.cuda.OutOfMemoryError as error:  # A RuntimeError.
             raise MemoryError(f"{gpu.name} is out of memory: {error}") from None
         memory = Memory(gpu, self, tensor, current_stream(gpu.ordinal))
         return DeviceArray(memory, tensor.data_ptr(), shape, strides, dtype)
 
-    def maker(self, dense: DeviceArray) -> Allocator:
+    def result_allocator(self, dense: DeviceArray) -> Allocator:
         steps = tuple(stride // dense.itemsize for stride in dense.strides)
-        return _maker(dense.memory.gpu, dense.shape, steps, name_of(dense.dtype)), methodcaller("data_ptr")
+        return _tensor_factory(dense.memory.gpu, dense.shape, steps, name_of(dense.dtype)), methodcaller("data_ptr")
 
-    def reserver(self, gpu: Gpu, size: int) -> Allocator:
-        return _maker(gpu, (size,), (1,), "uint8"), methodcaller("data_ptr")
+    def scratch_allocator(self, gpu: Gpu, size: int) -> Allocator:
+        return _tensor_factory(gpu, (size,), (1,), "uint8"), methodcaller("data_ptr")
 
 
 TENSORS = _Tensors()

@@ -43,7 +43,7 @@ def elementwise(call: Elementwise, x: Operand, y: Operand, out: DeviceArray, kee
     may_fail = call.operation in ("remainder", "floor_divide") and dtype.kind in "iu"
     if may_fail and not isinstance(y, DeviceArray) and y == 0:
         return True
-    plan = _plan(call, _phase(x), _phase(y), _phase(out))
+    plan = _plan(call, _misalignment(x), _misalignment(y), _misalignment(out))
     sizes, strides = call.nest
     sources = [_source(*each, sizes, dtype) for each in zip((x, y), plan.accesses, plan.staged, strides, strict=False)]
     result = empty(sizes, dtype, out) if plan.staged[2] else out
@@ -63,7 +63,7 @@ def elementwise(call: Elementwise, x: Operand, y: Operand, out: DeviceArray, kee
     return False
 
 
-def _phase(operand: Operand) -> int | None:
+def _misalignment(operand: Operand) -> int | None:
     """An array's address modulo the vector size, which is all of it that a plan depends on. None for a scalar."""
     return operand.pointer % VECTOR_BYTES if isinstance(operand, DeviceArray) else None
 
@@ -85,24 +85,24 @@ def _source(operand: Operand, access: Access, staged: bool, strides: Shape, size
 
 
 @lru_cache(maxsize=1024)
-def _plan(call: Elementwise, *phases: int | None) -> _Plan:
+def _plan(call: Elementwise, *offsets: int | None) -> _Plan:
     dtype, size = native(call.dtypes[2]), prod(call.nest.sizes)
     width, pack = dtype.itemsize, VECTOR_BYTES // dtype.itemsize
     staged, steps = [], []
-    for operand, (phase, own, strides) in enumerate(zip(phases, call.dtypes, call.nest.strides, strict=True)):
-        fits = own == dtype and not any(place % width for place in (phase or 0, *strides))
+    for operand, (offset, own, strides) in enumerate(zip(offsets, call.dtypes, call.nest.strides, strict=True)):
+        fits = own == dtype and not any(place % width for place in (offset or 0, *strides))
         if operand == 2:
             fits &= size == 1 or strides == contiguous_strides(call.nest.sizes, width)
         else:
             fits &= not _is_transposed(call.nest.sizes, strides, width)
-        staged.append(phase is not None and not fits)
+        staged.append(offset is not None and not fits)
         shape = _own_sizes(call.nest.sizes, strides)
         kept = tuple(stride // width for stride in strides)
         steps.append(stretched_strides(shape, contiguous_strides(shape), len(shape)) if staged[-1] else kept)
-    phases = tuple(0 if copied else phase for copied, phase in zip(staged, phases, strict=True))
+    offsets = tuple(0 if copied else offset for copied, offset in zip(staged, offsets, strict=True))
     loops = merge_loops(call.nest.sizes, steps[:2])
-    accesses = tuple(_access(loops, *each, pack) for each in zip(loops.strides, phases, strict=False))
-    packs = 0 if phases[2] else size // pack
+    accesses = tuple(_access(loops, *each, pack) for each in zip(loops.strides, offsets, strict=False))
+    packs = 0 if offsets[2] else size // pack
     if len(loops.sizes) == 1 and Access.SCATTERED in accesses:  # That access steps through two loops.
         loops = LoopNest((1, *loops.sizes), tuple((0, *strides) for strides in loops.strides))
     fields = struct.pack("qqq", ELEMENTWISE.index(call.operation), packs, size) + nest(loops.sizes, *loops.strides)
@@ -114,14 +114,14 @@ def _is_transposed(sizes: Shape, strides: Shape, width: int) -> bool:
     return len(sizes) == 2 and strides[0] == width and abs(strides[1]) > width and min(sizes) >= SHORTEST_TILED_SIDE
 
 
-def _access(loops: LoopNest, strides: Shape, phase: int | None, pack: int) -> Access:
-    if phase is None:
+def _access(loops: LoopNest, strides: Shape, offset: int | None, pack: int) -> Access:
+    if offset is None:
         return Access.IMMEDIATE
-    if phase == 0 and strides == contiguous_strides(loops.sizes):
+    if offset == 0 and strides == contiguous_strides(loops.sizes):
         return Access.FLAT
     if len(strides) == 1 or loops.sizes[-1] % pack == 0:  # No pack straddles two passes of the innermost loop.
         if strides[-1] == 0:
             return Access.REPEATED
-        if phase == 0 and strides[-1] == 1 and not any(stride % pack for stride in strides[:-1]):
+        if offset == 0 and strides[-1] == 1 and not any(stride % pack for stride in strides[:-1]):
             return Access.PACKED
     return Access.SCATTERED

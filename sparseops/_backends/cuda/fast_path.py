@@ -26,7 +26,7 @@ KEPT_PLANS = 256
 _MARSHAL_VERSION = 2
 
 _without_pattern: LaunchPlans = {}
-_signers: dict[type, Callable[[Any], tuple[Hashable, int] | None] | None] = {}
+_signature_functions: dict[type, Callable[[Any], tuple[Hashable, int] | None] | None] = {}
 
 
 def replay(
@@ -85,11 +85,11 @@ def _locate(
         key.append(patterns[0].transposed)
     for operand in operands if out is None else (*operands, out):
         kind = type(operand)
-        if signer := _signers.get(kind):
-            if (signed := signer(operand)) is None:
+        if signature_of := _signature_functions.get(kind):
+            if (signature := signature_of(operand)) is None:
                 return None
-            key += kind, signed[0], signed[1] % VECTOR_BYTES
-            addresses.append(signed[1])
+            key += kind, signature[0], signature[1] % VECTOR_BYTES
+            addresses.append(signature[1])
         elif operand is None or kind in PYTHON_SCALARS:
             key.append(marshal.dumps(operand, _MARSHAL_VERSION))
         elif getattr(operand, "pattern_plans", None) is home is not None:
@@ -97,10 +97,10 @@ def _locate(
             key.append(kind)
         elif isinstance(operand, np.generic):
             key += kind, operand.tobytes()
-        elif kind in _signers:
+        elif kind in _signature_functions:
             return None
         else:
-            _signers[kind] = library_of(operand).signature
+            _signature_functions[kind] = library_of(operand).signature
             return _locate(operation, patterns, operands, options, out, library)
     if not addresses:
         return None

@@ -31,7 +31,9 @@ class LaunchPlan:
         slots, first, gpu = recording.slots, len(recording.arguments), recording.arguments[0].memory.gpu
         self._clashes = _clashes(recording)
         self._allocators = [
-            slot.library.maker(results[number]) if number in results else slot.library.reserver(gpu, slot.size)
+            slot.library.result_allocator(results[number])
+            if number in results
+            else slot.library.scratch_allocator(gpu, slot.size)
             for number, slot in enumerate(slots[first:], first)
         ]
         self._results = itemgetter(*[number - first for number in results]) if results else None

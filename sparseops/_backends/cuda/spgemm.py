@@ -27,7 +27,7 @@ PROBES_PER_TERM = 8
 
 def multiply(a: _Operand, b: _Operand, dtype: DType) -> CompressedRows[DeviceArray]:
     terms, rows = Terms(a, b, dtype), a.pattern.shape[0]
-    _refuse_the_hopeless(terms, dtype)
+    _require_estimate_fits(terms, dtype)
     chunks, kept, size = terms.chunks(), {}, 0
     most_kept = KEPT_SHARE * device_bytes(terms.indptr.memory.gpu) / (8 + dtype.itemsize)
     for chunk in chunks:
@@ -51,7 +51,7 @@ def multiply(a: _Operand, b: _Operand, dtype: DType) -> CompressedRows[DeviceArr
     return result
 
 
-def _refuse_the_hopeless(terms: Terms, dtype: DType) -> None:
+def _require_estimate_fits(terms: Terms, dtype: DType) -> None:
     """Raise a MemoryError if the result would fill the device twice.
 
     The estimate lets all terms merge as well as those of the best sampled row.

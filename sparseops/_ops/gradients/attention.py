@@ -12,7 +12,7 @@ def scale_for(scale: float | None, depth: int) -> float:
     return max(depth, 1) ** -0.5 if scale is None else scale
 
 
-class ByEdges:
+class SecondDerivatives:
     """Attention's second derivatives, from operations that store a number for each edge, with a last axis of length 1.
 
     `dropout` holds what multiplies each weight after the softmax.
@@ -91,7 +91,7 @@ def _attention(back: Backward, grad: Tensor) -> Gradients:
 
 def _attention_gradients(back: Backward, *along: Tensor) -> Gradients:
     (*operands, bias, grad), (scale, has_scores) = back.operands, back.options
-    edges = ByEdges(Graph(back.run, back.patterns[0]), operands, grad, scale, bias)
+    edges = SecondDerivatives(Graph(back.run, back.patterns[0]), operands, grad, scale, bias)
     *found, to_scores, to_grad = edges.second_gradients(along[:3], along[3] if has_scores else None)
     return *found, _to_bias(to_scores, bias) if back.needed[3] else None, to_grad
 

@@ -3,8 +3,16 @@
 from functools import partial
 from math import prod
 
-from sparseops._ops.gradients.products import factors_only, split_sum
-from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, conjugate, each_other, summed_to
+from sparseops._ops.gradients.products import saves_no_addend, split_sum
+from sparseops._ops.gradients.rule import (
+    Backward,
+    Gradient,
+    Gradients,
+    Tensor,
+    conjugate,
+    saves_other_factor,
+    summed_to,
+)
 from sparseops._sparse.pattern import AnyPattern
 
 
@@ -54,7 +62,7 @@ def _masked_matmul(back: Backward, grad: Tensor) -> Gradients:
 
 def addmm(is_left: bool) -> Gradient:
     """The gradient of `addmm` with the batch on the left, or else on the right."""
-    return Gradient(partial(_addmm, is_left), factors_only)
+    return Gradient(partial(_addmm, is_left), saves_no_addend)
 
 
-MASKED_MATMUL = Gradient(_masked_matmul, each_other)
+MASKED_MATMUL = Gradient(_masked_matmul, saves_other_factor)

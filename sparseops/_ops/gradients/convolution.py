@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 from sparseops._backends.interface import Window, Windows
-from sparseops._ops.gradients.products import factors_only
+from sparseops._ops.gradients.products import saves_no_addend
 from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, conjugate, widened
 
 
@@ -56,4 +56,4 @@ def _convolution(back: Backward, grad: Tensor) -> Gradients:
     return to_values, to_input, by_row.sum(1) if back.needed[2] else None
 
 
-CONVOLUTION = Gradient(_convolution, factors_only)
+CONVOLUTION = Gradient(_convolution, saves_no_addend)

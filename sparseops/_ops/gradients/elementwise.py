@@ -10,7 +10,7 @@ from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Run, Te
 _Part = Callable[[Run, Tensor, Tensor, Tensor], Tensor]
 
 
-def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+def _winner_share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
     """One operand's share of the gradient of an extreme: none where it loses, half on a tie, and otherwise all."""
     return (grad / 2).where(ties, grad).masked_fill(loses, 0)
 
@@ -34,8 +34,14 @@ def _zero(run: Run, grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 _PARTS: dict[str, tuple[_Part, _Part]] = {
-    "maximum": (lambda _, grad, x, y: _share(grad, x < y, x == y), lambda _, grad, x, y: _share(grad, y < x, x == y)),
-    "minimum": (lambda _, grad, x, y: _share(grad, x > y, x == y), lambda _, grad, x, y: _share(grad, y > x, x == y)),
+    "maximum": (
+        lambda _, grad, x, y: _winner_share(grad, x < y, x == y),
+        lambda _, grad, x, y: _winner_share(grad, y < x, x == y),
+    ),
+    "minimum": (
+        lambda _, grad, x, y: _winner_share(grad, x > y, x == y),
+        lambda _, grad, x, y: _winner_share(grad, y > x, x == y),
+    ),
     "remainder": (lambda _, grad, x, y: grad, lambda run, grad, x, y: -grad * _apply(run, "floor_divide", x, y)),
     "floor_divide": (_zero, _zero),
     "pow": (_to_base, _to_exponent),

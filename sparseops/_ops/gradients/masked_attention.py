@@ -6,7 +6,7 @@ from typing import Any
 
 from sparseops._adapters.registry import Parts
 from sparseops._core.broadcast import Shape
-from sparseops._ops.gradients.attention import ByEdges
+from sparseops._ops.gradients.attention import SecondDerivatives
 from sparseops._ops.gradients.graph import Graph
 from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, widened
 from sparseops._sparse.matrix import pattern_from
@@ -43,7 +43,7 @@ def _masked_attention_gradients(back: Backward, *along: Tensor) -> Gradients:
         survivors = back.run("dropout_survivors", (mask,), (seed,), (planes, dropout_p))
         dropout = survivors.unsqueeze(-1).to(grad.dtype) * (1 / (1 - dropout_p) if dropout_p < 1 else 0)
     on_nodes = [_on_nodes(each, planes) for each in operands]
-    edges = ByEdges(Graph(back.run, mask.T), on_nodes, grad, scale, dropout=dropout)
+    edges = SecondDerivatives(Graph(back.run, mask.T), on_nodes, grad, scale, dropout=dropout)
     *found, _, to_grad = edges.second_gradients([_on_nodes(each, planes) for each in along])
     found = [_in_planes(each, operand.shape) for each, operand in zip(found, operands, strict=True)]
     return _after_mask(back, (*found, None, None, None, _in_planes(to_grad, (*query.shape[:-1], value.shape[-1]))))

@@ -3,14 +3,22 @@
 from collections.abc import Sequence
 from functools import partial
 
-from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, conjugate, each_other, summed_to
+from sparseops._ops.gradients.rule import (
+    Backward,
+    Gradient,
+    Gradients,
+    Tensor,
+    conjugate,
+    saves_other_factor,
+    summed_to,
+)
 
 
 def _product(name: str, back: Backward, grad: Tensor) -> Gradients:
     (pattern,), (values, dense), grad = back.patterns, back.operands[:2], grad.contiguous()
     to_values = to_dense = None
     if back.needed[0]:
-        rows, columns = _by_node(grad, name), _by_node(conjugate(dense), name)
+        rows, columns = _as_matrix(grad, name), _as_matrix(conjugate(dense), name)
         if name == "rmatmul":
             rows, columns = columns, rows
         to_values = back.run("masked_matmul", (pattern,), (rows, columns.T))
@@ -31,9 +39,9 @@ def split_sum(back: Backward, grad: Tensor) -> tuple[Tensor, Tensor | None]:
 
 
 def _linear(back: Backward, grad: Tensor) -> Gradients:
-    (weight,), (values, input, _), by_row = back.patterns, back.operands, _by_node(grad, "linear")
+    (weight,), (values, input, _), by_row = back.patterns, back.operands, _as_matrix(grad, "linear")
     return (
-        back.run("masked_matmul", (weight,), (by_row, _by_node(conjugate(input), "linear").T))
+        back.run("masked_matmul", (weight,), (by_row, _as_matrix(conjugate(input), "linear").T))
         if back.needed[0]
         else None,
         conjugate(back.run("linear", (weight.T,), (values, conjugate(grad), None))) if back.needed[1] else None,
@@ -45,12 +53,12 @@ def _scaled(grad: Tensor, factor: complex) -> Tensor:
     return grad if factor == 1 else grad * factor
 
 
-def factors_only(needed: Sequence[bool], *options: complex) -> Sequence[bool]:
+def saves_no_addend(needed: Sequence[bool], *options: complex) -> Sequence[bool]:
     """Which operands a product with an addend saves: each factor for the other's gradient, and never the addend."""
-    return *each_other(needed), False
+    return *saves_other_factor(needed), False
 
 
-def _by_node(dense: Tensor, name: str) -> Tensor:
+def _as_matrix(dense: Tensor, name: str) -> Tensor:
     """A dense operand of the product `name` as a matrix, with the axis that meets the sparse matrix as its rows."""
     others = list(range(dense.ndim))
     axis = others.pop(-2 if name == "matmul" and dense.ndim > 1 else -1)
@@ -65,9 +73,9 @@ def _masked_matmul(back: Backward, grad: Tensor) -> Gradients:
     )
 
 
-MATMUL = Gradient(partial(_product, "matmul"), each_other)
-RMATMUL = Gradient(partial(_product, "rmatmul"), each_other)
-ADDMM = Gradient(partial(_addmm, "matmul"), factors_only)
-RADDMM = Gradient(partial(_addmm, "rmatmul"), factors_only)
-LINEAR = Gradient(_linear, factors_only)
-MASKED_MATMUL = Gradient(_masked_matmul, each_other)
+MATMUL = Gradient(partial(_product, "matmul"), saves_other_factor)
+RMATMUL = Gradient(partial(_product, "rmatmul"), saves_other_factor)
+ADDMM = Gradient(partial(_addmm, "matmul"), saves_no_addend)
+RADDMM = Gradient(partial(_addmm, "rmatmul"), saves_no_addend)
+LINEAR = Gradient(_linear, saves_no_addend)
+MASKED_MATMUL = Gradient(_masked_matmul, saves_other_factor)

@@ -47,7 +47,7 @@ class Gradient(NamedTuple):
     is_real_only: bool = False
 
 
-def each_other(needed: Sequence[bool], *options: Any) -> Sequence[bool]:
+def saves_other_factor(needed: Sequence[bool], *options: Any) -> Sequence[bool]:
     """Which operands a product of two saves: each one, if the other needs a gradient."""
     return needed[1], needed[0]
 

@@ -1,6 +1,6 @@
 """The gradient of a product of two sparse matrices at the entries of a mask."""
 
-from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, conjugate, each_other
+from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, conjugate, saves_other_factor
 
 
 def _masked_spgemm(back: Backward, grad: Tensor) -> Gradients:
@@ -13,4 +13,4 @@ def _masked_spgemm(back: Backward, grad: Tensor) -> Gradients:
     ]
 
 
-MASKED_SPGEMM = Gradient(_masked_spgemm, each_other)
+MASKED_SPGEMM = Gradient(_masked_spgemm, saves_other_factor)

@@ -1,4 +1,4 @@
-"""The commands that print their own findings: `info` and `bench`."""
+"""The commands `info` and `bench`, which unlike `run` stay in this process."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from sparseops._cli.arguments import parse
 from sparseops._cli.bench.command import run_benchmark
 
 
-def print_findings(arguments: Sequence[str]) -> int:
+def run_command(arguments: Sequence[str]) -> int:
     """Run the command that the arguments name, and return its exit status."""
     options = parse(arguments)
     try:
