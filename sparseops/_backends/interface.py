@@ -124,10 +124,7 @@ class SparseOperand(Protocol[A]):
 
     @property
     def plans(self) -> Any:
-        """The back end's `value_plans`, if later calls will have this pattern and this array of values.
-
-        Otherwise None.
-        """
+        """The back end's `value_plans`; None unless later calls will have this pattern and this array of values."""
 
     @property
     def is_constant(self) -> bool:
@@ -351,7 +348,7 @@ class GraphKernels(Protocol[A]):
 class GroupKernels(Protocol[A]):
     """Reductions over groups of the rows of `src`, which is 2-D and may have no rows.
 
-    It holds floats or 64-bit integers. Indices are int32 or int64, as they came.
+    `src` holds floats or 64-bit integers. Indices are int32 or int64, as they came.
 
     An empty group gets 0, or -inf for logsumexp. `argmax` is as for `gspmm`, with rows for edges.
     """
@@ -577,7 +574,7 @@ class Backend(Generic[A]):
     gnn: GnnKernels[A]
     argmax: ArgmaxKernels[A]
     fast_path: FastPath
-    pattern_plans: Callable[[], Plans]  # A pattern's plans also serve as its values' where it stands for ones.
+    pattern_plans: Callable[[], Plans]  # These also serve as the value plans of a matrix without values.
     value_plans: Callable[[], Plans]
     # Without this kernel each element's factors are gathered first, which on the CPU takes 4 to 9 times as long.
     fused_argmax: FusedArgmaxKernels[A] | None = None

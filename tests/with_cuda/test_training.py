@@ -226,7 +226,7 @@ class TestPyg:
             assert so.info()["accelerate"]["taken"] > before or getattr(layer, "out_channels", 0) == 1
 
     def test_a_prepared_gcn_layer_is_one_launch(self, on, layers, launches):
-        """Its loops and degrees stay with the graph, and the product adds the bias."""
+        """The self-loops and degrees stay with the graph, and the product adds the bias."""
         plain, ours = layers.with_twin(layers.layer_of("GCNConv").to(on))
         x, edges = leaf(9, layers.WIDTH, on=on), layers.awkward_edges().to(on)
         ours(x, edges), launches.clear()
