@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import update_wrapper
@@ -12,8 +13,11 @@ from sparseops._integrations import decision
 Function: TypeAlias = Callable[..., Any]
 
 _INHERITED = object()
-# The routes' functions, which are kept since a program may turn the switch on for each short step.
+# The routes' wrappers, which are kept since a program may turn the switch on for each short step.
 _routed: dict[tuple[object, ...], Any] = {}
+# PyTorch frees a kernel as it is removed, though another thread may have picked it and be waiting for the GIL. So the
+# kernels of the latest installations are kept alive here, which is for far longer than such a wait.
+_recent_kernels: deque[list[object]] = deque(maxlen=64)
 
 
 class Route(NamedTuple):
@@ -33,14 +37,23 @@ def install_routes(library: str, routes: Iterable[Route], undo: ExitStack) -> No
             original, wrapper = getattr(owner, name), _routed.get(key := (owner, name, test, replacement))
             if wrapper is None or wrapper.__wrapped__ is not original:
                 wrapper = decision.routed(library, operation, test, replacement, original)
-                _routed[key] = update_wrapper(wrapper, original)
+                _routed[key] = _named_as_attribute(update_wrapper(wrapper, original), owner, name)
             _put(owner, name, wrapper, undo)
 
 
 def replace(owner: object, name: str, wrap: Callable[[Function], Function], undo: ExitStack) -> None:
-    """Give a class or module `wrap(its function)` until `undo` is closed. What it inherited, it then does again."""
+    """Replace a function of a class or module by `wrap(function)`, until `undo` is closed. It may be inherited."""
     original = getattr(owner, name)
-    _put(owner, name, update_wrapper(wrap(original), original), undo)
+    _put(owner, name, _named_as_attribute(update_wrapper(wrap(original), original), owner, name), undo)
+
+
+def _named_as_attribute(wrapper: Function, owner: Any, name: str) -> Function:
+    """Name a wrapper after the attribute that holds it. Pickles then refer to that, and load without sparseops."""
+    if isinstance(owner, type):
+        wrapper.__module__, wrapper.__qualname__ = owner.__module__, f"{owner.__qualname__}.{name}"
+    else:
+        wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
+    return wrapper
 
 
 def _put(owner: object, name: str, wrapper: Function, undo: ExitStack) -> None:
@@ -58,7 +71,7 @@ def _restore(owner: object, name: str, wrapper: Function, original: object) -> N
 
 
 def replace_kernels(wrappers: Mapping[tuple[str, str], Callable[[Function], Function]], undo: ExitStack) -> None:
-    """Give each of PyTorch's operators `wrap(its kernel)` for a dispatch key, until `undo` is closed.
+    """Replace the kernel of each (operator, dispatch key) of PyTorch by `wrap(kernel)`, until `undo` is closed.
 
     Both kernels take the call's dispatch keys, and then the operator's arguments.
     """
@@ -70,3 +83,4 @@ def replace_kernels(wrappers: Mapping[tuple[str, str], Callable[[Function], Func
         for (operator, dispatch_key), wrap in wrappers.items():
             kernel = wrap(library.get_kernel(f"aten::{operator}", dispatch_key).call_boxed)
             registrations.impl(operator, kernel, dispatch_key, with_keyset=True, allow_override=True)
+    _recent_kernels.append([library.get_kernel(f"aten::{operator}", key) for operator, key in wrappers])

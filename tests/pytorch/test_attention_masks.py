@@ -113,3 +113,17 @@ def test_it_replaces_pytorchs_in_a_model(monkeypatch):
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", replacement)
     assert_close([model(*each)[0] for each in inputs], expected)
     assert calls == [True, False, False]
+
+
+@pytest.mark.parametrize(("name", "diagonal"), [("causal_upper_left", 0), ("causal_lower_right", KEYS - QUERIES)])
+def test_pytorchs_causal_biases_are_masks(name, diagonal):
+    bias = getattr(pytest.importorskip("torch.nn.attention.bias"), name)(QUERIES, KEYS)
+    inputs, mask = operands(), torch.full((QUERIES, KEYS), -torch.inf).triu(diagonal + 1)
+    assert_close(ours(*inputs, bias), reference(*inputs, mask))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_additive_mask_gives_a_contiguous_result_in_the_dtype_of_autocast(dtype):
+    with torch.autocast("cpu", torch.bfloat16):
+        found = ours(*operands(dtype=torch.float32), additive(0.03).to(dtype))
+    assert (found.dtype, found.is_contiguous()) == (torch.bfloat16, True)

@@ -32,6 +32,7 @@ TIES = {
     "weight": lambda first, second: setattr(second, "weight", first.weight),
     "bias": lambda first, second: setattr(second, "bias", first.bias),
     "transpose": lambda first, second: setattr(second, "weight", nn.Parameter(first.weight.detach().T)),
+    "view": lambda first, second: (delattr(second, "weight"), setattr(second, "weight", first.weight.T)),
     "masked": lambda first, second: (setattr(second, "weight", first.weight), prune.identity(second, "weight")),
 }
 
@@ -41,6 +42,66 @@ def test_tied_layers_stay_dense_and_tied(tie):
     model = pruned(nn.Sequential(*(nn.Linear(16, 16) for _ in range(3))))
     TIES[tie](model[0], model[1])
     assert [type(each) for each in sparsify(model)] == [nn.Linear, nn.Linear, SparseLinear]
+
+
+UNSWAPPABLE = {
+    "parameter": lambda layer: layer.register_parameter("scale", nn.Parameter(torch.ones(1))),
+    "child": lambda layer: layer.add_module("adapter", nn.LayerNorm(16)),
+    "int8": lambda layer: setattr(layer, "weight", nn.Parameter(layer.weight.detach().char(), False)),
+    "float8": lambda layer: layer.to(torch.float8_e4m3fn),
+    "sparse": lambda layer: setattr(layer, "weight", nn.Parameter(layer.weight.detach().to_sparse())),
+}
+
+
+@pytest.mark.parametrize("change", UNSWAPPABLE)
+def test_a_layer_stays_if_a_sparse_one_could_not_hold_all_of_it(change):
+    model = pruned(nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 16)))
+    UNSWAPPABLE[change](model[0])
+    keys = set(model.state_dict())
+    assert [type(each) for each in sparsify(model)] == [nn.Linear, SparseLinear]
+    assert set(densify(model).state_dict()) == keys
+
+
+def test_a_convolution_has_the_kernel_of_its_weight_and_may_give_one_size_for_both_axes():
+    conv, x = nn.Conv2d(2, 3, 3, stride=(2,), padding=(1,)), torch.randn(1, 2, 12, 12)
+    conv.weight = nn.Parameter(torch.randn(3, 2, 1, 9))
+    assert_close(sparsify(pruned(conv))(x), conv(x))
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+def test_a_subclass_of_tensor_passes_through_a_layer(mode):
+    dense, x = pruned(nn.Sequential(nn.Conv2d(2, 3, 3), nn.Linear(6, 16))), torch.randn(1, 2, 8, 8).as_subclass(Tagged)
+    with mode():
+        found = sparsify(copy.deepcopy(dense), min_sparsity=0)(x)
+    assert type(found) is Tagged
+    assert_close(found, dense(x))
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
+def test_a_linear_layer_takes_a_nested_tensor(layout):
+    dense = pruned(nn.Linear(16, 8))
+    sparse, x = sparsify(dense), torch.nested.nested_tensor([torch.randn(n, 16) for n in (3, 5)], layout=layout)
+    found, expected = sparse(x), dense(x)
+    assert_close((found - expected).unbind(), (torch.zeros(3, 8), torch.zeros(5, 8)))
+    found.unbind()[1].sum().backward()
+    assert sparse.bias.grad.tolist() == [5] * 8
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_an_encoder_whose_first_layer_stays_dense_takes_a_padded_batch():
+    """It looks only at that layer to decide whether to pass nested tensors through all of them."""
+    dense = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()
+    pruned(dense.layers[1])
+    sparse, x = sparsify(copy.deepcopy(dense)), torch.randn(2, 5, 8)
+    assert count_sparse(sparse) == 2
+    with torch.no_grad():
+        padding = torch.arange(5) >= torch.tensor([[5], [3]])
+        assert_close(*(model(x, src_key_padding_mask=padding) for model in (sparse, dense)))
 
 
 def test_layers_in_one_flat_buffer_are_not_tied():

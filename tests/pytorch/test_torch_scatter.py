@@ -383,3 +383,21 @@ def test_the_report_lists_calls_while_the_switch_is_on():
         "small: under 4,096 elements",
         "the dtype is torch.int32; we take floats and int64",
     }
+
+
+@pytest.mark.usefixtures("_any_size")
+def test_a_softmax_may_be_edited_in_place_before_its_backward_pass():
+    src, factors = torch.randn(6, requires_grad=True), torch.randn(6)
+    found = ts.scatter_softmax(src, torch.tensor([0, 0, 0, 1, 1, 1])).mul_(factors)
+    expected = src.view(2, 3).softmax(1).flatten() * factors
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), src) for each in (found, expected)))
+
+
+@pytest.mark.usefixtures("_any_size")
+@pytest.mark.parametrize(("reduce", "expected"), [("sum", [2, 5]), ("max", [2, 4])])
+def test_a_subclass_of_tensor_is_passed_on(reduce, expected):
+    class Tagged(torch.Tensor):
+        pass
+
+    found = ts.scatter(torch.tensor([1.0, 2, 4]).as_subclass(Tagged), torch.tensor([1, 0, 1]), reduce=reduce)
+    assert (type(found), found.tolist()) == (Tagged, expected)

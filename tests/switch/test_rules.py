@@ -295,3 +295,14 @@ def test_an_index_beyond_32_bits_does_not_wrap_into_range(kind):
     (a.col if a.format == "coo" else a.indices)[-1] += 2**32
     with so.accelerate(), pytest.raises(ValueError, match=str(2**32 + 5)):
         a @ np.ones((6, 40))
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.__name__[:3] not in ("lil", "dok")])
+def test_memory_maps_are_taken_as_joblibs_workers_get_them(kind, rng, tmp_path):
+    joblib = pytest.importorskip("joblib")
+    a, b = kind(rng.integers(1, 4, (6, 6)) * np.tri(6)), sp.csc_array(np.eye(6))
+    joblib.dump((a, b, rng.integers(4, size=(6, 6)) * 1.0), tmp_path / "operands")
+    a, b, x = joblib.load(tmp_path / "operands", mmap_mode="r")
+    assert type(a.data) is type(b.indices) is type(x) is np.memmap
+    for pair in ((a, x), (x, a), (a, x[0]), (x[0], a), (a, x[:, :1]), (a, np.asarray(x) * 1j), (b, a)):
+        assert compare(operator.matmul, *pair)

@@ -1,6 +1,7 @@
 """scikit-learn's product with a dense result."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -44,3 +45,9 @@ def test_its_errors_and_its_out_stay_its_own(rng):
     a = matrix(rng, sp.csr_array, (4, 4), float)
     for operands in ((a, a[:3]), (a, a.astype("f")), (a, a.tocoo()), (a, np.eye(4)), (a, a, np.empty((4, 4)))):
         assert not compare(lambda *each: sparsefuncs.sparse_matmul_to_dense(*each), *operands)
+
+
+def test_its_replaced_function_pickles_by_its_own_name():
+    with so.accelerate(blas_threads=None):
+        pickled = pickle.dumps([getattr(each, "sparse_matmul_to_dense", None) for each in (extmath, sparsefuncs)])
+    assert pickle.loads(pickled) == [getattr(sparsefuncs, "sparse_matmul_to_dense", None)] * 2

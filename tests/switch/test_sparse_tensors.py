@@ -330,6 +330,14 @@ def test_the_gradient_of_a_coo_tensor_can_be_differentiated_again():
     assert len(expected) == 2
 
 
+def test_a_gradient_that_was_not_asked_for_is_not_computed():
+    a, x = ring(torch.sparse_coo, 5).requires_grad_(), torch.ones(5, 1)
+    with accelerated() as calls:
+        jacobian = torch.autograd.functional.jacobian(lambda x: torch.sparse.mm(a, x), x, vectorize=True)
+    assert jacobian.squeeze().equal(a.to_dense())
+    assert not any(operation == "gradient of a COO tensor" for operation, _ in calls)
+
+
 def layer(a: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     return torch.sparse.mm(a, x.relu()) + torch.mm(a, x)
 
@@ -368,6 +376,48 @@ def test_pytorchs_other_modes_give_what_they_gave(layout, run):
     with accelerated() as calls:
         assert_same(observe(), expected)
     assert expected[0][0] is None or "taken" in outcomes(calls)
+
+
+def test_the_compiler_never_reads_our_kernels():
+    @torch.compiler.disable(recursive=False)
+    def product(a, x):
+        return torch.sparse.mm(a, x)
+
+    def frames_read():
+        torch.compiler.reset()
+        before = torch._dynamo.utils.counters["frames"]["total"]
+        torch.compile(lambda x: product(a, x + 1), backend="eager")(torch.ones(1000, 2))
+        return torch._dynamo.utils.counters["frames"]["total"] - before
+
+    a = ring(torch.sparse_coo)
+    expected = frames_read()
+    with accelerated() as calls:
+        assert frames_read() == expected
+    assert outcomes(calls) == {"taken"}
+
+
+def test_the_switch_may_be_turned_while_other_threads_multiply(python):
+    python("""
+    import threading, time, torch, sparseops as so
+    from concurrent.futures import ThreadPoolExecutor
+
+    a, x, done = torch.eye(50).to_sparse(), torch.ones(50, 4), threading.Event()
+
+    def multiply():
+        while not done.is_set():
+            assert torch.sparse.mm(a, x).equal(x)
+
+    with ThreadPoolExecutor(3) as pool:
+        futures = [pool.submit(multiply) for _ in range(3)]
+        try:
+            for _ in range(150):
+                with so.accelerate(blas_threads=None):
+                    time.sleep(0.001)
+        finally:
+            done.set()
+    for each in futures:
+        each.result()
+    """)
 
 
 def test_the_report_says_why_a_call_was_left(monkeypatch):

@@ -3,6 +3,8 @@
 import sys
 from importlib import import_module
 from importlib.util import find_spec
+from multiprocessing import spawn
+from types import ModuleType
 
 import pytest
 
@@ -65,3 +67,27 @@ print(Layer()(torch.tensor([[1.0], [2], [3]]), torch.tensor([[0, 1, 2], [1, 0, 0
 """)
     code = "from sparseops._cli import main; main(['run', 'program.py'])"
     assert python(code) == "[[3.0], [1.0], [0.0]]"
+
+
+def test_workers_can_load_a_task_whose_module_imports_it(tmp_path, python):
+    pytest.importorskip("joblib")
+    (tmp_path / "tasks.py").write_text("import torch_scatter\n\ndef name():\n    return torch_scatter.__name__")
+    code = """
+import joblib, sparseops as so
+so.accelerate()
+import tasks
+print(*joblib.Parallel(2)([joblib.delayed(tasks.name)()]))
+"""
+    assert python(code) == "sparseops.torch_scatter"
+
+
+def test_the_fork_server_is_not_asked_to_preload_a_program_that_imports_it(monkeypatch):
+    """Its workers have the switch on, but it has not."""
+    import_module("multiprocessing.popen_fork")
+    monkeypatch.setitem(sys.modules, "__main__", main := ModuleType("__main__"))
+    main.__file__ = "program.py"
+    with so.accelerate(blas_threads=None):
+        assert "init_main_from_path" in spawn.get_preparation_data("ignore")
+        import_module("torch_scatter")
+        assert "init_main_from_path" not in spawn.get_preparation_data("ignore")
+        assert "init_main_from_path" in spawn.get_preparation_data("ForkServerProcess-1")

@@ -204,3 +204,13 @@ def test_a_signal_handlers_error_reaches_the_caller():
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
+
+
+@pytest.mark.parametrize("library", ["pickle", "cloudpickle"])
+def test_a_replaced_method_pickles_by_scipys_name(library):
+    dumps = pytest.importorskip(library).dumps
+    with so.accelerate(blas_threads=None):
+        pickled = dumps((A.__matmul__, sp.csr_array.__matmul__))
+    assert b"sparseops" not in pickled
+    bound, unbound = pickle.loads(pickled)
+    assert bound(X).tolist() == unbound(A, X).tolist() == [6, 22, 38]

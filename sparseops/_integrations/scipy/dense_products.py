@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
-from numpy import ndarray
 
 from sparseops._api.products import matmul
 from sparseops._backends.cpu.pattern import copy_in_range
@@ -14,16 +13,17 @@ from sparseops._core.arrays import HostArray
 from sparseops._core.dtypes import INT32, INT64, DType
 from sparseops._integrations.decision import UNLISTED, settings
 from sparseops._integrations.scipy import speed
-from sparseops._integrations.scipy.operands import check_matrix, result_dtype, too_small
+from sparseops._integrations.scipy.operands import PLAIN_ARRAYS, check_matrix, result_dtype, too_small
 
+_DENSE_CLASSES = (*PLAIN_ARRAYS, np.matrix)
 _plain = cast(Callable[[HostArray, DType], HostArray], contiguous)
 
 
 def check(a: Any, x: Any, reflected: bool) -> str | None:
     """A reason to leave a @ x, or if `reflected` x @ a; or None."""
-    if type(x) not in (ndarray, np.matrix) or not x.ndim:
-        is_scalar = np.isscalar(x) or type(x) is ndarray
-        return UNLISTED if is_scalar else f"an operand is a {type(x).__name__}, not a NumPy array"
+    if type(x) not in _DENSE_CLASSES or not x.ndim:
+        is_scalar = np.isscalar(x) or type(x) in PLAIN_ARRAYS
+        return UNLISTED if is_scalar else f"an operand is a {type(x).__name__}, not a plain NumPy array"
     if reason := check_matrix(a):
         return reason
     rows, summed = a.shape[::-1] if reflected else a.shape
@@ -49,7 +49,7 @@ def check(a: Any, x: Any, reflected: bool) -> str | None:
 def multiply(a: Any, x: HostArray, reflected: bool) -> HostArray:
     """a @ x, or if `reflected` x @ a."""
     result = _multiply(a, np.asarray(x).T if reflected else np.asarray(x), reflected)
-    return result if type(x) is ndarray else a._ascontainer(result)
+    return a._ascontainer(result) if type(x) is np.matrix else result
 
 
 def _multiply(a: Any, x: HostArray, reflected: bool) -> HostArray:

@@ -16,6 +16,8 @@ _FORMATS = ("csr", "csc", "coo", "dia", "bsr")
 # SciPy's own classes of those formats.
 CLASSES = frozenset(getattr(sparse, f"{format}_{kind}") for format in _FORMATS for kind in ("array", "matrix"))
 _BASES = {(kind((1, 1)).format, issubclass(kind, sparse.spmatrix)): kind for kind in CLASSES}
+# The arrays that SciPy treats as plain ones. joblib hands each large array to its workers as a memmap.
+PLAIN_ARRAYS = (np.ndarray, np.memmap)
 # Words in the names of the methods and properties that SciPy's products and conversions go through.
 _STEPS = ("mul", "transpose", "asformat", "tocs", "tocoo", "_container", "shape", "dtype", "nnz", "indices", "dupli")
 # Our kernels have no narrow integers, and converting there and back costs more than they gain.
@@ -46,8 +48,10 @@ def check_matrix(a: Any) -> str | None:
         return f"the subclass {type(a).__name__} overrides {step}"
     if len(a.shape) != 2:
         return f"the sparse array is {len(a.shape)}-D"
-    if type(a.data) is not np.ndarray or not _is_storable(a.data.dtype):
-        return f"SciPy does not support values of dtype {getattr(a.data, 'dtype', type(a.data).__name__)}"
+    if type(a.data) not in PLAIN_ARRAYS:
+        return f"the matrix's data is a {type(a.data).__name__}, not a plain NumPy array"
+    if not _is_storable(a.data.dtype):
+        return f"SciPy does not support values of dtype {a.data.dtype}"
     return None if _is_well_formed(a) else MALFORMED
 
 
@@ -85,7 +89,7 @@ def _is_well_formed(a: Any) -> bool:
 
 
 def _is_index_array(array: Any, size: int) -> bool:
-    return type(array) is np.ndarray and array.shape == (size,) and array.dtype in (INT32, INT64)
+    return type(array) in PLAIN_ARRAYS and array.shape == (size,) and array.dtype in (INT32, INT64)
 
 
 def require_indices(a: Any, name: str) -> None:

@@ -46,7 +46,7 @@ def follow(
             "out= cannot be differentiated, but an argument requires a gradient. "
             "Leave out= away, or call this under torch.no_grad()."
         )
-    narrow = _autocast_dtype(tensors[0]) if operation.autocast and out is None else None
+    narrow = autocast_dtype(tensors[0]) if operation.autocast and out is None else None
     if mode is run_on_tensors and (
         narrow is None or not any(isinstance(each, Tensor) for each in operands[operation.matrices :])
     ):
@@ -161,7 +161,7 @@ def _as_operand(operation: Operation, operand: Any, name: str, like: Tensor) -> 
     return tensor.to(like.device) if isinstance(operand, np.generic) else tensor
 
 
-def _autocast_dtype(tensor: Tensor) -> torch.dtype | None:
+def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     """The dtype of autocast on the tensor's device, if it is on. `register_autocast` would allow only one."""
     kind = "cuda" if tensor.is_cuda else "cpu"
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None

@@ -172,9 +172,12 @@ def _check_softmax(src: Tensor, index: Tensor, dim: int, size: int | None) -> st
 
 def _softmax(src: Tensor, index: Tensor, dim: int, size: int | None) -> Tensor:
     if is_by_row(src, index, dim):
-        return as_tensor(run_operation(SCATTER_SOFTMAX, src, index, _as_size(size)))
-    rows = Rows(src, index, dim, _as_size(size))
-    return as_tensor(run_operation(SCATTER_SOFTMAX, rows.src, rows.keys, rows.groups)).view(src.shape)
+        weights = as_tensor(run_operation(SCATTER_SOFTMAX, src, index, _as_size(size)))
+    else:
+        rows = Rows(src, index, dim, _as_size(size))
+        weights = as_tensor(run_operation(SCATTER_SOFTMAX, rows.src, rows.keys, rows.groups)).view(src.shape)
+    # Our backward pass reads the result, which torch_scatter lets a program edit in place.
+    return weights.clone() if weights.requires_grad else weights
 
 
 def require_rising(indptr: Tensor) -> None:

@@ -41,9 +41,12 @@ def routed(
 
     @opaque
     def eager(src: Tensor, index: Tensor, *options: Any) -> Any:
+        reason = None
         if type(src) is not Tensor or type(index) is not Tensor:
-            src, index = src.view_as(src), index.view_as(index)  # Of a wrapper such as PyG's `Index`, a plain tensor.
-        reason = _check_tensors(src, index) or check_mode(src, index) or test(src, index, *options)
+            # The view of a parameter, or of a wrapper such as PyG's `Index`, is plain. Other subclasses pass on.
+            src, index = src.view_as(src), index.view_as(index)
+            reason = None if type(src) is Tensor and type(index) is Tensor else "an operand is of a subclass of Tensor"
+        reason = reason or _check_tensors(src, index) or check_mode(src, index) or test(src, index, *options)
         if not decision.settings.is_on or reason is decision.UNLISTED:
             return None if reason else run(src, index, *options)
         if reason is None:
@@ -76,7 +79,7 @@ def check_mode(*tensors: Tensor) -> str | None:
     if are_unwatched(tensors, False):
         return None
     if is_transforming() or is_in_forward_mode() or is_recording() or any(map(has_no_memory, tensors)):
-        return "it is under a tracer, torch.func or forward mode, or on a subclass of Tensor"
+        return "it is under a tracer, torch.func or forward mode"
     return None
 
 

@@ -1,6 +1,7 @@
 """joblib reuses its workers, so each task carries the switch with it. joblib itself shares the cores among them."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from joblib.executor import MemmappingExecutor
@@ -10,6 +11,19 @@ from sparseops._integrations.patching import Function, replace
 from sparseops._integrations.workers import REMARK
 
 
+class _SwitchOnLoading:
+    """Unpickling this turns the switch on and gives its handle.
+
+    It precedes the task in the pickle, since loading the task imports its module, which may import torch_scatter.
+    """
+
+    def __init__(self) -> None:
+        self._resume = partial(switch.resume, **switch.settings())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._resume, ()
+
+
 def install(undo: ExitStack) -> None:
     replace(MemmappingExecutor, "submit", _submitting_accelerated, undo)
 
@@ -17,11 +31,11 @@ def install(undo: ExitStack) -> None:
 def _submitting_accelerated(submit: Function) -> Function:
     def method(executor: object, task: Function, *args: Any, **kwargs: Any) -> Any:
         decision.remark(REMARK)
-        return submit(executor, _run_accelerated, switch.settings(), task, *args, **kwargs)
+        return submit(executor, _run_accelerated, _SwitchOnLoading(), task, *args, **kwargs)
 
     return method
 
 
-def _run_accelerated(settings: dict[str, Any], task: Function, /, *args: Any, **kwargs: Any) -> Any:
-    with switch.resume(**settings):
+def _run_accelerated(handle: switch.Acceleration, task: Function, /, *args: Any, **kwargs: Any) -> Any:
+    with handle:
         return task(*args, **kwargs)

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 import threading
 from contextlib import ExitStack
 from multiprocessing import popen_fork, spawn
@@ -30,6 +31,7 @@ class _RunOnLoading:
 
 
 _starting = _Starting()
+_FORK_SERVER = "ignore"  # The process name under which `multiprocessing` asks for its fork server's data.
 
 
 def install(undo: ExitStack) -> None:
@@ -67,9 +69,17 @@ def _passing_the_switch(get_preparation_data: Function) -> Function:
         data = get_preparation_data(name)
         if _starting.threads is not None:
             data["sparseops"] = _RunOnLoading(startup.source(switch.settings() | {"threads": _starting.threads}))
+        if name == _FORK_SERVER and any(map(_is_supplied, switch.SUPPLIED)):
+            # Newer Pythons import the main module in the server, where it would not find the supplied one.
+            data.pop("init_main_from_path", None)
         return data
 
     return function
+
+
+def _is_supplied(name: str) -> bool:
+    """Whether the program has imported that module, and was given ours."""
+    return getattr(sys.modules.get(name), "__name__", "").startswith("sparseops.")
 
 
 def _after_fork_in_child() -> None:

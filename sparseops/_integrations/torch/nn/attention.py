@@ -12,6 +12,7 @@ from sparseops._api.graph import attention, edge_softmax, gsddmm, gspmm
 from sparseops._api.matrix import COO
 from sparseops._core.broadcast import broadcast_shape
 from sparseops._integrations.torch.nn.masks import causal_part, causal_pattern, checked_mask, shared_part
+from sparseops._integrations.torch.routes import autocast_dtype
 from sparseops._ops.call import call
 from sparseops._ops.gradients.attention import scale_for
 from sparseops._ops.masked_attention import MASKED_ATTENTION
@@ -92,7 +93,7 @@ def scaled_dot_product_attention(
         pattern = causal_pattern(pattern) if is_causal else pattern
         out, _ = call(MASKED_ATTENTION.sparse, (pattern,), (*operands, _seed(query, dropout_p)), (scale, dropout_p))
     else:
-        mask = checked_mask(attn_mask, (*operands[0].shape[:-1], key.shape[-2]))
+        mask = checked_mask(attn_mask, (*operands[0].shape[:-1], key.shape[-2]), query.device)
         shared = shared_part(mask)
         if is_causal:
             mask = causal_part(mask if shared is None else shared)
@@ -135,8 +136,9 @@ def _with_bias(operands: list[Tensor], mask: Tensor, allowed: Tensor, scale: flo
     else:
         scores = gsddmm(graph, "dot", key, query) * scale_for(scale, query.shape[-1]) + bias[:, None, None]
         out = gspmm(graph, "mul", "sum", value, functional.dropout(edge_softmax(graph, scores), dropout_p))
-    out = out if bias.dtype == query.dtype else out.to(query.dtype)
-    return out.transpose(0, 1).reshape(*leading, *out.shape[::2])
+    if bias.dtype != query.dtype and out.dtype != autocast_dtype(query):
+        out = out.to(query.dtype)
+    return out.transpose(0, 1).contiguous().view(*leading, *out.shape[::2])
 
 
 def _on_nodes(operand: Tensor, heads: int) -> Tensor:

@@ -81,7 +81,8 @@ class SparseConv2d(SparseLayer):
         if nn.parameter.is_lazy(weight):
             raise ValueError("conv is lazy, and has no weights yet. Call it once first.")
         matrix = largest_entries(weight.flatten(1), sparsity)
-        return cls(matrix, effective_parameter(conv, "bias"), **_options_of(conv))._standing_for(conv, weight)
+        options = _options_of(conv) | {"kernel_size": weight.shape[2:]}  # A program may have assigned another weight.
+        return cls(matrix, effective_parameter(conv, "bias"), **options)._standing_for(conv, weight)
 
     def forward(self, input: Tensor) -> Tensor:
         """Return the convolution of images (batch, in_channels, height, width), or of one with no batch axis."""
@@ -140,8 +141,9 @@ def _is_channels_last(images: Tensor) -> bool:
 
 
 def _pair(value: Any, name: str, least: int) -> tuple[int, int]:
+    sizes = tuple(value) if isinstance(value, Sequence) else (value,)
     try:
-        first, second = map(operator.index, value if isinstance(value, Sequence) else (value, value))
+        first, second = map(operator.index, sizes * 2 if len(sizes) == 1 else sizes)
     except (TypeError, ValueError):
         raise TypeError(f"{name} must be an integer or a pair of them, but it is {value!r}") from None
     if first < least or second < least:

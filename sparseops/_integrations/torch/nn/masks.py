@@ -1,5 +1,7 @@
 """The forms of an attention's mask: checked, shared by all heads and items, or cut to its causal part."""
 
+import sys
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -17,10 +19,12 @@ from sparseops._sparse.pattern import AnyPattern, Entries, Pattern
 _causal_parts: WeakKeyDictionary[Entries, dict[bool, Pattern]] = WeakKeyDictionary()
 
 
-def checked_mask(mask: object, scores: Shape) -> Tensor:
-    """A dense mask with a row for each query, a column for each key, and no more axes than `scores` has sizes."""
+def checked_mask(mask: Any, scores: Shape, device: torch.device) -> Tensor:
+    """A dense mask, expanded to a row for each query and a column for each key. `scores` is the shape of the scores."""
     if not isinstance(mask, Tensor):
         raise TypeError(f"attn_mask must be a sparse matrix, a tensor or None, but it is a {type(mask).__name__}")
+    if isinstance(mask, getattr(sys.modules.get("torch.nn.attention.bias"), "CausalBias", ())):
+        mask = _allowed_by(mask, device)
     if mask.dtype != torch.bool and not mask.is_floating_point():
         raise TypeError(f"attn_mask must be a sparse matrix or hold bools or floats, but it has dtype {mask.dtype}")
     shape = (*(1,) * (mask.ndim - len(scores)), *scores)
@@ -31,6 +35,12 @@ def checked_mask(mask: object, scores: Shape) -> Tensor:
         )
     leading = mask.shape[:-2][max(mask.ndim - len(scores), 0) :]
     return mask.expand(*mask.shape[:-2], *scores[-2:]).reshape(*leading, *scores[-2:])
+
+
+def _allowed_by(bias: Any, device: torch.device) -> Tensor:
+    """The bool mask that one of PyTorch's `CausalBias` stands for. That is a tensor whose elements mean nothing."""
+    offset = bias.seq_len_kv - bias.seq_len_q if bias.variant.name == "LOWER_RIGHT" else 0
+    return torch.ones(bias.seq_len_q, bias.seq_len_kv, dtype=torch.bool, device=device).tril(offset)
 
 
 def shared_part(mask: Tensor) -> Tensor | None:

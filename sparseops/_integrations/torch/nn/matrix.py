@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
+from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.torch import TORCH
@@ -318,6 +320,30 @@ def with_weight(
     """The result of a layer's operation, whose first argument is a module's matrix."""
     if not is_dynamo_compiling() and (result := replay(operation, weight, input, bias, options)) is not None:
         return result
+    if isinstance(input, Tensor):
+        if input.is_nested:
+            return _map_nested(partial(with_weight, operation, weight, bias=bias, options=options), input)
+        if type(input) is not Tensor and not is_dynamo_compiling() and not has_no_memory(input):
+            if has_torch_function_unary(input):  # A subclass gives the result its class, as with a dense layer.
+                return handle_torch_function(_apply_weight, (input,), operation, weight, input, bias, options)
+    return _apply_weight(operation, weight, input, bias, options)
+
+
+def _map_nested(function: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:
+    """Apply a function of the last axis to a nested tensor, such as `TransformerEncoder` makes of a padded batch."""
+    if input.layout == torch.jagged:
+        values, axis = function(input.values()), [isinstance(size, int) for size in input.shape].index(False)
+        return torch.nested.nested_tensor_from_jagged(values, input.offsets(), input.lengths(), axis)
+    items = input.unbind()
+    rows = [item.reshape(-1, item.shape[-1]) for item in items]
+    results = function(torch.cat(rows)).split(list(map(len, rows)))
+    pairs = zip(results, items, strict=True)
+    return torch.nested.as_nested_tensor([result.view(*item.shape[:-1], result.shape[-1]) for result, item in pairs])
+
+
+def _apply_weight(
+    operation: Operation, weight: SparseMatrix, input: Tensor, bias: Tensor | None, options: tuple[Any, ...]
+) -> Tensor:
     values, (pattern, checked) = weight._current_values(), weight._checked_pattern()
     result = call(operation, (pattern,), (values, input, bias), options)
     return result if checked is None else result * checked

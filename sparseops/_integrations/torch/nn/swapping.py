@@ -16,7 +16,9 @@ from sparseops._integrations.torch.nn.convolution import SparseConv2d
 from sparseops._integrations.torch.nn.layer import SparseLayer, effective_parameter, require_share
 from sparseops._integrations.torch.nn.linear import SparseLinear, linear_classes
 
-_TIED = "tied to another module"
+# The parameters and child modules that a sparse layer can stand for, with those of pruning and of parametrizations.
+_USUAL_PARTS = frozenset(("weight", "bias", "weight_orig", "bias_orig", "parametrizations"))
+_WEIGHT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 
 def sparsify(model: nn.Module, *, min_sparsity: float = 0.5) -> nn.Module:
@@ -24,7 +26,8 @@ def sparsify(model: nn.Module, *, min_sparsity: float = 0.5) -> nn.Module:
 
     PyTorch's and PyG's ``Linear`` and transformers' ``Conv1D`` become a `SparseLinear`, and a ``Conv2d`` with one
     group becomes a `SparseConv2d`. Subclasses stay as they are. So does a layer whose weight or bias is tied to another
-    module's, whose `forward` was replaced, or that has hooks other than the ones of `torch.nn.utils.prune`.
+    module's, whose weight is quantized or not dense, whose `forward` was replaced, or that has further parameters,
+    child modules, or hooks other than the ones of `torch.nn.utils.prune`. A swapped layer's buffers are dropped.
 
     Parameters
     ----------
@@ -54,12 +57,13 @@ def sparsify(model: nn.Module, *, min_sparsity: float = 0.5) -> nn.Module:
         kind = parametrize.type_before_parametrizations(layer)
         # PyTorch's attention reads its output layer's weight itself, and marks that layer with a subclass.
         reason = _reason_to_leave(layer, kind, min_sparsity) if kind in sparse_classes else "of a subclass"
-        if reason is None and tied.isdisjoint(layer.modules()):
-            swaps[layer] = sparse_classes[kind].from_dense(layer)
-            continue
-        reasons[reason or _TIED] += 1
-        if reason is None and kind is nn.Linear and not _untie_hooks(layer):
-            layer.register_load_state_dict_pre_hook(_untie_if_stored_sparse)
+        if reason is None:
+            if (reason := _what_a_swap_would_lose(layer, tied)) is None:
+                swaps[layer] = sparse_classes[kind].from_dense(layer)
+                continue
+            if kind is nn.Linear and not _untie_hooks(layer):
+                layer.register_load_state_dict_pre_hook(_untie_if_stored_sparse)
+        reasons[reason] += 1
     if not swaps:
         left = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
         why = f"It left {left}" if left else "The model has no dense Linear, Conv1D or Conv2d"
@@ -120,6 +124,8 @@ def _reason_to_leave(layer: nn.Module, kind: type, min_sparsity: float) -> str |
     if getattr(layer, "groups", 1) != 1:
         return "with groups"
     weight = effective_parameter(layer, "weight")
+    if not _is_plain_weight(weight):
+        return "whose weight is not a dense tensor of floats on the CPU or a CUDA device"
     zeros = 0 if weight.is_meta else weight.numel() - int(weight.count_nonzero())
     if zeros < round(min_sparsity * weight.numel()):  # Rounded as pruning to that share is.
         return f"with under {min_sparsity:.0%} zeros"
@@ -129,24 +135,39 @@ def _reason_to_leave(layer: nn.Module, kind: type, min_sparsity: float) -> str |
     return None
 
 
+def _is_plain_weight(weight: object) -> bool:
+    if not isinstance(weight, Tensor) or weight.layout != torch.strided or weight.dtype not in _WEIGHT_DTYPES:
+        return False
+    return weight.device.type in ("cpu", "cuda", "meta") and not has_no_memory(weight)
+
+
+def _what_a_swap_would_lose(layer: nn.Module, tied: set[nn.Module]) -> str | None:
+    if not tied.isdisjoint(layer.modules()):
+        return "tied to another module"
+    parts = dict(layer.named_parameters(recurse=False)) | dict(layer.named_children())
+    return None if _USUAL_PARTS.issuperset(parts) else "with further parameters or child modules"
+
+
 def _tied_modules(model: nn.Module) -> set[nn.Module]:
-    """The modules with a parameter whose memory another module's parameter or buffer has a part of."""
+    """The modules that share memory with another module, in tensors of which at least one is a parameter."""
     by_storage: dict[Hashable, list[tuple[range, nn.Module, bool]]] = defaultdict(list)
     for module in model.modules():
-        for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+        attributes = [each for each in vars(module).values() if isinstance(each, Tensor) and not each.is_nested]
+        for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False), *attributes):
             storage, span = _memory_of(tensor)
             by_storage[storage].append((span, module, isinstance(tensor, nn.Parameter)))
     return {
-        module
+        each
         for users in by_storage.values()
         for span, module, is_parameter in users
         for other_span, other, _ in users
         if is_parameter and other is not module and span.start < other_span.stop and other_span.start < span.stop
+        for each in (module, other)
     }
 
 
 def _memory_of(tensor: Tensor) -> tuple[Hashable, range]:
-    """A tensor's storage, and the bytes there from its first item to its last. One with no storage stands for that."""
+    """A tensor's storage, and the bytes in it from the first item to the last. Without a storage, its identity."""
     if nn.parameter.is_lazy(tensor) or tensor.layout != torch.strided or has_no_memory(tensor) or not tensor.numel():
         return id(tensor), range(1)
     start, size = tensor.storage_offset(), tensor.element_size()
@@ -155,7 +176,10 @@ def _memory_of(tensor: Tensor) -> tuple[Hashable, range]:
 
 
 def _untie_if_stored_sparse(layer: nn.Linear, state: dict[str, Any], prefix: str, *others: Any) -> None:
-    """Turn a tied layer into a sparse one of its own as it loads a checkpoint that has it so, as 70d2180's do."""
+    """A hook for a layer that `sparsify` left dense: become a sparse layer if the checkpoint holds one.
+
+    Release 70d2180 swapped tied layers too, so its checkpoints hold them sparse.
+    """
     if f"{prefix}weight.values" in state:
         sparse = SparseLinear.from_dense(layer)
         stored_pattern(state, f"{prefix}weight.", sparse.weight._own_pattern(), needs_values=True)

@@ -75,7 +75,8 @@ class _SparseAddmm(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (mat1, mat2), (needs_input, needs_mat1, needs_mat2) = ctx.saved_tensors, ctx.needs_input_grad[:3]
+        mat1, mat2 = ctx.saved_tensors
+        needs_input, needs_mat1, needs_mat2 = (_is_requested(node) for node, _ in ctx.next_functions)
         to_input = _scaled(grad, ctx.beta) if needs_input else None
         to_mat2 = _scaled(mat1.t().conj().mm(grad), ctx.alpha) if needs_mat2 else None
         if not needs_mat1:
@@ -86,6 +87,14 @@ class _SparseAddmm(torch.autograd.Function):  # type: ignore[misc]
         gradient = _masked_gradient if reason is None else _gradient_through_dense
         to_mat1 = decision.run(LIBRARY, OPERATION, reason, gradient, grad, mat1, mat2, ctx.alpha)
         return to_input, to_mat1, to_mat2, None, None
+
+
+def _is_requested(node: Any) -> bool:
+    """Whether this backward pass wants an input's gradient. `needs_input_grad` ignores what `autograd.grad` asks for."""
+    try:
+        return node is not None and torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # It refuses to answer for a leaf that `autograd.grad` has asked for.
+        return True
 
 
 def _scaled(grad: Tensor, factor: float) -> Tensor:

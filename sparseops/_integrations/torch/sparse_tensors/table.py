@@ -53,15 +53,28 @@ _STEPS: list[tuple[str, str, Function]] = [
 
 
 def _as_kernel(operator: str, route: Function, call_boxed: Function) -> Function:
-    """The function that the dispatcher calls. `torch.compile` must not read it, as it would any Python that runs."""
+    """The function that the dispatcher calls."""
 
-    @opaque
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         if THREAD.is_in_original:
             return call_boxed(keys, *args, **kwargs)
         return route(Original(operator, call_boxed, keys), *args, **kwargs)
 
-    return kernel
+    return _hidden_from_compiler(kernel)
+
+
+def _hidden_from_compiler(function: Function) -> Function:
+    """Keep `torch.compile` out of a function and all that it calls, as `opaque` does, but at no cost for each call.
+
+    One product enters up to four of our kernels, even if it is left to PyTorch.
+    """
+    frames = torch._C._dynamo.eval_frame
+    try:
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    except (AttributeError, TypeError):  # These names are private.
+        return opaque(function)
+    return function
 
 
 def install(undo: ExitStack) -> None:
