@@ -1,1 +1,1 @@
-"""What users switch on, by passing tensors or by importing a module."""
+"""What builds on the public functions to serve other libraries: the switch, PyTorch, PyG, Paddle and Dask."""

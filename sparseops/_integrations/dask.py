@@ -143,7 +143,7 @@ def masked_matmul(x: ArrayLike, y: ArrayLike, mask: _Lazy) -> _Lazy:
 
 
 def _balanced_bounds(indptr: NDArray[Any], blocks: int) -> list[int]:
-    """Each block takes an equal share of the entries that are left, so one long row does not starve the next."""
+    """The blocks' bounds in rows. Each takes an equal share of the entries left, so a long row starves no other."""
     bounds, rows = [0], len(indptr) - 1
     for left in range(blocks, 1, -1):
         start = int(indptr[bounds[-1]])
@@ -185,14 +185,14 @@ def _dense(x: ArrayLike, name: str) -> _Lazy | NDArray[Any]:
 
 
 def _chunked(x: _Lazy | NDArray[Any], axis: int, chunks: int | tuple[int, ...]) -> _Lazy:
-    """A NumPy array is cut here, so that no worker is sent more of it than it needs."""
+    """`x` as a Dask array with those chunks along `axis`, so that no worker is sent more of it than it needs."""
     if isinstance(x, da.Array):
         return x.rechunk({axis: chunks})
     return da.from_array(x, tuple(chunks if each == axis else -1 for each in range(x.ndim)))
 
 
 def _blockwise(*arguments: Any, meta: Any, **options: Any) -> _Lazy:
-    """The operands' chunks already agree. A task gets an operand with a summed axis as a list of its one block."""
+    """`da.blockwise` on operands whose chunks agree. A task gets one with a summed axis as a list of one block."""
     return da.blockwise(*arguments, meta=meta, dtype=meta.dtype, align_arrays=False, **options)
 
 
@@ -202,7 +202,7 @@ def _openmp() -> Any:
 
 
 def _one_thread() -> AbstractContextManager[Any]:
-    """Dask gives a task one core. OpenMP's limit belongs to the calling thread, so nothing else is affected."""
+    """Hold our kernels to the one core that Dask gives a task. OpenMP's limit affects only the calling thread."""
     return _openmp().limit(limits=1)
 
 

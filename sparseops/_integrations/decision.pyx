@@ -33,12 +33,12 @@ DEFAULT_THRESHOLD = 30_000
 
 
 class Small(str):
-    """A reason to leave a call that is so short that timing it would slow it. It is only counted."""
+    """A reason to leave a call that is too short to time without slowing it. Such calls are only counted."""
 
 
 @cython.final
 cdef class Settings:
-    """Whether the switch is on, and the size below which calls are left. With a size of 0, speed is no object."""
+    """Whether the switch is on, and the size below which calls are left. At 0, even calls that lose are taken."""
 
     cdef public bint is_on
     cdef public object threshold
@@ -91,7 +91,7 @@ cdef Tally counted(library, operation, reason):
 
 
 def count(library, operation, reason):
-    """Record a call that the caller runs itself, untimed. It was taken if `reason` is None."""
+    """Record a call that the caller runs itself, untimed. The call was taken if `reason` is None."""
     if running_library != hash(library):
         counted(library, operation, reason)
 
@@ -123,9 +123,9 @@ def run(library, operation, reason, function, /, *args, **kwargs):
 
 
 def routed(library, operation, test, replacement, original):
-    """A function that asks `test` about each call, and runs `replacement` or else `original`. All take its arguments.
+    """A wrapper that runs `replacement`, or `original` if `test` gives a reason. All three get the call's arguments.
 
-    While the switch is off it only calls `original`, since a program may have kept a reference to it.
+    While the switch is off the wrapper only calls `original`, since a program may have kept a reference to it.
     """
 
     def route(*args, **kwargs):

@@ -9,7 +9,7 @@ from typing import Any
 
 
 class _Loader:
-    """Stands in a spec for the module's own loader, which is back in its place before the module's first line runs."""
+    """A proxy for a module's loader, which reports the end of the import. The module sees only the real loader."""
 
     def __init__(self, spec: ModuleSpec, imported: Callable[[str], None]) -> None:
         self._spec, self._loader, self._imported = spec, spec.loader, imported
@@ -25,6 +25,8 @@ class _Loader:
 
 
 class _Finder:
+    """A finder that lets the later ones find each of `names`, and puts a `_Loader` in the spec."""
+
     def __init__(self, names: Collection[str], imported: Callable[[str], None]) -> None:
         self._names, self._imported = names, imported
 
@@ -39,7 +41,7 @@ class _Finder:
 
 
 def watch(names: Collection[str], imported: Callable[[str], None], undo: ExitStack) -> None:
-    """Call `imported(name)` as the last step of importing each of those modules, until `undo` is closed."""
+    """Call `imported(name)` as the last step of importing each module in `names`, until `undo` is closed."""
     finder = _Finder(names, imported)
     # A new list each time: an import that is going through the old one would skip a finder.
     sys.meta_path = [finder, *sys.meta_path]

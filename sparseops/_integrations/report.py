@@ -23,7 +23,7 @@ class Row(NamedTuple):
 
 
 class Stopwatch:
-    """The time for which something has been accelerated. It runs while anything that started it has not stopped it."""
+    """The time for which anything has been accelerated. The clock runs until each user that started it has stopped."""
 
     def __init__(self) -> None:
         self._users: set[str] = set()
@@ -47,7 +47,7 @@ STOPWATCH = Stopwatch()
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The rows, longest first, what else is worth knowing, and the seconds of the run. Printing it gives a table."""
+    """What `report` returns: the rows, longest first, any remarks, and the run's seconds. It prints as a table."""
 
     rows: tuple[Row, ...]
     remarks: tuple[str, ...]

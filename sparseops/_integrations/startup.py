@@ -1,4 +1,4 @@
-"""Turns the switch on in a new interpreter, as late as will do: when the program first imports a covered library.
+"""Turns the switch on in a new interpreter, as late as possible: when the program first imports a covered library.
 
 Until then the process is as Python made it, so a program may still set the variables that NumPy reads as it loads.
 `source` gives this file's text to an interpreter that has not imported sparseops. So the file imports only what Python
@@ -84,7 +84,7 @@ class Deferred:
 
 
 class _Loader:
-    """Stands in a spec for the module's own loader, until the module runs."""
+    """A proxy for a module's loader, which has `Deferred` run the module. This file cannot import `imports._Loader`."""
 
     def __init__(self, spec: "ModuleSpec", deferred: Deferred) -> None:
         self._spec, self._loader, self._deferred = spec, spec.loader, deferred
@@ -98,7 +98,7 @@ class _Loader:
 
 
 class _StandardLibraryFirst:
-    """Within this block a standard module's name means that module. Afterwards it means the program's own again."""
+    """A block for our own imports, in which the program's modules do not shadow those of the standard library."""
 
     def __enter__(self) -> None:
         library = os.path.dirname(os.__file__)

@@ -28,7 +28,7 @@ SUPPLIED = ("torch_scatter",)
 
 
 class Acceleration:
-    """What `accelerate` returns. The switch is on until each one has been undone, in any order."""
+    """The handle that `accelerate` returns. The switch is on until every handle has been undone, in any order."""
 
     def __init__(self, blas_threads: BlasThreads, threshold: int) -> None:
         self.blas_threads, self.threshold = blas_threads, threshold
@@ -42,7 +42,7 @@ class Acceleration:
                 _apply()
 
     def __enter__(self) -> Self:
-        """Turn it on, unless it is: a handle may serve several blocks, and stays on until the outermost ends."""
+        """Activate the handle. It may serve several blocks, and stays active until the outermost ends."""
         with _lock:
             self._blocks += 1
         turn_on(self)
@@ -113,7 +113,7 @@ def _checked(blas_threads: object) -> BlasThreads:
 
 
 def turn_on(handle: Acceleration) -> Acceleration:
-    """Make a handle active, unless it is. After an exception it is not."""
+    """Activate a handle, and install the tables of the imported libraries. An exception leaves the handle inactive."""
     try:
         with _lock:
             if handle not in _active:
@@ -135,7 +135,7 @@ def settings() -> dict[str, Any]:
 def resume(
     blas_threads: BlasThreads, threshold: int, threads: int | None = None, since: float | None = None
 ) -> Acceleration:
-    """Turn the switch on for another process's sake, on at most that many `threads`. The run began at `since`."""
+    """Turn the switch on with another process's `settings`, on at most `threads`. The report's run began at `since`."""
     if threads is not None:
         set_threads(min(threads, get_threads()))
     if isinstance(blas_threads, int):
@@ -157,7 +157,7 @@ def _apply() -> None:
         if not was_on:
             STOPWATCH.start(__name__)
             imports.watch(TABLES, _install, _patches)
-    # The latest handle rules, but a number holds throughout.
+    # The latest handle's choice for BLAS applies, except that any number prevails over "auto" and None.
     choices = [handle.blas_threads for handle in _active]
     wanted = ([None, *choices] + [choice for choice in choices if isinstance(choice, int)])[-1]
     if wanted != _blas_threads:
@@ -168,7 +168,10 @@ def _apply() -> None:
 
 
 def _install(library: str) -> None:
-    """Imports come before the lock: a thread that is importing the library will ask for that as its last step."""
+    """Install a library's table, once.
+
+    The imports come before the lock is taken, since a thread that is importing the library takes it as its last step.
+    """
     if library not in _installed:
         import_module(library)
         table = import_module(f"sparseops._integrations.{TABLES[library]}")

@@ -146,7 +146,7 @@ def test_a_repeated_call_skips_the_general_path_and_misses_no_change(monkeypatch
     layer, x = new_layer(0).to(dtype), torch.randn(1, tokens, COLUMNS, dtype=dtype)
     first, tolerance = layer(x), {"atol": 0.05, "rtol": 0.02}
     with monkeypatch.context() as patch:
-        patch.setattr("sparseops._integrations.torch.nn.matrix.call", None)
+        patch.setattr("sparseops._integrations.torch.nn.weights.call", None)
         assert layer(x).equal(first)
         layer.weight.values.data[7] = 50
         layer.bias.data = layer.bias + 3

@@ -24,14 +24,14 @@ def needs_gradient(operand: Any) -> bool:
 class Step:
     """A result that has been computed, with the function from its gradient to a list of those of its inputs.
 
-    Only Paddle holds on to it, and drops it once `backward()` has been through.
+    Only Paddle's graph holds a step, and drops it once `backward()` has been through.
     """
 
     def __init__(self, result: Tensor, backward: Callable[[Tensor], list[Tensor]]) -> None:
         self.result, self.backward = result, backward
 
     def record(self, inputs: Sequence[Tensor]) -> Tensor:
-        """The result, computed from inputs that all need a gradient."""
+        """Enter this step in Paddle's graph, and return its result. All `inputs` must need a gradient."""
         # `paddle.grad` refuses a gradient that it has not asked for, but of a list it only looks at the first.
         anchors = [paddle.add_n([_Anchor.apply(each) for each in inputs])] if len(inputs) > 1 else []
         result, step = _Recorded.apply(self, [*anchors, *inputs]), weakref.ref(self)
@@ -80,7 +80,7 @@ def computed(
 
 
 def run(name: str, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any] = ()) -> Tensor:
-    """Call an operation that has one result. Gradient rules do so too, and can therefore be differentiated again."""
+    """Call an operation that has one result. Gradient rules call this too, and so can be differentiated."""
     operation, needed = OPERATIONS[name], list(map(needs_gradient, operands))
     result, gradient = tensor_on(computed(operation, patterns, operands, options)), operation.gradient
     if gradient is None or not any(needed):
@@ -107,7 +107,7 @@ def _versions(tensors: Sequence[Tensor | None]) -> list[int]:
 
 
 def _like_input(found: Tensor, grad: Tensor, dtype: Any, is_complex: bool) -> Tensor:
-    """Paddle adds other gradients to it in place, so it must be contiguous, and apart from the result's."""
+    """An input's gradient in its dtype, contiguous and apart from `grad`, since Paddle adds others to it in place."""
     if found.is_complex() and not is_complex:
         found = paddle.real(found)
     if found.dtype != dtype:

@@ -1,4 +1,4 @@
-"""The public functions."""
+"""The functions of `sparseops.paddle`."""
 
 from typing import Any, NamedTuple
 
@@ -126,8 +126,8 @@ def addmm(
     if addend.layout.shape != shape:
         raise ValueError(f"input must have the shape of x @ y, {shape}, but it has shape {addend.layout.shape}")
     union, targets = np.unique(np.concatenate([places, places_of(addend.pattern, shape)]), return_inverse=True)
-    spread = run("mv", (_spreader(targets[places.size :], union.size),), (None, addend.values))
-    sums = run("addmm", (_spreader(targets[: places.size], union.size),), (None, values, spread), factors)
+    scattered = run("mv", (_scatter_matrix(targets[places.size :], union.size),), (None, addend.values))
+    sums = run("addmm", (_scatter_matrix(targets[: places.size], union.size),), (None, values, scattered), factors)
     return sparse_tensor(addend.layout.with_places(union, shape), sums)
 
 
@@ -177,7 +177,7 @@ def _are_both_sparse(x: Tensor, y: Tensor) -> bool:
 
 
 def _dense_result(input: Tensor | None, x: Tensor, y: Tensor, beta: complex, alpha: complex) -> Tensor:
-    """A plain product has no input."""
+    """beta * input + alpha * (x @ y), where one of x and y is dense. For a plain product, `input` is None."""
     side, sparse, dense, names = ("", x, y, "xy") if x.is_sparse() else ("r", y, x, "yx")
     layout, pattern, values = _as_matrix(sparse, names[0])
     if sparse.ndim == 2 and input is None:
@@ -191,7 +191,7 @@ def _dense_result(input: Tensor | None, x: Tensor, y: Tensor, beta: complex, alp
 
 
 def _with_one_batch_axis(dense: Any, name: str, layout: Layout, rank: int = 2) -> Any:
-    """A COO tensor may have several, which kernels take as one. Each item of `dense` has that rank."""
+    """`dense` with the sparse tensor's batch axes merged into one, as the kernels need. An item has `rank` axes."""
     leading = layout.shape[:-2]
     if dense is None or len(leading) < 2 or dense.ndim <= rank:
         return dense
@@ -204,7 +204,7 @@ def _with_one_batch_axis(dense: Any, name: str, layout: Layout, rank: int = 2) -
 
 
 def _sparse_product(x: Tensor, y: Tensor) -> tuple[Layout, HostArray, Tensor, Shape]:
-    """The layout of `x`; and the product's places, values and shape. Blocks of the diagonal meet only their own."""
+    """The layout of `x`; and the places, values and shape of x @ y. Batches multiply as block-diagonal matrices."""
     left, right = _as_matrix(x, "x"), _as_matrix(y, "y")
     first, second = left.layout.shape, right.layout.shape
     if first[:-2] != second[:-2] or first[-1] != second[-2]:
@@ -218,6 +218,6 @@ def _sparse_product(x: Tensor, y: Tensor) -> tuple[Layout, HostArray, Tensor, Sh
     return left.layout, places_of(pattern, shape), values, shape
 
 
-def _spreader(targets: HostArray, size: int) -> Pattern:
-    """The matrix that adds each item of a vector to its target."""
+def _scatter_matrix(targets: HostArray, size: int) -> Pattern:
+    """The matrix whose product with a vector adds item i to place `targets[i]` of a result of `size`."""
     return checked_pattern(Parts("coo", targets, np.arange(targets.size), None, (size, targets.size)), kept=False)

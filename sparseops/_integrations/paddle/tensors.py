@@ -18,7 +18,7 @@ from sparseops._sparse.pattern import Pattern
 
 
 def require_tensor(tensor: Any, name: str, *, sparse: bool | None = None) -> None:
-    """If `sparse` is None, it may be of either kind."""
+    """Raise unless `tensor` is a Paddle tensor on the CPU that is `sparse` or not. With None, it may be either."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a Paddle tensor in dynamic mode, but it is a {type(tensor).__name__}")
     if sparse is not None and tensor.is_sparse() != sparse:
@@ -29,7 +29,7 @@ def require_tensor(tensor: Any, name: str, *, sparse: bool | None = None) -> Non
 
 
 def tensor_on(array: Any) -> Tensor:
-    """On the same memory, if that is contiguous."""
+    """An array as a Paddle tensor, which shares its memory if that is contiguous."""
     array = contiguous(array, array.dtype)
     if name_of(array.dtype) == "bfloat16":
         return paddle.from_dlpack(array.view(np.int16)).view("bfloat16")
@@ -66,7 +66,7 @@ class Layout(NamedTuple):
         return self.shape == other.shape and all(map(np.array_equal, self.indices, other.indices))
 
     def pattern(self, name: str) -> Pattern:
-        """Checked, for one call. A batch's is block-diagonal."""
+        """The checked pattern, for use in one call. That of a batch is block-diagonal."""
         (*leading, rows, columns), first = self.shape, self.indices[0]
         format, second = ("csr", self.indices[1]) if self.is_csr else ("coo", first[-1])
         if not leading:
@@ -82,7 +82,7 @@ class Layout(NamedTuple):
         return checked_blocks(parts, f"{name}.", kept=False)[0]
 
     def repeated(self, count: int) -> "Layout":
-        """A batch of that many copies of a matrix."""
+        """The layout of a batch of `count` copies of this matrix."""
         indices = tuple(np.tile(each, count) for each in self.indices)
         if not self.is_csr:
             items = np.arange(count, dtype=indices[0].dtype).repeat(self.indices[0].shape[1])
@@ -90,7 +90,7 @@ class Layout(NamedTuple):
         return Layout(indices, (count, *self.shape))
 
     def with_places(self, places: HostArray, shape: Shape) -> "Layout":
-        """One in this format, with entries at those rising places in the C order of a dense tensor."""
+        """A layout in this format with entries at `places`, which are sorted flat indices into `shape`."""
         if not self.is_csr:
             return Layout((np.stack(np.unravel_index(places, shape)),), shape)
         (rows, columns), count = shape[-2:], prod(shape[:-2])
@@ -98,13 +98,13 @@ class Layout(NamedTuple):
         return Layout(((crows - crows[:, :1]).ravel(), places % columns), shape)
 
     def filled(self, values: Tensor) -> Tensor:
-        """The public constructors change their `values`, and that of COO fails if there are none."""
+        """A sparse tensor with this layout. Paddle's public constructors modify `values`, and COO's fails on none."""
         construct: Any = eager.sparse_csr_tensor if self.is_csr else eager.sparse_coo_tensor
         return construct(*map(tensor_on, self.indices), values.detach().contiguous(), list(self.shape), True)
 
 
 def places_of(pattern: Pattern, shape: Shape) -> HostArray:
-    """Each entry's place in the C order of a dense tensor of that shape, whose pattern it is."""
+    """Each entry's flat index, in C order, into the tensor of that `shape` which has this pattern."""
     if prod(shape) >= 2**63:
         raise ValueError(f"a sparse result of shape {shape} has more places than int64 can number")
     rows, columns = (np.asarray(pattern.ids(axis), INT64) for axis in (0, 1))

@@ -19,7 +19,7 @@ _ATTRIBUTE = "_sparseops_values"
 
 
 class _Recorded(NamedTuple):
-    """The values that a CSR tensor last gave. They are on its own memory, and so never stale."""
+    """What `values_of` last gave for a CSR tensor. The values share the tensor's memory, and so are never stale."""
 
     values: Tensor
     layout: Layout
@@ -27,6 +27,7 @@ class _Recorded(NamedTuple):
 
 
 def values_of(a: Tensor, layout: Layout) -> Tensor:
+    """A sparse tensor's values, as a dense tensor that passes its gradient on to `a`."""
     if not layout.is_csr:
         return a.values()
     values, known = a.detach().values(), getattr(a, _ATTRIBUTE, None)
@@ -43,7 +44,7 @@ def values_of(a: Tensor, layout: Layout) -> Tensor:
 
 
 def _accumulate(leaf: "weakref.ref[Tensor]", grad: Tensor) -> Tensor:
-    """Add to the gradient that a CSR tensor has from an earlier pass. Paddle ignores the COO one that it then gets."""
+    """A hook that adds to a CSR tensor's gradient from an earlier pass. Paddle ignores the empty COO one returned."""
     a = leaf()
     if a is None or a.grad is None:
         return grad
@@ -59,7 +60,7 @@ def sparse_tensor(layout: Layout, values: Tensor) -> Tensor:
 
 
 def _values_at(layout: Layout, grad: Tensor) -> list[Tensor]:
-    """A sparse tensor's gradient may be dense, or have other entries than it, or the same in another order."""
+    """The values of `grad` at the entries of `layout`. `grad` may be dense, or have other entries or another order."""
     _first_order(grad)
     if grad.is_sparse() and layout.equals(given := Layout.of(grad, "a gradient")):
         return [grad.values().clone()]

@@ -58,7 +58,7 @@ def _restart_threads(spin: str) -> bool:
 
 @lru_cache(1)
 def _openblas(module_count: int) -> list[ctypes.CDLL]:
-    """The loaded builds that have threads of their own. Finding them takes milliseconds, so it waits for an import."""
+    """The loaded OpenBLAS builds that have their own threads. The slow search is cached until a module is imported."""
     found = ThreadpoolController().select(internal_api="openblas").lib_controllers
     libraries = [each.dynlib for each in found if each.threading_layer == "pthreads"]
     return [each for each in libraries if all(hasattr(each, name) for name in _NEEDED_SYMBOLS)]

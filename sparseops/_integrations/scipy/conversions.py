@@ -13,13 +13,15 @@ from sparseops._backends.cpu import pattern
 from sparseops._core.arrays import HostArray
 from sparseops._core.dtypes import INT32, INT64
 from sparseops._integrations.decision import UNLISTED, settings
-from sparseops._integrations.scipy.operands import MALFORMED, check_matrix, too_small
+from sparseops._integrations.reasons import too_small
+from sparseops._integrations.scipy.operands import MALFORMED, check_matrix, readable
 
-_MOVED = "?bBhHiIlLqQfdgFD"  # NumPy's characters for the dtypes that our kernels move,
-_SUMMED = _MOVED.replace("g", "")  # and for those that they add.
+# NumPy's characters for the dtypes that our kernels can move, and for those that they can add.
+_MOVED = "?bBhHiIlLqQfdgFD"
+_SUMMED = _MOVED.replace("g", "")
 _NOT_IN_PLACE = "an array is read-only, or is not contiguous"
-# The threshold's multiples from which a pass is taken. The lighter the pass, the more entries it takes to repay
-# moving them between the cores' caches.
+# The fewest entries with which each kind of pass is taken, as multiples of the threshold. The lighter the pass, the
+# more entries it takes to repay moving them between the cores' caches.
 _SORTING, _MOVING, _SCANNING, _INTERLEAVING = 1, 5, 10, 15
 # Threads interleave their writes in the cache lines of result rows that are shorter than this.
 _SHORT_ROW = 32
@@ -46,7 +48,7 @@ def check_transpose(rows: int, columns: int, indptr: Any, indices: Any, data: An
 def transpose(rows: int, columns: int, indptr: Any, indices: Any, data: Any, *results: Any) -> None:
     """Fill the indptr, indices and data of the other compressed format."""
     indptr = _checked_indptr(indptr, indices, data)
-    indices, data = _readable(indices[: indptr[-1]]), _readable(data)
+    indices, data = readable(indices[: indptr[-1]]), readable(data)
     if not pattern.group_into(indices, indptr, True, data, *results):
         _raise_outside(indices, "indices", columns)
 
@@ -74,10 +76,10 @@ def check_compress(rows: int, columns: int, nnz: int, row: Any, column: Any, dat
 
 def compress(rows: int, columns: int, nnz: int, row: Any, column: Any, data: Any, *results: Any) -> None:
     """Fill an indptr, indices and data with the entries of a COO matrix, duplicates and all."""
-    row, column = _readable(row), _readable(column)
+    row, column = readable(row), readable(column)
     if pattern.first_outside(column, columns) >= 0:
         _raise_outside(column, "coordinates", columns)
-    if not pattern.group_into(row, column, False, _readable(data), *results):
+    if not pattern.group_into(row, column, False, readable(data), *results):
         _raise_outside(row, "coordinates", rows)
 
 
@@ -97,7 +99,7 @@ def expand(rows: int, indptr: Any, ids: Any) -> None:
 
 
 def check_order(rows: int, indptr: Any, indices: Any) -> str | None:
-    """Whether to leave the pass that sets a matrix's flag. Left, it is not worth a row of the report."""
+    """The test of the scans for `has_sorted_indices` and `has_canonical_format`. The report omits those left."""
     reason = (
         _check_size(indices, _SCANNING)
         or _check_arrays((indptr, indices), (), (), _MOVED)
@@ -107,13 +109,13 @@ def check_order(rows: int, indptr: Any, indices: Any) -> str | None:
 
 
 def is_sorted(rows: int, indptr: Any, indices: Any, strictly: bool = False) -> bool:
-    """Whether no row's indices fall, nor if `strictly` repeat."""
+    """Whether each row's indices are sorted, and if `strictly` also distinct."""
     _require_ends(indptr, indices)
-    return pattern.rows_rise(_readable(indptr), _readable(indices), strictly)
+    return pattern.rows_rise(readable(indptr), readable(indices), strictly)
 
 
 def is_canonical(rows: int, indptr: Any, indices: Any) -> bool:
-    """Whether each row's indices rise."""
+    """Whether each row's indices are sorted and distinct."""
     return is_sorted(rows, indptr, indices, strictly=True)
 
 
@@ -153,7 +155,7 @@ def check_coo_sum(a: Any) -> str | None:
     if reason := _check_size(a.data, _SORTING) or check_matrix(a) or _check_arrays(a.coords, (a.data,), (), _SUMMED):
         return reason
     most_rows = max(_ROWS_PER_ENTRY * a.data.size, 0 if settings.threshold else 1 << 16)
-    if a.shape[0] > most_rows:  # Even if speed is no object, the indptr of a huge shape would not fit in memory.
+    if a.shape[0] > most_rows:  # Also at a threshold of 0: the indptr of a huge shape would not fit in memory.
         return _MOSTLY_EMPTY
     fits = max(a.data.size, a.shape[0]) <= np.iinfo(a.coords[0].dtype).max
     return None if fits else "there are more entries than int32 indices can count"
@@ -194,7 +196,7 @@ def _check_wide_rows(rows: int, most_per_entry: float, indices: HostArray) -> st
 def _check_arrays(
     indices: tuple[Any, ...], values: tuple[Any, ...], written: tuple[Any, ...], dtypes: str
 ) -> str | None:
-    """SciPy's loops convert what does not match, and copy what they cannot write in place."""
+    """A reason to leave arrays that SciPy's loops would first convert, or copy in order to write them; or None."""
     for array in indices + values:
         if not isinstance(array, np.ndarray) or array.ndim != 1:
             return MALFORMED
@@ -211,18 +213,13 @@ def _check_arrays(
 
 
 def _check_indptr(rows: int, indptr: HostArray) -> str | None:
-    """An indptr that points outside the entries is taken, and refused."""
+    """A reason to leave a malformed indptr, or None. One that points outside the entries is taken, and raises."""
     return None if indptr.size == rows + 1 > 0 and indptr.item(0) <= 0 else MALFORMED
 
 
 def _check_results(rows: int, nnz: int, indptr: HostArray, indices: HostArray, data: HostArray) -> str | None:
     fit = indptr.size == rows + 1 > 0 and indices.size == data.size >= nnz
     return None if fit and (indptr.itemsize == 8 or max(rows, nnz) < 2**31) else MALFORMED
-
-
-def _readable(array: HostArray) -> HostArray:
-    flags = array.flags
-    return array if flags.c_contiguous and flags.aligned else array.copy()
 
 
 def _require_ends(indptr: HostArray, *entries: HostArray) -> None:
@@ -233,7 +230,7 @@ def _require_ends(indptr: HostArray, *entries: HostArray) -> None:
 
 def _checked_indptr(indptr: HostArray, *entries: HostArray) -> HostArray:
     _require_ends(indptr, *entries)
-    indptr = _readable(indptr)
+    indptr = readable(indptr)
     if (i := pattern.first_decrease(indptr)) >= 0:
         raise ValueError(f"indptr must never fall, but indptr[{i}] is {indptr[i]} and the next is {indptr[i + 1]}")
     return indptr

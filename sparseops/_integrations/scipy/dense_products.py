@@ -12,11 +12,12 @@ from sparseops._backends.layout import contiguous
 from sparseops._core.arrays import HostArray
 from sparseops._core.dtypes import INT32, INT64, DType
 from sparseops._integrations.decision import UNLISTED, settings
+from sparseops._integrations.reasons import too_small
 from sparseops._integrations.scipy import speed
-from sparseops._integrations.scipy.operands import PLAIN_ARRAYS, check_matrix, result_dtype, too_small
+from sparseops._integrations.scipy.operands import PLAIN_ARRAYS, check_matrix, result_dtype
 
 _DENSE_CLASSES = (*PLAIN_ARRAYS, np.matrix)
-_plain = cast(Callable[[HostArray, DType], HostArray], contiguous)
+_contiguous = cast(Callable[[HostArray, DType], HostArray], contiguous)
 
 
 def check(a: Any, x: Any, reflected: bool) -> str | None:
@@ -37,7 +38,7 @@ def check(a: Any, x: Any, reflected: bool) -> str | None:
         return "the result has one row"
     if settings.threshold and (reason := speed.check_dense(a, x, reflected)):
         return reason
-    # Some versions skip these zeros, which then make no NaN of an infinity.
+    # Some versions of SciPy skip a COO matrix's stored zeros, and then 0 times infinity gives no NaN.
     if a.format == "coo" and x.size > summed and not a.data.all():
         return "a COO matrix has stored zeros; eliminate_zeros() drops them"
     # We skip the zeros of diagonals, and most versions do not.
@@ -57,8 +58,8 @@ def _multiply(a: Any, x: HostArray, reflected: bool) -> HostArray:
     shape, dtype = a.shape[::-1] if reflected else a.shape, np.dtype(result_dtype(a.data.dtype, x.dtype))
     result = np.empty((*x.shape[1:], shape[0]), dtype, "F") if reflected else np.empty((shape[0], *x.shape[1:]), dtype)
     out = result.T if reflected else result
-    if dtype.kind == "c" and _suits_parts(a.data, x):
-        x, out = (each.reshape(len(each), -1).view(out.real.dtype) for each in (_plain(x, dtype), out))
+    if dtype.kind == "c" and _splits_complex(a.data, x):
+        x, out = (each.reshape(len(each), -1).view(out.real.dtype) for each in (_contiguous(x, dtype), out))
     elif x.shape[1:] == (1,):  # As a LinearOperator passes its vectors.
         x, out = x[:, 0], out[:, 0]
     if not _multiply_directly(a, shape, reflected, x, out):
@@ -67,16 +68,16 @@ def _multiply(a: Any, x: HostArray, reflected: bool) -> HostArray:
     return result
 
 
-def _suits_parts(values: HostArray, x: HostArray) -> bool:
-    """Whether to take the real and imaginary parts of `x` as columns, which spares many values their conversion.
+def _splits_complex(values: HostArray, x: HostArray) -> bool:
+    """Whether to multiply real `values` by the two parts of a complex `x` as columns, and not convert them.
 
-    Only an infinity or NaN would spread from one part to the other.
+    `x` must be finite, since in SciPy's complex product an infinity or NaN spreads from one part to the other.
     """
     return values.dtype.kind != "c" and values.ndim == 1 and values.size >= 2 * x.size and bool(np.isfinite(x).all())
 
 
 def _multiply_directly(a: Any, shape: tuple[int, int], reflected: bool, x: HostArray, out: HostArray) -> bool:
-    """Try the fast path, which checks the indices within the product. The general path names a bad one."""
+    """Try the fast path, which checks the indices within the product. False if that declines or meets a bad one."""
     if a.format == "coo":
         (minor, major), axis = a.coords[::-1] if reflected else a.coords, None
     elif a.format in ("csr", "csc"):
@@ -88,5 +89,5 @@ def _multiply_directly(a: Any, shape: tuple[int, int], reflected: bool, x: HostA
         narrow: list[Any] = [copy_in_range(each, 2**31 - 1, INT32) for each in (major, minor)]
         major, minor = (major, minor) if any(each is None for each in narrow) else narrow
     widens = x.ndim == 1 and out.dtype == INT64  # That kernel reads integers of any width.
-    values = _plain(a.data, a.data.dtype if widens else out.dtype)
-    return matmul_unprepared(major, minor, values, shape, axis, _plain(x, out.dtype), out) is not None
+    values = _contiguous(a.data, a.data.dtype if widens else out.dtype)
+    return matmul_unprepared(major, minor, values, shape, axis, _contiguous(x, out.dtype), out) is not None

@@ -8,8 +8,10 @@ from scipy import sparse
 
 from sparseops._adapters.scipy import convertible
 from sparseops._backends.cpu.pattern import first_decrease, first_outside
+from sparseops._core.arrays import HostArray
 from sparseops._core.dtypes import INT32, INT64, DType
-from sparseops._integrations.decision import Small
+from sparseops._integrations.decision import settings
+from sparseops._integrations.reasons import too_small
 from sparseops._sparse.matrix import as_matrix
 
 _FORMATS = ("csr", "csc", "coo", "dia", "bsr")
@@ -23,11 +25,6 @@ _STEPS = ("mul", "transpose", "asformat", "tocs", "tocoo", "_container", "shape"
 # Our kernels have no narrow integers, and converting there and back costs more than they gain.
 _RESULT_DTYPES = tuple(map(np.dtype, ("float32", "float64", "complex64", "complex128", "int64")))
 MALFORMED = "the matrix's arrays do not fit its shape or each other; check_format() says how, and prune() may mend it"
-
-
-@cache
-def too_small(threshold: int, unit: str) -> Small:
-    return Small(f"small: under {threshold:,} {unit}")
 
 
 @cache
@@ -55,7 +52,14 @@ def check_matrix(a: Any) -> str | None:
     return None if _is_well_formed(a) else MALFORMED
 
 
+def check_pair_size(a: Any, b: Any) -> str | None:
+    """A reason to leave a product of two sparse matrices that is small or empty, or None."""
+    is_small = a.data.size * b.data.size < settings.threshold * a.shape[1] or 0 in (*a.shape, *b.shape)
+    return too_small(settings.threshold or 1, "multiplications") if is_small else None
+
+
 def _overridden_step(a: Any) -> str | None:
+    """The name of a method or property, if any, that a subclass overrides and SciPy's products go through."""
     base = _BASES[a.format, isinstance(a, sparse.spmatrix)]
     own = (name for kind in type(a).__mro__ if kind not in base.__mro__ for name in vars(kind))
     return next((name for name in own if hasattr(base, name) and any(word in name for word in _STEPS)), None)
@@ -67,7 +71,7 @@ def _is_storable(dtype: DType) -> bool:
 
 
 def _is_well_formed(a: Any) -> bool:
-    """SciPy's kernels accept some matrices that ours refuse, such as one with room after its last entry."""
+    """Whether a matrix's arrays fit its shape exactly. SciPy's kernels also accept room after the last entry."""
     data, (rows, columns) = a.data, a.shape
     if a.format == "dia":
         return data.ndim == 2 and _is_index_array(a.offsets, len(data))
@@ -97,13 +101,15 @@ def require_indices(a: Any, name: str) -> None:
     if a.format == "dia":
         return
     if a.format == "coo":
-        is_sound = all(first_outside(ids, size) < 0 for ids, size in zip(map(_plain, a.coords), a.shape, strict=True))
+        is_valid = all(first_outside(readable(ids), size) < 0 for ids, size in zip(a.coords, a.shape, strict=True))
     else:
         size = a.shape[a.format != "csc"] // (a.data.shape[2] if a.format == "bsr" else 1)
-        is_sound = first_decrease(_plain(a.indptr)) < 0 and first_outside(_plain(a.indices), size) < 0
-    if not is_sound:
+        is_valid = first_decrease(readable(a.indptr)) < 0 and first_outside(readable(a.indices), size) < 0
+    if not is_valid:
         as_matrix(convertible(a, name), name)
 
 
-def _plain(indices: Any) -> Any:
-    return np.require(indices, requirements=("C", "A"))
+def readable(array: HostArray) -> HostArray:
+    """The array, or a copy if it is not contiguous and aligned as our kernels need."""
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else array.copy()

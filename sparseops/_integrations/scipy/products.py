@@ -10,13 +10,14 @@ from numpy import ndarray
 from scipy.sparse import issparse
 
 from sparseops._integrations.decision import settings
+from sparseops._integrations.reasons import too_small
 from sparseops._integrations.scipy import dense_products, sparse_products
-from sparseops._integrations.scipy.operands import CLASSES, too_small
+from sparseops._integrations.scipy.operands import CLASSES
 
 
 def check_product(a: Any, other: Any) -> str | None:
     """A reason to leave a @ other, or None."""
-    # Small products pay for every step, so they go first.
+    # Every check is a large part of a small product's time, so those are recognised first.
     if type(other) is ndarray and type(a) in CLASSES and a.data.size * other.size < settings.threshold * a.shape[-1]:
         return too_small(settings.threshold, "multiplications")
     return sparse_products.check(a, other) if issparse(other) else dense_products.check(a, other, False)

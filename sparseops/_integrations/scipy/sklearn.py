@@ -13,7 +13,7 @@ from sparseops._core.dtypes import FLOAT32, FLOAT64
 from sparseops._integrations.decision import UNLISTED, settings
 from sparseops._integrations.patching import Route, install_routes
 from sparseops._integrations.scipy import speed
-from sparseops._integrations.scipy.operands import check_matrix, too_small
+from sparseops._integrations.scipy.operands import check_matrix, check_pair_size
 
 _NAME = "sparse_matmul_to_dense"
 
@@ -27,9 +27,7 @@ def _check(A: Any, B: Any, out: object = None) -> str | None:
         return UNLISTED  # scikit-learn raises.
     if out is not None:
         return "the caller gave out="
-    if A.data.size * B.data.size < settings.threshold * A.shape[1] or 0 in (*A.shape, *B.shape):
-        return too_small(settings.threshold or 1, "multiplications")
-    return speed.check_dense_result(A, B) if settings.threshold else None
+    return check_pair_size(A, B) or (speed.check_dense_result(A, B) if settings.threshold else None)
 
 
 def _multiply(A: Any, B: Any, out: None = None) -> HostArray:

@@ -11,7 +11,7 @@ from sparseops._core.arrays import HostArray
 from sparseops._core.dtypes import INT32, DType
 from sparseops._integrations.decision import settings
 from sparseops._integrations.scipy import speed
-from sparseops._integrations.scipy.operands import CLASSES, check_matrix, require_indices, result_dtype, too_small
+from sparseops._integrations.scipy.operands import CLASSES, check_matrix, check_pair_size, require_indices, result_dtype
 from sparseops._sparse.matrix import as_matrix
 from sparseops._sparse.operand import Operand, sparse_operand
 
@@ -22,8 +22,8 @@ def check(a: Any, b: Any) -> str | None:
         return reason
     if a.shape[1] != b.shape[0]:
         return "the shapes do not match"
-    if a.data.size * b.data.size < settings.threshold * a.shape[1] or 0 in (*a.shape, *b.shape):
-        return too_small(settings.threshold or 1, "multiplications")
+    if reason := check_pair_size(a, b):
+        return reason
     if a.format == "bsr" or a.format == b.format == "dia":
         return f"the result's format is {a.format.upper()}; we give CSR and CSC"
     if isinstance(dtype := result_dtype(a.data.dtype, b.data.dtype), str):
@@ -54,7 +54,7 @@ def _converted(a: Any, format: str, name: str) -> Any:
 
 
 def _product(a: Any, b: Any, index_dtypes: tuple[Any, ...]) -> Any:
-    """Of two matrices of one format, with indices as wide as those of `a` and `index_dtypes`. None if it is empty."""
+    """a @ b for matrices of one format, or None if it is empty. Its indices are no narrower than `index_dtypes`."""
     left, right, dtype = _operand(a, "left operand"), _operand(b, "right operand"), np.result_type(a.dtype, b.dtype)
     pair: tuple[Any, Any] = (left, right) if a.format == "csr" else (right.T, left.T)
     indptr, indices, values = multiply_nonzeros(*pair, dtype)

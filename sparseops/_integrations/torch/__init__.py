@@ -1,1 +1,1 @@
-"""PyTorch: gradients, operators and tracing. `tracker` is always loaded, and loads the rest when a tensor comes."""
+"""PyTorch: gradients, operators and tracing. `tracker` is always loaded, and loads the rest at the first tensor."""

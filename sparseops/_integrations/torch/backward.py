@@ -18,7 +18,7 @@ def to_save(
     results: Tensor | tuple[Tensor, ...],
     needed: Sequence[bool],
 ) -> list[Tensor | None]:
-    """Note on `ctx` what the rule will need of a call. Return the tensors, which autograd itself must keep."""
+    """Store on `ctx` what the gradient rule needs of a call, but for the tensors: return those for autograd to save."""
     gradient, results = operation.gradient, results if isinstance(results, tuple) else (results,)
     if gradient is None:
         raise TypeError(f"{operation.name} has no gradient. Detach its operands, or call it under torch.no_grad().")
@@ -44,7 +44,7 @@ def to_save(
 def gradients(
     ctx: Any, run: Run, patterns: Sequence[AnyPattern], saved: Sequence[Tensor | None], grads: Sequence[Tensor]
 ) -> Sequence[Tensor | None]:
-    """Those of the operands, from what `to_save` returned."""
+    """The operands' gradients, from those of the results. `saved` is what `to_save` returned."""
     gradient, others, options, shapes, reals, needed = ctx.call
     operands = [other if tensor is None else tensor for other, tensor in zip(others, saved, strict=False)]
     found = gradient.rule(Backward(run, patterns, operands, options, shapes, needed, saved[len(others) :]), *grads)

@@ -21,7 +21,7 @@ cdef enum Role:
     CONTAINER, IGNORED, HOST_ARRAY, DEVICE_ARRAY, TENSOR
 
 
-# Through the first five the whole process can be reached.
+# Types that are not followed. Through the first five, every object of the process could be reached.
 _IGNORED = (type, ModuleType, FunctionType, BuiltinFunctionType, Library, int, float, str, type(None))
 cdef dict roles = {}  # By type.
 

@@ -25,12 +25,12 @@ from sparseops._sparse.pattern import Entries, Pattern
 
 # For all patterns and their forms. A graph takes 25 to 60 bytes an edge once it has been trained on.
 BYTE_LIMIT = 192 << 20
-# This many of the latest stay whatever their size, while the tensor that they were last found in lives. Otherwise a
-# graph that exceeds the limit would be prepared on every call.
+# This many of the latest patterns stay whatever their size, while the tensor in which each was last found lives.
+# Otherwise a graph that exceeds the limit would be prepared on every call.
 _ALWAYS_KEPT = 4
-# Enough for a graph of hundreds of relations. Each sweep visits them all.
+# Enough patterns for a graph of hundreds of relations. Each sweep visits them all.
 _MAX_PATTERNS = 512
-# Patterns with equal sizes and samples. A miss may compare them all.
+# The most patterns that are kept with equal sizes and samples. A miss may compare them all.
 _CANDIDATES = 4
 # Forms are added after a pattern is handed out, so the cache is measured again each time that it has served this much.
 _SWEEP_BYTES = 8 << 20
@@ -57,7 +57,7 @@ class _Cache:
         self._is_over_limit = False
 
     def get(self, first: Tensor, second: Tensor, format: str, shape: tuple[int, int], prefix: str) -> Prepared | None:
-        """None if the indices are on the CPU and do not make a valid pattern. Any other fault raises."""
+        """Find or prepare a pattern. None if contiguous CPU indices make no valid one; any other fault raises."""
         views = _host_views(first, second)
         key = format, shape, second.shape, (sample_hash(views[0]), sample_hash(views[1])) if views else second.device
         oldest, oldest_use = 0, float("inf")
@@ -81,7 +81,10 @@ class _Cache:
         return found
 
     def _sweep(self) -> None:
-        """Measure a pattern 1, 2, 4... sweeps after its last use, since a backward pass adds forms later."""
+        """Measure the patterns, and evict those over the limits.
+
+        Each is measured 1, 2, 4... sweeps after its last use, since a backward pass adds forms later.
+        """
         self._sweeps, self._served_bytes = self._sweeps + 1, 0
         if len(self.slots) > _MAX_PATTERNS:
             for each in self._latest_first()[_MAX_PATTERNS * 3 // 4 :]:
@@ -116,7 +119,7 @@ _CACHE = _Cache()
 def prepared_in(first: Tensor, second: Tensor, format: str, shape: tuple[int, int], prefix: str = "") -> Prepared:
     """The cache's record for these index tensors, as a constructor takes them. Errors put `prefix` before a name."""
     while (prepared := _CACHE.get(first, second, format, shape, prefix)) is None:
-        checked_pattern(Parts(format, first, second, None, shape), prefix)  # Raises, unless a thread has mended them.
+        checked_pattern(Parts(format, first, second, None, shape), prefix)  # Raises, unless a thread has fixed them.
     return prepared
 
 

@@ -1,8 +1,9 @@
 """Patterns and values as the tensors that an operator takes, and the way back from those.
 
-A private mirror is seen only by `torch.compile`, which never writes its inputs. We own it, so it stands for its
-original with no comparison. Any other index tensor may be a program's buffer or constant, which a user can edit: it is
-compared in full on each call. Its pattern lasts as long as it does, so a large model never has to fit the index cache.
+A *mirror* is a tensor copy of a matrix's indices or values. A private one is seen only by `torch.compile`, which never
+writes its inputs, so it stands for its original with no comparison. Any other index tensor may be a program's buffer or
+constant, which a user can edit, and is compared in full on each call. Its pattern is kept for as long as the tensor
+lives, so a large model never has to fit the index cache.
 """
 
 import weakref
@@ -23,7 +24,7 @@ from sparseops._sparse.values import Owned
 
 
 class _Link(NamedTuple):
-    """From some tensors' memory to the entries or values that they hold. It goes when one of the tensors does."""
+    """Leads from some tensors' memory to the entries or values that they hold, until one of the tensors is freed."""
 
     tensors: list["weakref.ref[Tensor]"]
     original: Callable[[], Any]
@@ -60,14 +61,14 @@ def pattern_behind(first: Tensor, second: Tensor, format: str, shape: tuple[int,
 
 
 def values_behind(tensor: Tensor, pattern: Pattern) -> Tensor | Owned:
-    """The values that a tensor is the private mirror of, if they are that pattern's. Otherwise the tensor."""
+    """The original values, if `tensor` is their private mirror and they belong to `pattern`. Otherwise `tensor`."""
     link = _links.get(_memory_key(tensor))
     owned = link and link.original()
     return owned if owned and owned.pattern_plans is pattern.plans else tensor
 
 
 def tensors_for(entries: Entries) -> tuple[Tensor, Tensor]:
-    """int64 copies of the indices, behind which `pattern_behind` will find these entries."""
+    """int64 copies of the indices, for which `pattern_behind` will give these same entries."""
     tensors = _copy(entries.arrays[0], INT64), _copy(entries.arrays[1], INT64)
     _link(tensors, lambda: entries, is_private=False)
     return tensors
@@ -75,7 +76,7 @@ def tensors_for(entries: Entries) -> tuple[Tensor, Tensor]:
 
 @outside_tracers()
 def mirror_of(original: Entries | Owned, is_private: bool) -> Any:
-    """Tensor copies of the indices or values. `original` will hold them, so the way back to it is weak."""
+    """Tensor copies of the indices or values. `original` will hold them, so their link to it is weak."""
     tensors: tuple[Tensor, ...]
     if isinstance(original, Owned):
         tensors = (_copy(original.array, original.array.dtype),)

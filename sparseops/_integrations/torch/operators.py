@@ -37,6 +37,8 @@ _SYMBOLS = {torch.SymBool: False, torch.SymInt: 0, torch.SymFloat: 0.0}
 
 
 class Described(NamedTuple):
+    """What an operation's checks read of a tensor that may have no memory."""
+
     shape: Shape
     dtype: DType
 
@@ -103,7 +105,10 @@ def run_on_tensors(
     options: Sequence[Any],
     out: Tensor | None = None,
 ) -> Any:
-    """Results are contiguous, as the fake kernels promise. `out` is a new CPU tensor for the only one."""
+    """Run an operation untracked. Its results are contiguous, as the fake kernels promise.
+
+    `out` is a new CPU tensor for the result of an operation that has only one.
+    """
     arrays = [
         view_tensor(each, "an operand")
         if isinstance(each, Tensor) and each.is_cpu and each.dtype in _USUAL_DTYPES
@@ -118,7 +123,7 @@ def run_on_tensors(
 
 
 def _kernel(operation: Operation, *arguments: Any) -> Any:
-    """The arguments may come from a file, so nothing is trusted."""
+    """The body of an operator. Its arguments may come from a saved program, so all are checked."""
     if is_in_forward_mode():
         raise NotImplementedError("a traced or exported program cannot pass on tangents. Use the model itself.")
     in_tensors, operands, options = split(operation, arguments)

@@ -1,4 +1,4 @@
-"""Patterns as operators take them: two tensors, and what says how to read those."""
+"""Patterns as operators take them: two index tensors, the sizes, and two flags for the format."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -66,7 +66,7 @@ class TensorPattern:
 
 
 def tensor_pattern(first: Tensor, second: Tensor, format: str, shape: tuple[int, int]) -> TensorPattern:
-    """The pattern with those index arrays, as a constructor takes them."""
+    """A `TensorPattern` from the index arrays, format and shape that a matrix's constructor takes."""
     is_csc = format == "csc"
     return TensorPattern(first, second, shape[::-1] if is_csc else shape, format != "coo", is_csc)
 

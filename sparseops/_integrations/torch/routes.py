@@ -1,9 +1,9 @@
 """The route that a call with tensors takes. `torch.compile` traces this module.
 
-- Nothing follows it: straight down, like any other call.
-- Autograd alone follows it: an `autograd.Function`, which costs far less than an operator.
-- It is traced, or a tensor has no memory: the operator.
-- `torch.func` or forward mode follows it: a dearer `autograd.Function`, which then takes one of the other routes.
+- If PyTorch need not see the call, the kernel runs directly.
+- Under autograd alone, it runs in an `autograd.Function`, which costs far less than an operator.
+- Under a tracer, or if a tensor has no memory, it runs as a `torch.library` operator.
+- Under `torch.func` or forward mode, it runs in a slower `autograd.Function`, which takes one of the other routes.
 """
 
 from collections.abc import Callable, Sequence
@@ -39,7 +39,7 @@ def follow(
     out: Any,
     tensors: Sequence[Tensor],
 ) -> Any:
-    """`Tracker.follow`, for a call that has those tensors among its operands and `out`."""
+    """`Tracker.follow`. `tensors` are the ones among the call's operands and `out`."""
     mode = _dispatch_mode(tensors)
     if out is not None and not is_transforming() and any(map(TORCH.needs_gradient, tensors)):
         raise ValueError(
@@ -73,7 +73,7 @@ def run(
 ) -> Any:
     """Run the operation that a gradient rule or a layer asks for, by a route that PyTorch can follow.
 
-    Unless the call is traced, `new_result` allocates its result on the CPU. PyTorch can resize only its own memory.
+    Unless the call is traced, `new_result` allocates the result on the CPU, so that PyTorch can resize its storage.
     """
     mode = _dispatch_mode([each for each in operands if isinstance(each, Tensor)])
     if mode is not _run_transformed and TensorPattern in map(type, patterns):

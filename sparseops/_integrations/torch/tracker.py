@@ -1,4 +1,4 @@
-"""The hook through which PyTorch follows calls. Nothing here imports it before the caller has."""
+"""The hook through which PyTorch follows calls. Nothing here imports PyTorch before the program has."""
 
 import operator
 import sys
@@ -85,10 +85,11 @@ class _Tracker:
 def _torch_function(matrix: SparseArray) -> Callable[..., Any]:
     """A matrix's `__torch_function__`, through which PyTorch's products take it.
 
-    It is hidden from `is_tensor_like`, or `gradcheck` and others would take a matrix for a tensor, and from a compiler
-    that would swap the operands of ``@``.
+    The attribute is hidden from `is_tensor_like`, or `gradcheck` and others would take a matrix for a tensor. It is
+    also hidden from a compiler that would swap the operands of ``@``.
     """
-    if is_compiling() or teach_compiler_matmul():  # The first holds as this is traced, having just run for real.
+    # `torch.compile` first runs this getter for real, which teaches it, and then traces it.
+    if is_compiling() or teach_compiler_matmul():
         return _product
     if "torch" in sys.modules and not (is_compiler_calling() or sys._getframe(1).f_code.co_name == "is_tensor_like"):
         return _product

@@ -18,7 +18,7 @@ from sparseops._sparse.pattern import AnyPattern
 
 @dataclass(frozen=True)
 class _Call:
-    """All of a call but its arrays, which a transform must be able to unwrap: the operands, then traced indices."""
+    """A call without its arrays, which are passed apart for a transform to unwrap: operands, then traced indices."""
 
     run: Run
     operation: Operation
@@ -40,7 +40,7 @@ class _Call:
 def transformed(
     run: Run, operation: Operation, patterns: Sequence[AnyPattern], operands: Sequence[Any], options: Sequence[Any]
 ) -> Any:
-    """Let the innermost transform follow a call. It is made again, through `run`, for those outside."""
+    """Let the innermost transform follow a call, which is then made again through `run` for the outer transforms."""
     indices = [tensor for each in patterns if isinstance(each, TensorPattern) for tensor in (each.first, each.second)]
     kept = [each if isinstance(each, TensorPattern) else each.resolve().kept() for each in patterns]
     return _Transformed.apply(_Call(run, operation, kept, options, len(operands)), *operands, *indices)
@@ -101,7 +101,9 @@ class _Transformed(torch.autograd.Function):  # type: ignore[misc]
             )
             indices, saved = saved[: ctx.indices], saved[ctx.indices :]
             operands = [other if each is None else each for other, each in zip(ctx.others, saved, strict=False)]
-            found = _push(call, call.patterns_in(indices), operands, saved[call.operands :], tangents[: call.operands])
+            found = _result_tangents(
+                call, call.patterns_in(indices), operands, saved[call.operands :], tangents[: call.operands]
+            )
         return found[0] if len(found) == 1 else tuple(found)
 
     @staticmethod
@@ -109,11 +111,11 @@ class _Transformed(torch.autograd.Function):  # type: ignore[misc]
         return map_items(call, info.batch_size, axes[1:], arrays)
 
 
-class _Notes:
-    """What `to_save` writes on."""
+class _Context:
+    """Stands in for autograd's `ctx`, on which `to_save` stores a call."""
 
 
-def _push(
+def _result_tangents(
     call: _Call,
     patterns: Sequence[AnyPattern],
     operands: Sequence[Any],
@@ -121,13 +123,13 @@ def _push(
     tangents: Sequence[Tensor | None],
 ) -> list[Tensor | None]:
     """The results' tangents. A gradient rule is linear, so its own gradient is its transpose, which gives them."""
-    notes, needed = _Notes(), [each is not None for each in tangents]
-    saved = to_save(notes, call.operation, operands, call.options, tuple(results), needed)
+    context, needed = _Context(), [each is not None for each in tangents]
+    saved = to_save(context, call.operation, operands, call.options, tuple(results), needed)
     zeros = [torch.zeros_like(each) for each in results]
     varying = [position for position, each in enumerate(results) if each.is_floating_point() or each.is_complex()]
 
     def pull(grads: dict[int, Tensor]) -> list[Tensor]:
-        found = gradients(notes, call.run, patterns, saved, [grads.get(i, zero) for i, zero in enumerate(zeros)])
+        found = gradients(context, call.run, patterns, saved, [grads.get(i, zero) for i, zero in enumerate(zeros)])
         pairs: list[Any] = list(zip(found, tangents, strict=True))
         return [each.to(tangent.dtype) for each, tangent in pairs if tangent is not None]
 

@@ -1,10 +1,10 @@
-"""The functions that take several scatters."""
+"""The functions of ``torch_scatter.composite``, each of which is made of several scatters."""
 
 import torch
 from torch import Tensor
 
 from sparseops._integrations.torch_scatter import kernels
-from sparseops._integrations.torch_scatter.extremes import attained, without_argmax
+from sparseops._integrations.torch_scatter.extremes import extremes_and_argmax, without_argmax
 from sparseops._integrations.torch_scatter.layout import axis_of, size_of_out
 from sparseops._integrations.torch_scatter.sums import gathered, group_sizes, summed, widened
 
@@ -60,7 +60,7 @@ def scatter_logsumexp(
     [1000.0, 0.0, 3.0]
     """
     axis, logits = _float_axis(src, dim, "scatter_logsumexp"), widened(src)
-    peaks, argmax, _ = attained(logits, index, axis, _size(src, axis, out, dim_size), "max")
+    peaks, argmax, _ = extremes_and_argmax(logits, index, axis, _size(src, axis, out, dim_size), "max")
     peaks = peaks.masked_fill(argmax == src.size(axis), float("-inf"))
     shifted = logits - gathered(peaks, index, axis)
     totals = summed(shifted.masked_fill(shifted.isnan(), float("-inf")).exp_(), index, axis, peaks.size(axis))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sparseops._integrations.torch_scatter import kernels
-from sparseops._integrations.torch_scatter.extremes import attained, worst_of
+from sparseops._integrations.torch_scatter.extremes import extremes_and_argmax, worst_of
 from sparseops._integrations.torch_scatter.layout import aligned, as_int64, last_axis, resized, size_of_out
 from sparseops._integrations.torch_scatter.sums import averaged, gathered, summed, widened
 
@@ -36,7 +36,7 @@ def segment_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: 
     if reduce not in ["sum", "add", "mean", "min", "max"]:
         raise ValueError(f"reduce must be 'sum', 'add', 'mean', 'min' or 'max', but it is '{reduce}'")
     dim = last_axis(indptr, src)
-    return _stored(_reduced(src, indptr, dim, "sum" if reduce == "add" else reduce), out, src, dim)
+    return _written_to_out(_reduced(src, indptr, dim, "sum" if reduce == "add" else reduce), out, src, dim)
 
 
 def segment_sum_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
@@ -53,7 +53,7 @@ def segment_min_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> t
     """The minimum of each segment and its place, by the rules of `segment_max_csr`."""
     dim = last_axis(indptr, src)
     values, argmin = _extremes(src, indptr, dim, "min")
-    return _stored(values, out, src, dim), argmin
+    return _written_to_out(values, out, src, dim), argmin
 
 
 def segment_max_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -63,7 +63,7 @@ def segment_max_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> t
     """
     dim = last_axis(indptr, src)
     values, argmax = _extremes(src, indptr, dim, "max")
-    return _stored(values, out, src, dim), argmax
+    return _written_to_out(values, out, src, dim), argmax
 
 
 def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
@@ -93,7 +93,7 @@ def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor
 
 
 def _as_index(indptr: Tensor, length: int) -> Tensor:
-    """For each of that many places, the number of pointers that are at or before it."""
+    """The indptr as an index for `length` elements. Group 0 is before the first segment, and group j + 1 segment j."""
     pointers = as_int64(indptr)
     if not torch.jit.is_scripting():
         kernels.require_rising(pointers)
@@ -102,6 +102,7 @@ def _as_index(indptr: Tensor, length: int) -> Tensor:
 
 
 def _segments_of(groups: Tensor, dim: int) -> Tensor:
+    """Drop the two outer groups that `_as_index` adds."""
     return groups.narrow(dim, 1, groups.size(dim) - 2).clone(memory_format=torch.contiguous_format)
 
 
@@ -124,14 +125,14 @@ def _extremes(src: Tensor, indptr: Tensor, dim: int, reduce: str) -> tuple[Tenso
         if found is not None and found[2]:
             return found[0], found[1]
     index, size = _as_index(indptr, src.size(dim)), max(indptr.size(dim), 1) + 1
-    values, argmax, beat_limit = attained(src, index, dim, size, reduce)
+    values, argmax, beat_limit = extremes_and_argmax(src, index, dim, size, reduce)
     if not beat_limit:  # torch_scatter starts from the limit of float32 for half precision too.
         worst = widened(worst_of(src, reduce))
         values = torch.where(values == worst, worst.nan_to_num().to(src.dtype), values)
     return _segments_of(values, dim), _segments_of(argmax, dim)
 
 
-def _stored(values: Tensor, out: Tensor | None, src: Tensor, dim: int) -> Tensor:
+def _written_to_out(values: Tensor, out: Tensor | None, src: Tensor, dim: int) -> Tensor:
     """The result, in `out` if there is one. As in torch_scatter, an empty `src` leaves that as it is."""
     if out is None:
         return values

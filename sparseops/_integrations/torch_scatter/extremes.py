@@ -36,7 +36,9 @@ def _best(keys: Tensor, worst: Tensor, targets: Tensor, dim: int, size: int, red
     return worst.expand(resized(keys, dim, size)).scatter_reduce(dim, targets, keys, "a" + reduce)
 
 
-def attained(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str) -> tuple[Tensor, Tensor, bool]:
+def extremes_and_argmax(
+    src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str
+) -> tuple[Tensor, Tensor, bool]:
     """Each group's extreme, with NaN as the worst value; its argmax; and whether all are known to beat the limit."""
     if not torch.jit.is_scripting():
         if torch.compiler.is_dynamo_compiling():  # Compiled code cannot look at the kernel's result for a NaN.
@@ -59,11 +61,11 @@ def with_argmax(
     """The results of `scatter_max` or `scatter_min`. A group starts from `out`, if given, in place of the limit."""
     length = src.size(dim)
     if out is not None:
-        values, argmax, _ = attained(src, index, dim, size_of_out(out, src, dim), reduce)
+        values, argmax, _ = extremes_and_argmax(src, index, dim, size_of_out(out, src, dim), reduce)
         before = out.detach()
         wins = _beats(values, before, reduce) & (argmax < length)
         return out.copy_(torch.where(wins, values, before)), torch.where(wins, argmax, length)
-    values, argmax, beat_limit = attained(src, index, dim, size, reduce)
+    values, argmax, beat_limit = extremes_and_argmax(src, index, dim, size, reduce)
     if beat_limit:
         return values, argmax
     wins = _beats(values, worst_of(src, reduce).nan_to_num(), reduce)

@@ -4,7 +4,6 @@ Each takes the tensor, its index or indptr, and the axis, which is never negativ
 """
 
 import operator
-from functools import cache
 from math import isnan, prod
 from typing import Any, TypeAlias
 
@@ -15,6 +14,7 @@ from torch.compiler import is_dynamo_compiling
 from sparseops._adapters.torch_private import assume_size
 from sparseops._backends.interface import EXTREMES
 from sparseops._integrations.decision import UNLISTED, Small, settings
+from sparseops._integrations.reasons import too_small
 from sparseops._integrations.torch_scatter.layout import broadcast
 from sparseops._integrations.torch_scatter.routing import (
     BOUNDS,
@@ -29,13 +29,13 @@ from sparseops._ops.groups import GATHER, SCATTER, SCATTER_SOFTMAX, SEGMENT
 from sparseops._ops.operation import Operation
 
 # The extremes of the groups, their argmax, and whether all of them are known to beat the dtype's limit.
-Attained: TypeAlias = tuple[Tensor, Tensor, bool]
+ExtremesAndArgmax: TypeAlias = tuple[Tensor, Tensor, bool]
 
 # With fewer elements, PyTorch has finished a sum before our kernel would have begun. A smaller softmax takes the same
 # steps as in a scripted program, and so gives the same bits, which torch_scatter's own tests ask for.
 FEWEST_ELEMENTS = 4096
-# It takes this many times as many to repay a backward pass in Python, or to beat PyTorch's loop over single numbers.
-_HANDICAP = 32
+# This multiple of `FEWEST_ELEMENTS` repays a backward pass in Python, or beats PyTorch's loop over single numbers.
+_STRICT_MULTIPLE = 32
 # An index that varies beyond its axis must be flattened. For a sum that pays only if a key serves this many elements.
 NARROWEST_ROW = 8
 # Up to this many elements, NumPy finds the least sooner than PyTorch can start.
@@ -43,20 +43,15 @@ _FEW_RESULTS = 1 << 15
 
 
 def _check_size(elements: int, fewest: int) -> Small | None:
-    return _too_small(fewest or 1) if elements < fewest or not elements else None
+    return too_small(fewest or 1, "elements") if elements < fewest or not elements else None
 
 
-@cache
-def _too_small(fewest: int) -> Small:
-    return Small(f"small: under {fewest:,} elements" if fewest > 1 else "small: no elements")
-
-
-def _is_speed_no_object() -> bool:
+def _takes_every_size() -> bool:
     return settings.is_on and not settings.threshold
 
 
 def _as_size(size: Any) -> int | None:
-    """Programs often pass ``index.max() + 1``, which is a tensor."""
+    """`dim_size` as an int or None. Programs often pass ``index.max() + 1``, which is a tensor."""
     return size if size is None or isinstance(size, int) else operator.index(size)
 
 
@@ -74,15 +69,18 @@ def _beats_limit(worst: float, src: Tensor, reduce: str) -> bool:
 
 
 def _reduced(operation: Operation, src: Tensor, index: Tensor, *options: Any) -> Tensor | None:
-    """None for an extreme that is NaN or the dtype's limit, which our kernels pass on and torch_scatter does not."""
+    """The reduced groups. None if an extreme is NaN or the dtype's limit, for which torch_scatter has other rules."""
     if (reduce := options[-1]) not in EXTREMES:
         return as_tensor(run_operation(operation, src, index, *options, "none")[0])
     values = run_operation(operation, src, index, *options, "narrow" if expects_backward(src) else "none")[0]
     return as_tensor(values) if _beats_limit(_worst(values, reduce), src, reduce) else None
 
 
-def _attained(operation: Operation, src: Tensor, index: Tensor, *options: Any) -> Attained | None:
-    """The argmax is a row of `src`, or their number. None if a NaN has won: compiled code has replaced those."""
+def _extremes_and_argmax(operation: Operation, src: Tensor, index: Tensor, *options: Any) -> ExtremesAndArgmax | None:
+    """The extremes, and the rows of `src` that attain them: ``len(src)`` for an empty group. None if a NaN has won.
+
+    Compiled code cannot check that, and has replaced each NaN beforehand.
+    """
     (values, rows), reduce, beat_limit = run_operation(operation, src, index, *options, "int64"), options[-1], False
     if not is_dynamo_compiling():
         if isnan(worst := _worst(values, reduce)):
@@ -93,10 +91,10 @@ def _attained(operation: Operation, src: Tensor, index: Tensor, *options: Any) -
 
 
 def _check_scatter(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str) -> str | None:
-    if reduce in EXTREMES or _is_speed_no_object():
+    if reduce in EXTREMES or _takes_every_size():
         return _check_size(src.numel(), 1)
-    is_handicapped = src.ndim == 1 or expects_backward(src)
-    if reason := _check_size(src.numel(), FEWEST_ELEMENTS * _HANDICAP if is_handicapped else FEWEST_ELEMENTS):
+    needs_more = src.ndim == 1 or expects_backward(src)
+    if reason := _check_size(src.numel(), FEWEST_ELEMENTS * _STRICT_MULTIPLE if needs_more else FEWEST_ELEMENTS):
         return reason
     if not is_by_row(src, index, dim):
         axes = varying_axes(broadcast(index, src, dim), dim)
@@ -110,7 +108,7 @@ def _compiles_scatter(src: Tensor, index: Tensor, dim: int, size: int | None, re
 
 
 def _compiles_with_argmax(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str) -> bool:
-    """A size that is not given breaks the graph, which is better done before an operator than within its call."""
+    """Whether compiled code calls our operator. Without a size the graph breaks, which must not be inside that call."""
     if not (isinstance(size, int) and is_by_row(src, index, dim)):
         return False
     assume_size(size)
@@ -125,18 +123,20 @@ def _scatter(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str
     return None if values is None else values.view(rows.result_shape)
 
 
-def _scatter_with_argmax(src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str) -> Attained | None:
+def _scatter_with_argmax(
+    src: Tensor, index: Tensor, dim: int, size: int | None, reduce: str
+) -> ExtremesAndArgmax | None:
     if is_by_row(src, index, dim):
-        return _attained(SCATTER, src, index, _as_size(size), reduce)
+        return _extremes_and_argmax(SCATTER, src, index, _as_size(size), reduce)
     rows = Rows(src, index, dim, _as_size(size))
-    if (found := _attained(SCATTER, rows.src, rows.keys, rows.groups, reduce)) is None:
+    if (found := _extremes_and_argmax(SCATTER, rows.src, rows.keys, rows.groups, reduce)) is None:
         return None
     return found[0].view(rows.result_shape), rows.places(found[1]).view(rows.result_shape), found[2]
 
 
 def _check_segment(src: Tensor, indptr: Tensor, dim: int, reduce: str) -> str | None:
     if dim:
-        return UNLISTED  # It becomes a scatter.
+        return UNLISTED  # The caller turns the call into a scatter.
     return _check_size(src.numel() if len(indptr) > 1 else 0, 1)
 
 
@@ -148,14 +148,14 @@ def _segment(src: Tensor, indptr: Tensor, dim: int, reduce: str) -> Tensor | Non
     return _reduced(SEGMENT, src, indptr, reduce)
 
 
-def _segment_with_argmax(src: Tensor, indptr: Tensor, dim: int, reduce: str) -> Attained | None:
-    return _attained(SEGMENT, src, indptr, reduce)
+def _segment_with_argmax(src: Tensor, indptr: Tensor, dim: int, reduce: str) -> ExtremesAndArgmax | None:
+    return _extremes_and_argmax(SEGMENT, src, indptr, reduce)
 
 
 def _check_gather(groups: Tensor, index: Tensor, dim: int) -> str | None:
     if dim or index.ndim != 1 or not expects_backward(groups):
-        return UNLISTED  # A copy is all that there is to do, until a backward pass.
-    fewest = 1 if _is_speed_no_object() else FEWEST_ELEMENTS * _HANDICAP
+        return UNLISTED  # A gather only copies. Our gain is in its backward pass.
+    fewest = 1 if _takes_every_size() else FEWEST_ELEMENTS * _STRICT_MULTIPLE
     return _check_size(groups.numel() and len(index) * prod(groups.shape[1:]), fewest)
 
 
@@ -167,7 +167,7 @@ def _check_softmax(src: Tensor, index: Tensor, dim: int, size: int | None) -> st
     if reason := _check_size(src.numel(), FEWEST_ELEMENTS):
         return reason
     (low, high), (lowest, highest) = src.detach().aminmax(), BOUNDS[src.dtype]
-    return None if low > lowest and high <= highest else UNLISTED  # torch_scatter has its own rules for those.
+    return None if low > lowest and high <= highest else UNLISTED  # torch_scatter has its own rules for the rest.
 
 
 def _softmax(src: Tensor, index: Tensor, dim: int, size: int | None) -> Tensor:

@@ -15,6 +15,7 @@ from sparseops._adapters.torch_tracing import exposes_constants, has_no_memory, 
 from sparseops._core.dtypes import has_bfloat16
 from sparseops._core.tracking import opaque
 from sparseops._integrations import decision
+from sparseops._integrations.reasons import NEEDS_ML_DTYPES
 from sparseops._ops.call import call, execute
 from sparseops._ops.operation import Operation
 
@@ -43,7 +44,7 @@ def routed(
     def eager(src: Tensor, index: Tensor, *options: Any) -> Any:
         reason = None
         if type(src) is not Tensor or type(index) is not Tensor:
-            # The view of a parameter, or of a wrapper such as PyG's `Index`, is plain. Other subclasses pass on.
+            # The view of a parameter, or of a wrapper such as PyG's `Index`, is plain. Other subclasses are left.
             src, index = src.view_as(src), index.view_as(index)
             reason = None if type(src) is Tensor and type(index) is Tensor else "an operand is of a subclass of Tensor"
         reason = reason or _check_tensors(src, index) or check_mode(src, index) or test(src, index, *options)
@@ -71,11 +72,11 @@ def _check_tensors(src: Tensor, index: Tensor) -> str | None:
         return f"the dtype is {dtype}; we take floats and int64"
     if index.dtype is not torch.int64 and index.dtype is not torch.int32:
         return f"the index has dtype {index.dtype}"
-    return "bfloat16 needs the ml_dtypes package" if dtype is torch.bfloat16 and not _HAS_BFLOAT16 else None
+    return NEEDS_ML_DTYPES if dtype is torch.bfloat16 and not _HAS_BFLOAT16 else None
 
 
 def check_mode(*tensors: Tensor) -> str | None:
-    """A reason not to read these tensors' memory now, or None. Autograd alone is none."""
+    """A reason not to read these tensors' memory now, or None. Plain autograd is no such reason."""
     if are_unwatched(tensors, False):
         return None
     if is_transforming() or is_in_forward_mode() or is_recording() or any(map(has_no_memory, tensors)):

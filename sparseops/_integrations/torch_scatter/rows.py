@@ -9,7 +9,7 @@ from sparseops._integrations.torch_scatter.layout import broadcast, group_count,
 
 
 def is_by_row(src: Tensor, index: Tensor, dim: int) -> bool:
-    """Whether a scatter is one of rows as it stands."""
+    """Whether a scatter already is the one that our kernels do: along axis 0, with one index for each row."""
     return dim == 0 and index.ndim == 1 and index.shape[0] == src.shape[0]
 
 
@@ -19,7 +19,10 @@ def varying_axes(index: Tensor, dim: int) -> int:
 
 
 class Rows:
-    """A row of `src` is a run of elements that share their index. Its key is its row among the result's `groups`."""
+    """A scatter in the form that our kernels take: row i of the 2-D `src` goes to row `keys[i]` of `groups` rows.
+
+    Each row is a run of elements that share their index.
+    """
 
     def __init__(self, src: Tensor, index: Tensor, dim: int, size: int | None) -> None:
         size = group_count(index, size)
@@ -37,7 +40,7 @@ class Rows:
         self.src, self.result_shape = src.reshape(len(self.keys), -1), resized(src, dim, size)
 
     def places(self, rows: Tensor) -> Tensor:
-        """The place along the scatter's axis of each of these rows of `src`. One past the last stays that."""
+        """Convert row numbers of `src` to places along the scatter's axis. The number of rows becomes its length."""
         if self._length == len(self.keys):
             return rows
         return torch.where(rows == len(self.keys), self._length, rows // self._after % self._length)

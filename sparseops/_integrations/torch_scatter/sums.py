@@ -16,7 +16,7 @@ from sparseops._integrations.torch_scatter.layout import (
 
 
 def widened(src: Tensor) -> Tensor:
-    """Half precision is computed in float32, and rounded once."""
+    """`src` in the dtype to compute in: float32 for half precision, so that a result is rounded once."""
     return src.float() if src.dtype == torch.float16 or src.dtype == torch.bfloat16 else src
 
 

@@ -16,7 +16,7 @@ _PYG = "torch_geometric.typing"
 
 
 class _Supplier:
-    """The last finder, and a loader that puts our module in the place of the one that it is asked to fill."""
+    """A finder that comes after all others, and its loader, which puts our module in `sys.modules` as torch_scatter."""
 
     def __init__(self) -> None:
         self.supplied: dict[str, ModuleType] = {}
@@ -33,7 +33,7 @@ class _Supplier:
         sys.modules.update(self.supplied)
 
     def hide_from_pyg(self, module: str) -> None:
-        """PyG would send some reductions to torch_scatter, with other gradients, even after the switch is off."""
+        """Make PyG find no torch_scatter. It would use it, with other gradients, even after the switch is off."""
         if _NAME in self.supplied and getattr(sys.modules[module], _NAME, None) is self.supplied[_NAME]:
             vars(sys.modules[module]).update(torch_scatter=object, WITH_TORCH_SCATTER=False)
 

@@ -12,9 +12,9 @@ from sparseops._integrations.workers import REMARK
 
 
 class _SwitchOnLoading:
-    """Unpickling this turns the switch on and gives its handle.
+    """An argument that turns the switch on as it is unpickled, and becomes the handle.
 
-    It precedes the task in the pickle, since loading the task imports its module, which may import torch_scatter.
+    The argument precedes the task, since unpickling a task imports its module, which may import torch_scatter.
     """
 
     def __init__(self) -> None:

@@ -15,13 +15,13 @@ from sparseops._integrations.workers import REMARK
 
 
 class _Starting(threading.local):
-    """The threads of the worker that this thread is starting, if it is starting one."""
+    """While this thread is starting a worker process: how many of our threads that worker may use."""
 
     threads: int | None = None
 
 
 class _RunOnLoading:
-    """Unpickling this runs code, which needs no sparseops: a worker reads it before it has its parent's `sys.path`."""
+    """Code that runs as it is unpickled. The pickle must not name sparseops: a worker has no `sys.path` for it yet."""
 
     def __init__(self, code: str) -> None:
         self._code = code
@@ -52,7 +52,7 @@ def _sharing_threads(start: Function) -> Function:
 
 
 def _pool_size() -> int:
-    """The workers of the pool that is starting a process. A lone process may get any number of siblings."""
+    """The size of the pool that is starting a process. Outside a pool any number may follow, so the most is assumed."""
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_name != "_bootstrap":  # Beyond that are a forked parent's frames.
         caller = frame.f_globals.get("__name__"), frame.f_code.co_name
@@ -78,7 +78,7 @@ def _passing_the_switch(get_preparation_data: Function) -> Function:
 
 
 def _is_supplied(name: str) -> bool:
-    """Whether the program has imported that module, and was given ours."""
+    """Whether the program has imported the module `name`, and was given one of ours."""
     return getattr(sys.modules.get(name), "__name__", "").startswith("sparseops.")
 
 

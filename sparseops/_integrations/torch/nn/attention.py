@@ -19,9 +19,9 @@ from sparseops._ops.masked_attention import MASKED_ATTENTION
 from sparseops._ops.operation import real_number
 from sparseops._sparse.matrix import SparseLike, as_pattern, is_sparse
 
-# Taken now, since a program may put ours in its place.
+# PyTorch's function is looked up at import, since a program may later put ours in its place.
 _dense_attention: Any = functional.scaled_dot_product_attention
-# Scores that a mask adds to are taken one by one, which beats PyTorch's dense products up to this share of all pairs.
+# Under an additive mask we compute the scores one by one. That beats dense products up to this share of all pairs.
 _SPARSE_BIAS_SHARE = 1 / 16
 
 
@@ -50,7 +50,7 @@ def scaled_dot_product_attention(
     attn_mask : sparse matrix (queries, keys), or tensor that broadcasts to (..., heads, queries, keys), optional
         A query attends where a sparse matrix has an entry, whatever its value; one from `sparseops.asparse` is prepared
         only once. It attends where a bool tensor is true. A floating tensor is added to the scores, and its ``-inf``
-        are absent.
+        are absent. PyTorch's ``causal_upper_left`` and ``causal_lower_right`` are masks too.
     dropout_p : float
         The chance that a weight is dropped. The choice is seeded from PyTorch's generator.
     is_causal : bool
@@ -127,10 +127,10 @@ def _under_shared_mask(operands: list[Tensor], mask: Tensor, scale: float | None
 
 
 def _with_bias(operands: list[Tensor], mask: Tensor, allowed: Tensor, scale: float | None, dropout_p: float) -> Tensor:
-    """Attention on the graph whose edges run from keys to the queries that attend to them, with all items' heads."""
+    """Attention under an additive mask, on the graph from keys to the queries that attend to them."""
     (queries, keys), leading = allowed.nonzero(as_tuple=True), operands[0].shape[:-2]
     graph, bias = COO(keys, queries, shape=(mask.shape[1], mask.shape[0])), mask[queries, keys]
-    query, key, value = (_on_nodes(each, leading[-1]) for each in operands)
+    query, key, value = (_as_node_features(each, leading[-1]) for each in operands)
     if dropout_p == 0:
         out = attention(graph, query, key, value, scale=scale, bias=bias)
     else:
@@ -141,15 +141,15 @@ def _with_bias(operands: list[Tensor], mask: Tensor, allowed: Tensor, scale: flo
     return out.transpose(0, 1).contiguous().view(*leading, *out.shape[::2])
 
 
-def _on_nodes(operand: Tensor, heads: int) -> Tensor:
-    """From (..., own heads, length, width) to (length, items * heads, width)."""
+def _as_node_features(operand: Tensor, heads: int) -> Tensor:
+    """Rearrange (..., own heads, length, width) as node features, (length, batch items * heads, width)."""
     if operand.shape[-3] != heads:
         operand = operand.repeat_interleave(heads // operand.shape[-3], -3)
     return operand.flatten(0, -3).transpose(0, 1)
 
 
 def _broadcast(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> list[Tensor]:
-    """Views with the same batch axes and an axis of heads, of which key and value have equally many."""
+    """The operands with the same batch axes, and an axis of heads. Key and value get equally many heads."""
     shapes = tuple(query.shape), tuple(key.shape), tuple(value.shape)
     batch = broadcast_shape(shapes[0][:-3], shapes[1][:-3])
     batch = None if batch is None else broadcast_shape(batch, shapes[2][:-3])

@@ -35,16 +35,16 @@ def _checked(found: dict[str, Any], own: HeldPattern, needs_values: bool) -> Hel
             raise TypeError(f"{name} must be a tensor, but it is a {type(tensor).__name__}")
     held, shape, format = own, own.pattern.shape, FORMATS[own.pattern.compressed_axis]
     digest = _digest_in(found[DIGEST]) if DIGEST in found else None
-    if "sizes" in found and _whole(found["sizes"]).tolist() != list(shape):
+    if "sizes" in found and _as_integers(found["sizes"]).tolist() != list(shape):
         raise ValueError(f"its sizes are {found['sizes'].tolist()}, but the module's shape is {shape}")
-    # Indices may be edited on purpose, which the digest does not follow. Otherwise it has to agree.
+    # A user may edit integer indices and leave the digest as it was. With no indices, or averaged ones, it must agree.
     must_agree = digest is not None
     if found.keys() & _INDEX_KEYS:  # Also the indices of another format.
         if missing := [name for name in INDEX_NAMES[format] + ("values",) * needs_values if name not in found]:
             raise ValueError(f"it has a pattern, but no {missing[0]}")
         indices = [found[name] for name in INDEX_NAMES[format]]
         must_agree &= any(each.is_floating_point() for each in indices)
-        first, second = map(_whole, indices) if must_agree else indices
+        first, second = map(_as_integers, indices) if must_agree else indices
         held = HeldPattern(checked_pattern(Parts(format, first, second, None, shape)))
     if must_agree and digest != held.digest_bytes:
         raise ValueError(f"its {DIGEST} shows that its values belong to another pattern, or to a mixture of some")
@@ -53,14 +53,14 @@ def _checked(found: dict[str, Any], own: HeldPattern, needs_values: bool) -> Hel
     return own if held.digest_bytes == own.digest_bytes else held
 
 
-def _whole(numbers: Tensor) -> Tensor:
+def _as_integers(numbers: Tensor) -> Tensor:
     """Integers that an average of checkpoints has made floats, as integers again. Any other tensor as it is."""
     is_whole = numbers.is_floating_point() and bool(((numbers - numbers.round()).abs() < _ROUNDING).all())
     return numbers.round().long() if is_whole else numbers
 
 
 def _digest_in(stored: Tensor) -> bytes:
-    bits = _whole(stored)
+    bits = _as_integers(stored)
     if bits.shape != (DIGEST_BITS,) or not bits.equal((stored != 0).to(bits.dtype)):
         raise ValueError(f"its {DIGEST} must be {DIGEST_BITS} zeros and ones. Were different patterns averaged?")
     if not bits.any():

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sparseops._backends.interface import Window, Windows
 from sparseops._integrations.torch.nn.layer import SparseLayer, effective_parameter, largest_entries
-from sparseops._integrations.torch.nn.matrix import linear, with_weight
+from sparseops._integrations.torch.nn.weights import apply_weight, linear
 from sparseops._ops.convolution import CONVOLUTION, window_counts
 from sparseops._ops.gradients.convolution import unfold
 from sparseops._ops.operation import choice
@@ -82,7 +82,7 @@ class SparseConv2d(SparseLayer):
             raise ValueError("conv is lazy, and has no weights yet. Call it once first.")
         matrix = largest_entries(weight.flatten(1), sparsity)
         options = _options_of(conv) | {"kernel_size": weight.shape[2:]}  # A program may have assigned another weight.
-        return cls(matrix, effective_parameter(conv, "bias"), **options)._standing_for(conv, weight)
+        return cls(matrix, effective_parameter(conv, "bias"), **options)._with_settings_of(conv, weight)
 
     def forward(self, input: Tensor) -> Tensor:
         """Return the convolution of images (batch, in_channels, height, width), or of one with no batch axis."""
@@ -104,7 +104,7 @@ class SparseConv2d(SparseLayer):
             result = self._through_windows(images, (Window(*down), Window(*across)))
             return result if is_channels_last else result.contiguous()
         options = *down, *across, "NHWC" if is_channels_last else "NCHW"
-        result = with_weight(CONVOLUTION, self._modules["weight"], images, self._bias(), options)
+        result = apply_weight(CONVOLUTION, self._modules["weight"], images, self._bias(), options)
         return result.permute(0, 3, 1, 2) if is_channels_last else result
 
     def _through_windows(self, images: Tensor, windows: Windows) -> Tensor:
@@ -114,7 +114,7 @@ class SparseConv2d(SparseLayer):
         return linear(unfolded, self.weight, self.bias).permute(0, 3, 1, 2)
 
     def _window(self, axis: int) -> tuple[int, ...]:
-        """The fields of a `Window`."""
+        """The fields of the `Window` along the height (axis 0) or the width (axis 1)."""
         taps, dilation, padding = self.kernel_size[axis], self.dilation[axis], self.padding
         total = 2 * padding[axis] if not isinstance(padding, str) else dilation * (taps - 1) * (padding == "same")
         return taps, self.stride[axis], dilation, total // 2, total - total // 2
@@ -135,7 +135,7 @@ def _options_of(layer: nn.Module) -> dict[str, Any]:
 
 
 def _is_channels_last(images: Tensor) -> bool:
-    """By the order of the strides, so that a slice of such images counts too."""
+    """Whether images are channels-last, by the order of their strides, so that a slice of such images counts too."""
     _, channel, row, column = images.stride()
     return channel < column and channel < row and images.shape[1] > 1
 

@@ -56,7 +56,7 @@ class HeldPattern:
         with torch.inference_mode(False):
             return torch.tensor(list(self.digest_bytes), dtype=torch.uint8, device=device)
 
-    # The snapshots that a module's attributes give, always the same ones. The getter is built in, as for `Mirrored`.
+    # The snapshots that a module's attributes give, made once. `Mirrored` explains why the getter is a built-in.
     shown = property(operator.call)
 
     def __call__(self) -> dict[str, Tensor]:
@@ -65,7 +65,7 @@ class HeldPattern:
         return self._shown
 
     def require_unedited(self) -> None:
-        """Raise, once, if a caller has edited one of the snapshots in `shown`, lest the edit be lost unnoticed."""
+        """Raise, once, if a caller has edited one of the snapshots in `shown`: the edit would have no effect."""
         for name, snapshot in self._shown.items() if self._shown else ():
             if snapshot._version:
                 self._shown = None
@@ -98,7 +98,7 @@ def _digest_of(pattern: Pattern) -> bytes:
 
 
 def require_digest(digest: Tensor, expected: bytes) -> None:
-    """Raise unless a module's buffer holds that digest. A GPU is waited for only if the buffer's version is new."""
+    """Raise unless a module's `digest` buffer equals `expected`. A GPU is waited for only after a counted write."""
     if digest.is_cpu:
         is_equal = view_tensor(digest, "pattern_digest").tobytes() == expected
     else:
@@ -108,7 +108,10 @@ def require_digest(digest: Tensor, expected: bytes) -> None:
 
 
 def _equals_on_device(digest: Tensor, expected: bytes) -> bool:
-    """A collective or a write through `.data` leaves the version as it was, so the device compares on every call."""
+    """Compare a digest on a GPU: on the host if its version is new, and otherwise by an assertion on the device.
+
+    The assertion is for a collective or a write through `.data`, which leave the version as it was.
+    """
     record = 0 if digest.is_inference() else digest._version, expected, digest.device
     earlier, copy = _compared.get(digest, (None, None))
     if earlier == record:
@@ -121,7 +124,7 @@ def _equals_on_device(digest: Tensor, expected: bytes) -> bool:
 
 
 def has_digest(digest: Tensor, expected: bytes) -> bool:
-    """Whether a module's buffer holds that digest. The next call of `require_digest` will compare it afresh too."""
+    """Whether a module's `digest` buffer equals `expected`. The next `require_digest` also compares it on the host."""
     _compared.pop(digest, None)
     return digest.is_meta or digest.tolist() == list(expected)
 

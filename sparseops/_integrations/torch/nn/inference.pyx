@@ -24,7 +24,7 @@ cdef inline bint is_plain(tensor) except -1:
 
 
 def replay(operation, weight, input, bias, tuple options):
-    """The result, if an equal call has been recorded and all is plainly in order. Otherwise None, with no effect.
+    """A layer's result, if an equal call has been recorded and nothing is unusual. Otherwise None, with no effect.
 
     The module's tensors are fetched, and its digest compared, as on the general path. Nothing of them is kept.
     """

@@ -42,7 +42,7 @@ class SparseLayer(nn.Module):  # type: ignore[misc]
 
     def _bias(self) -> Tensor | None:
         """The attribute `bias`, in a tenth of the time that a module takes to find a parameter."""
-        bias = self._parameters.get("bias", self)  # It is no parameter once it has been pruned or parametrized.
+        bias = self._parameters.get("bias", self)  # A pruned or parametrized bias is no parameter.
         return self.bias if bias is self else bias
 
     def _new_dense(self) -> nn.Module:
@@ -61,8 +61,8 @@ class SparseLayer(nn.Module):  # type: ignore[misc]
         """The inverse of `_as_matrix`."""
         return matrix.view(self._dense_shape())
 
-    def _standing_for(self, dense: nn.Module, weight: Tensor) -> Self:
-        """This new layer, with the mode, frozen parameters and other attributes of a dense one that has that weight."""
+    def _with_settings_of(self, dense: nn.Module, weight: Tensor) -> Self:
+        """Give this new layer the mode, frozen parameters and plain attributes of `dense`, whose weight is `weight`."""
         self.__dict__.update(_plain_attributes(dense) | vars(self))
         self.weight.requires_grad_(weight.requires_grad)
         if self.bias is not None:
@@ -78,7 +78,7 @@ class SparseLayer(nn.Module):  # type: ignore[misc]
             with torch.enable_grad():
                 values: Any = self.weight._current_values()
             weight = self._dense_weight(self.weight._checked_pattern()[0].resolve(), values)
-        else:  # It has since been tied to a dense weight.
+        else:  # The layer has since been tied to a dense weight.
             values, weight = self.weight, self.weight.detach().clone()
         dense.weight = nn.Parameter(weight, values.requires_grad)
         bias = effective_parameter(self, "bias")
@@ -91,13 +91,15 @@ class SparseLayer(nn.Module):  # type: ignore[misc]
 
     def _dense_weight(self, pattern: Pattern, values: Tensor) -> Tensor:
         matrix = values.new_zeros(pattern.shape)
-        return self._as_weight(matrix.index_put_(_places(pattern, values.device), values.detach(), accumulate=True))
+        return self._as_weight(
+            matrix.index_put_(_coordinates(pattern, values.device), values.detach(), accumulate=True)
+        )
 
     def reset_parameters(self) -> None:
         """Draw the entries and the bias anew, as the dense layer would. The pattern stays."""
         values: Any = self.weight.values
         with torch.device(values.device), torch.no_grad():
-            dense, places = self._new_dense(), _places(self.weight._checked_pattern()[0].resolve(), values.device)
+            dense, places = self._new_dense(), _coordinates(self.weight._checked_pattern()[0].resolve(), values.device)
             values.copy_(self._as_matrix(dense.weight)[places])
             if self.bias is not None:
                 self.bias.copy_(dense.bias)
@@ -128,7 +130,8 @@ class SparseLayer(nn.Module):  # type: ignore[misc]
             del state[key]
 
 
-def _places(pattern: Pattern, device: torch.device) -> tuple[Tensor, ...]:
+def _coordinates(pattern: Pattern, device: torch.device) -> tuple[Tensor, ...]:
+    """The row and the column of each entry, with which to index a dense matrix."""
     return tuple(TORCH.wrap(copy_of(pattern.ids(axis), INT64)).to(device) for axis in (0, 1))
 
 
@@ -147,6 +150,7 @@ def effective_parameter(layer: nn.Module, name: str) -> Any:
 
 
 def require_share(value: float, name: str) -> float:
+    """Return `value`, which must be a number from 0 to 1."""
     if not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, but it is a {type(value).__name__}")
     if not 0 <= value <= 1:
@@ -155,7 +159,7 @@ def require_share(value: float, name: str) -> float:
 
 
 def largest_entries(matrix: Tensor, sparsity: float | None) -> Matrix:
-    """The non-zeros of a dense matrix, less the smallest until that share of all its items is gone."""
+    """The non-zeros of a dense matrix, less the smallest until a share `sparsity` of all items is gone."""
     pruned = 0 if sparsity is None else round(require_share(sparsity, "sparsity") * matrix.numel())
     matrix = matrix.detach()
     if matrix.is_meta:

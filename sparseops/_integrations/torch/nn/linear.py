@@ -7,7 +7,8 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from sparseops._integrations.torch.nn.layer import SparseLayer, effective_parameter, largest_entries
-from sparseops._integrations.torch.nn.matrix import SparseMatrix, with_weight
+from sparseops._integrations.torch.nn.matrix import SparseMatrix
+from sparseops._integrations.torch.nn.weights import apply_weight
 from sparseops._ops.linear import LINEAR
 from sparseops._sparse.matrix import SparseLike
 
@@ -20,7 +21,7 @@ _DENSE_CLASSES = {
 
 
 def linear_classes() -> dict[str, type]:
-    """The dense linear layers of those libraries that have been imported."""
+    """The classes of `_DENSE_CLASSES` whose libraries have been imported."""
     found = {origin: getattr(sys.modules.get(module), name, None) for origin, (module, name) in _DENSE_CLASSES.items()}
     return {origin: kind for origin, kind in found.items() if kind is not None}
 
@@ -68,13 +69,13 @@ class SparseLinear(SparseLayer):
         matrix = largest_entries(weight.T if origin == "transformers" else weight, sparsity)
         layer = cls(matrix, effective_parameter(linear, "bias"))
         layer._origin = origin
-        return layer._standing_for(linear, weight)
+        return layer._with_settings_of(linear, weight)
 
     def forward(self, input: Tensor) -> Tensor:
         """Return ``input @ weight.T + bias``, for an input whose last axis has `in_features`."""
         if isinstance(weight := self._modules.get("weight"), SparseMatrix):
-            return with_weight(LINEAR, weight, input, self._bias())
-        return nn.functional.linear(input, self._as_matrix(self.weight), self.bias)  # It has since been tied.
+            return apply_weight(LINEAR, weight, input, self._bias())
+        return nn.functional.linear(input, self._as_matrix(self.weight), self.bias)  # Since tied to a dense weight.
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"

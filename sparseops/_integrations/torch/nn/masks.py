@@ -15,7 +15,7 @@ from sparseops._core.tracking import opaque
 from sparseops._sparse.checks import checked_pattern
 from sparseops._sparse.pattern import AnyPattern, Entries, Pattern
 
-# For a prepared mask's entries, and by whether they are transposed, their causal part.
+# The causal part of each prepared mask: by the mask's entries, and then by whether it is transposed.
 _causal_parts: WeakKeyDictionary[Entries, dict[bool, Pattern]] = WeakKeyDictionary()
 
 
@@ -65,7 +65,7 @@ def causal_part(mask: Tensor) -> Tensor:
 
 @opaque
 def causal_pattern(mask: AnyPattern) -> Pattern:
-    """`causal_part` of a sparse mask, which lasts as long as that does."""
+    """`causal_part` for a sparse mask. The result is cached for as long as the mask lives."""
     pattern = mask.resolve()
     parts = _causal_parts.setdefault(pattern.entries, {})
     if pattern.transposed not in parts:

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_dynamo_compiling
-from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from sparseops._adapters.registry import Parts
 from sparseops._adapters.torch import TORCH
@@ -27,11 +24,8 @@ from sparseops._integrations.torch.nn.held_pattern import (
     require_digest,
     snapshots,
 )
-from sparseops._integrations.torch.nn.inference import replay
+from sparseops._integrations.torch.nn.weights import linear
 from sparseops._integrations.torch.patterns import tensor_pattern
-from sparseops._ops.call import call
-from sparseops._ops.linear import LINEAR
-from sparseops._ops.operation import Operation
 from sparseops._sparse.checks import checked_pattern
 from sparseops._sparse.matrix import SparseLike, matrix_on
 from sparseops._sparse.pattern import FORMATS, AnyPattern, Pattern
@@ -43,7 +37,7 @@ _PRODUCTS = (torch.matmul, torch.mm, torch.mv, torch.spmm, torch.sparse.mm, Tens
 def _pattern_attribute(name: str) -> property:
     """The attribute for one of a pattern's keys in a checkpoint.
 
-    It gives a copy. `functional_call` sets it to a caller's tensor for one call, and then to that copy again.
+    Reading it gives a copy. `functional_call` sets it to a caller's tensor for one call, and then to that copy again.
     """
 
     def get(module: "SparseMatrix") -> Tensor:
@@ -141,7 +135,7 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
         if values is not None and (self._given or TORCH.is_traced(values)):
             shared = Shared(values if checked is None else values * checked)
         elif values is not None:
-            shared = _Lent(values, self, self._held.digest_bytes)
+            shared = _ModuleValues(values, self, self._held.digest_bytes)
         matrix = matrix_on(pattern, shared)
         return matrix if x is None else matmul(matrix, x)
 
@@ -166,6 +160,7 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
         return NotImplemented
 
     def _current_values(self) -> Tensor | None:
+        """The values that a call would compute with now."""
         if "values" in self.__dict__:  # As after pruning: a hook computes them, and runs only if the module is called.
             self()
         return self.values
@@ -192,7 +187,7 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
         return pattern_in(first, second, self.format, self.shape)
 
     def _pattern_on(self, device: torch.device) -> Pattern:
-        """The held pattern, having followed the module's tensors to that device, if we have kernels there."""
+        """The held pattern, which is first moved to `device` if we have kernels there."""
         held = self._held
         if device.type in ("cpu", "cuda") and str(device) != held.pattern.device:
             self._held = held = HeldPattern(held.pattern.moved(str(device)), held.digest_bytes)
@@ -215,16 +210,16 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
         """Move the pattern with the tensors, and keep the digest through `to_empty` and `type`."""
         if self._given:
             self._hold(self._own_pattern())
-        is_sound = has_digest(self._buffers[DIGEST], self._held.digest_bytes)
+        is_consistent = has_digest(self._buffers[DIGEST], self._held.digest_bytes)
         super()._apply(fn, recurse)
         digest = self._buffers[DIGEST]
         if digest.dtype != torch.uint8 or not has_digest(digest, self._held.digest_bytes):
-            self._buffers[DIGEST] = self._held.new_digest(digest.device) * is_sound
+            self._buffers[DIGEST] = self._held.new_digest(digest.device) * is_consistent
         self._pattern_on(digest.device)
         return self
 
     def _hold(self, held: HeldPattern) -> None:
-        """Take a pattern. The digest gets new memory, so that an earlier `state_dict` stays whole."""
+        """Make `held` the module's pattern. The digest gets new memory, so an earlier `state_dict` keeps its own."""
         replace_contents(self._buffers[DIGEST], held.digest)
         self._held, self._given = held, {}
 
@@ -242,7 +237,7 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
         held = stored_pattern(state, prefix, own, needs_values=self._stores_values())
         assigns, values = metadata.get("assign_to_params_buffers", False), state.get(prefix + "values")
         if held is not own and self.values is not None:
-            self._make_room(held.pattern.nnz, values, assigns)
+            self._resize_values(held.pattern.nnz, values, assigns)
         if held is not self._held:
             self._hold(held)
         absent = [name for name in (*INDEX_NAMES[self.format], "sizes") if state.pop(prefix + name, None) is None]
@@ -255,8 +250,8 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
         super()._load_from_state_dict(state, prefix, metadata, strict, missing, *rest)
         self._pattern_on(self.device)
 
-    def _make_room(self, nnz: int, stored: Any, assigns: bool) -> None:
-        """Prepare the values for those `stored` with another pattern. An earlier `state_dict` keeps the old ones."""
+    def _resize_values(self, nnz: int, stored: Any, assigns: bool) -> None:
+        """Resize the values to receive `stored`, which have another pattern. An earlier `state_dict` keeps its own."""
         values: Any = self.values
         if not self._stores_values() or has_no_memory(values):
             if values.shape != (nnz,):
@@ -277,6 +272,7 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
         return state | {"_buffers": self._buffers | self._stored_form()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """The inverse of `__getstate__`. Pickles of release 70d2180 also have a `_lease`, and no digest."""
         super().__setstate__({name: value for name, value in state.items() if name != "_lease"})
         self._buffers = dict(self._buffers)
         given = {name: self._buffers.pop(name) for name in INDEX_NAMES[self.format]}
@@ -291,8 +287,8 @@ def _no_entries(format: str, shape: tuple[int, int]) -> tuple[list[int], list[in
     return [] if format == "coo" else [0] * (shape[format == "csc"] + 1), []
 
 
-class _Lent(Shared):
-    """A module's values, in a matrix that may outlive them or the pattern that they had, which `digest` names."""
+class _ModuleValues(Shared):
+    """The values of a matrix from ``module()``. Reading them raises once the module has other values or entries."""
 
     __slots__ = ("digest", "module")
 
@@ -309,46 +305,6 @@ class _Lent(Shared):
             raise ValueError("the module has replaced the tensor of values that this matrix shares. Call it again.")
         return values if checked is None else values * checked
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_Lent":
-        twin = _Lent(deepcopy(self.fetch(), memo), deepcopy(self.module, memo), self.digest)
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_ModuleValues":
+        twin = _ModuleValues(deepcopy(self.fetch(), memo), deepcopy(self.module, memo), self.digest)
         return twin.selecting(self.selection)
-
-
-def with_weight(
-    operation: Operation, weight: SparseMatrix, input: Tensor, bias: Tensor | None, options: tuple[Any, ...] = ()
-) -> Tensor:
-    """The result of a layer's operation, whose first argument is a module's matrix."""
-    if not is_dynamo_compiling() and (result := replay(operation, weight, input, bias, options)) is not None:
-        return result
-    if isinstance(input, Tensor):
-        if input.is_nested:
-            return _map_nested(partial(with_weight, operation, weight, bias=bias, options=options), input)
-        if type(input) is not Tensor and not is_dynamo_compiling() and not has_no_memory(input):
-            if has_torch_function_unary(input):  # A subclass gives the result its class, as with a dense layer.
-                return handle_torch_function(_apply_weight, (input,), operation, weight, input, bias, options)
-    return _apply_weight(operation, weight, input, bias, options)
-
-
-def _map_nested(function: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:
-    """Apply a function of the last axis to a nested tensor, such as `TransformerEncoder` makes of a padded batch."""
-    if input.layout == torch.jagged:
-        values, axis = function(input.values()), [isinstance(size, int) for size in input.shape].index(False)
-        return torch.nested.nested_tensor_from_jagged(values, input.offsets(), input.lengths(), axis)
-    items = input.unbind()
-    rows = [item.reshape(-1, item.shape[-1]) for item in items]
-    results = function(torch.cat(rows)).split(list(map(len, rows)))
-    pairs = zip(results, items, strict=True)
-    return torch.nested.as_nested_tensor([result.view(*item.shape[:-1], result.shape[-1]) for result, item in pairs])
-
-
-def _apply_weight(
-    operation: Operation, weight: SparseMatrix, input: Tensor, bias: Tensor | None, options: tuple[Any, ...]
-) -> Tensor:
-    values, (pattern, checked) = weight._current_values(), weight._checked_pattern()
-    result = call(operation, (pattern,), (values, input, bias), options)
-    return result if checked is None else result * checked
-
-
-def linear(input: Tensor, weight: SparseMatrix, bias: Tensor | None = None) -> Tensor:
-    """input @ weight.T + bias, contiguous."""
-    return with_weight(LINEAR, weight, input, bias)

@@ -25,7 +25,7 @@ _BASE_CLASSES = {
 
 @cache
 def save_densely(layer_class: type) -> None:
-    """From now on, `save_pretrained` writes layers of that class as dense, whenever its library is imported."""
+    """From now on, `save_pretrained` writes layers of `layer_class` as dense, whenever its library is imported."""
     never_undone = ExitStack()
 
     def wrap_base_class(module: str) -> None:

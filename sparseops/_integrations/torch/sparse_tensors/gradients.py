@@ -90,10 +90,10 @@ class _SparseAddmm(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _is_requested(node: Any) -> bool:
-    """Whether this backward pass wants an input's gradient. `needs_input_grad` ignores what `autograd.grad` asks for."""
+    """Whether this backward pass wants an input's gradient. `needs_input_grad` ignores `autograd.grad`'s list."""
     try:
         return node is not None and torch._C._will_engine_execute_node(node)
-    except RuntimeError:  # It refuses to answer for a leaf that `autograd.grad` has asked for.
+    except RuntimeError:  # PyTorch refuses to answer for a leaf that `autograd.grad` has asked for.
         return True
 
 
@@ -106,7 +106,7 @@ def _gradient_through_dense(grad: Tensor, sparse: Tensor, dense: Tensor, alpha: 
 
 
 def _masked_gradient(grad: Tensor, sparse: Tensor, dense: Tensor, alpha: float) -> Tensor:
-    """A coalesced tensor, as PyTorch's gradient is. The sort that coalescing takes is done once for a pattern."""
+    """The gradient of `sparse`, at its entries alone. It is coalesced as PyTorch's is, by one sort for each pattern."""
     shape = tuple(sparse.shape)
     prepared = prepared_in(*index_tensors(sparse), "coo", shape)
     indices, mask = sparse._indices(), prepared.pattern

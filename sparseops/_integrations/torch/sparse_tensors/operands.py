@@ -10,6 +10,7 @@ from torch import Tensor
 from sparseops._adapters.tensor_memory import view_tensor
 from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import has_bfloat16
+from sparseops._integrations.reasons import NEEDS_ML_DTYPES
 from sparseops._integrations.torch.index_cache import Prepared, prepared_if_valid, prepared_in
 from sparseops._sparse.pattern import Pattern
 
@@ -30,7 +31,7 @@ THREAD = _Thread()
 
 
 class Original:
-    """PyTorch's own kernel, for the call in hand. The kernels that it calls in turn are PyTorch's too."""
+    """PyTorch's own kernel, bound to one call's dispatch keys. The products that it calls are PyTorch's too."""
 
     __slots__ = ("call_boxed", "keys", "operator")
 
@@ -91,7 +92,7 @@ def check_operands(*tensors: Tensor) -> str | None:
         if not each.is_cpu:
             return f"an operand is on {each.device.type}"
     if dtype is torch.bfloat16 and not has_bfloat16():
-        return "bfloat16 needs the ml_dtypes package"
+        return NEEDS_ML_DTYPES
     return None if dtype in _DTYPES else f"the dtype is {dtype}; we take floats, complex and int64"
 
 

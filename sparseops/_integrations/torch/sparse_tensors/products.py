@@ -37,7 +37,7 @@ from sparseops._sparse.pattern import Pattern
 
 
 def check_product(mat1: Tensor, mat2: Tensor) -> str | None:
-    """A reason to leave mat1 @ mat2, in whichever operator, or None. Small calls pay for each step before their own."""
+    """A reason to leave mat1 @ mat2 in any operator, or None. Sizes are checked first, to keep small calls cheap."""
     if mat1.ndim != 2 or mat2.ndim not in (1, 2) or mat1.shape[1] != mat2.shape[0]:
         return check_operands(mat1, mat2) or MISMATCHED
     if mat2.layout is DENSE:
@@ -76,7 +76,7 @@ def addmm(
     return original(input, mat1, mat2, beta=beta, alpha=alpha) if result is None else result
 
 
-def check_into(
+def check_add_to_out(
     original: Original, input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: complex = 1, alpha: complex = 1, out: Tensor
 ) -> str | None:
     """The test of `addmm` and `addmv` with `out`."""
@@ -89,7 +89,7 @@ def check_into(
     return check_support(_with_new_out(original), input, mat1, mat2)
 
 
-def into(
+def add_to_out(
     original: Original, input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: complex = 1, alpha: complex = 1, out: Tensor
 ) -> Tensor:
     result = _dense_product(input, mat1, mat2, beta, alpha, out)

@@ -4,25 +4,24 @@ A taken call costs some 100 microseconds before its kernel starts, and compares 
 the constants is the size that repays that, as a multiple of the switch's threshold.
 """
 
-from functools import cache
-
 import torch
 from torch import Tensor
 
 from sparseops._integrations.decision import Small, settings
+from sparseops._integrations.reasons import too_small
 from sparseops._integrations.torch.sparse_tensors.operands import COO, CSC, CSR
 
-# Entries, where PyTorch visits them one by one on one thread, or sorts them first.
+# The fewest entries, where PyTorch visits them one by one on one thread, or sorts them first.
 _UNGROUPED = 0.1
-# A dense row of this many elements costs it as much again as the entry.
+# In that loop, a dense row of this many elements costs PyTorch as much again as the entry.
 _ENTRY_WIDTH = 128
-# Entries, where it does so too, but we need several calls.
+# The fewest entries in the gradient of `reduce`, where PyTorch is serial too, but we need several kernels.
 _REDUCE_GRADIENT = 0.3
-# Entries or pairs of them, where it has a parallel kernel for compressed rows.
+# The fewest entries or pairs of them, where PyTorch has a parallel kernel for compressed rows.
 _GROUPED = 2
-# Multiplications, where that kernel is MKL's. With fewer columns than `_MKL_WIDTH` the comparison eats all our gain.
+# The fewest multiplications, where PyTorch calls MKL. Below `_MKL_WIDTH` columns, comparing indices eats all our gain.
 _MKL, _MKL_WIDTH = 50, 16
-# Multiplications of a dense product.
+# The fewest multiplications in the dense product from which PyTorch picks a COO tensor's gradient.
 _DENSE = 200
 # Entries for each row or column, without which transposing the dense operand and the result costs more than it saves.
 _WORTH_TRANSPOSING = 8
@@ -90,9 +89,4 @@ def _check_mkl(sparse: Tensor, width: int) -> str | None:
 
 def _check_size(size: int, multiple: float, unit: str) -> Small | None:
     least = round(settings.threshold * multiple) or 1
-    return _too_small(least, unit) if size < least else None
-
-
-@cache
-def _too_small(least: int, unit: str) -> Small:
-    return Small(f"small: under {least:,} {unit}")
+    return too_small(least, unit) if size < least else None

@@ -32,8 +32,8 @@ _KERNELS = [
     _Kernel("mm", _COO + _COMPRESSED, "mm", products.check_mm, products.mm),
     _Kernel("_sparse_sparse_matmul", _COO, "mm", products.check_mm, products.mm),
     _Kernel("addmm", _COO + _COMPRESSED, "addmm", products.check_addmm, products.addmm),
-    _Kernel("addmm.out", _COO + _COMPRESSED, "addmm", products.check_into, products.into),
-    _Kernel("addmv.out", _COMPRESSED, "mv", products.check_into, products.into),
+    _Kernel("addmm.out", _COO + _COMPRESSED, "addmm", products.check_add_to_out, products.add_to_out),
+    _Kernel("addmv.out", _COMPRESSED, "mv", products.check_add_to_out, products.add_to_out),
     _Kernel("sparse_sampled_addmm", _COMPRESSED, "sampled_addmm", products.check_sampled_addmm, products.sampled_addmm),
     _Kernel("_sparse_mm_reduce_impl", _COMPRESSED, "mm with reduce", reductions.check_forward, reductions.forward),
     _Kernel(
@@ -44,7 +44,7 @@ _KERNELS = [
         reductions.backward,
     ),
 ]
-# Kernels that lead up to those, and decide for themselves.
+# Kernels that run before a product's own. Each replacement decides for itself whether to call PyTorch's.
 _STEPS: list[tuple[str, str, Function]] = [
     ("_sparse_mm", "AutogradCPU", gradients.sparse_mm),
     ("_sparse_addmm", "AutogradCPU", gradients.sparse_addmm),
