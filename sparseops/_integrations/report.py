@@ -83,6 +83,8 @@ class Report:
             row = next(row for row in self.rows if row.outcome != decision.TAKEN)
             start = "To gain more" if taken >= _NOTICEABLE else "Little was gained. To change that"
             yield f"{start}, begin with {row.library}'s {row.operation}: {row.outcome}."
+        if taken + left > 1 + _NOTICEABLE:
+            yield "Calls in different threads overlapped, so together they took longer than the run."
         split = f"{taken:.0%} taken, {left:.0%} left"
         yield f"These calls took {taken + left:.0%} of the run's {self.seconds:.2f} s: {split}."
 

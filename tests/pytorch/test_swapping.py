@@ -68,6 +68,11 @@ def test_a_convolution_has_the_kernel_of_its_weight_and_may_give_one_size_for_bo
     assert_close(sparsify(pruned(conv))(x), conv(x))
 
 
+def test_a_function_that_needs_the_dense_weight_says_what_to_do():
+    with pytest.raises(TypeError, match=r"embedding needs a tensor.*layer\.to_dense\(\)"):
+        nn.functional.embedding(torch.tensor([0]), sparsify(pruned(nn.Linear(16, 16))).weight)
+
+
 class Tagged(torch.Tensor):
     pass
 

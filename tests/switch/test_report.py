@@ -87,3 +87,9 @@ def test_the_last_lines_say_whether_it_helped_and_what_to_change(taken, left, ad
     assert advice in verdict
     split = f"{taken / 10:.0%} taken, {left / 10:.0%} left"
     assert shares == f"These calls took {(taken + left) / 10:.0%} of the run's 10.00 s: {split}."
+
+
+def test_calls_that_overlap_in_threads_are_explained():
+    rows = (Row("SciPy", "sparse @ x", "taken", 8, 2.0),)
+    assert "threads overlapped" in str(Report(rows, (), 1.0))
+    assert "threads overlapped" not in str(Report(rows, (), 2.0))

@@ -157,7 +157,12 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
             return linear(*args, **kwargs or {})
         if function in _PRODUCTS and len(args) == 2 and not kwargs:
             return args[0] @ args[1] if isinstance(args[0], SparseMatrix) else matmul(args[0], args[1]())
-        return NotImplemented
+        if not all(kind is Tensor or issubclass(kind, SparseMatrix) for kind in types):
+            return NotImplemented
+        raise TypeError(
+            f"{getattr(function, '__name__', function)} needs a tensor, but was given a SparseMatrix, such as a sparse "
+            "layer's weight. Put layer.to_dense() in that layer's place, or pass matrix().toarray()."
+        )
 
     def _current_values(self) -> Tensor | None:
         """The values that a call would compute with now."""
