@@ -13,7 +13,11 @@
 #define STAGE static inline __attribute__((always_inline))
 /* A kernel made of stages: kept apart, so that its loop has all the registers. */
 #define KERNEL static __attribute__((noinline))
+#ifdef __SANITIZE_ADDRESS__ /* Instrumented loops cannot be unrolled, and GCC would warn of each. */
+#define UNROLL
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 enum { CACHE_LINE = 64, WORD_BITS = 64 };

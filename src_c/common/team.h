@@ -32,6 +32,8 @@ enum {
     TASK_CYCLES = 30000,
     /* Enough to balance a large server, and bounds the scratch memory kept for each task. */
     MAX_TASKS = 512,
+    /* About 30 ms. */
+    LONGEST_TASK_CYCLES = 100000000,
 };
 
 /* How many tasks to make of work that takes one core about `cycles`. Even, so that two threads tie. */
@@ -40,6 +42,13 @@ static inline int64_t task_count(double cycles) {
         return 1;
     return cycles >= (double)TASK_CYCLES * MAX_TASKS ? MAX_TASKS
                                                      : 2 + 2 * (int64_t)(cycles / (2 * TASK_CYCLES));
+}
+
+/* `task_count` for a kernel that keeps nothing for each task, and has `most` pieces of work. A huge job gets
+ * more tasks, since Ctrl-C is noticed between them. */
+static inline int64_t short_task_count(double cycles, int64_t most) {
+    const double needed = cycles / LONGEST_TASK_CYCLES;
+    return larger(task_count(cycles), needed < (double)most ? (int64_t)needed : most);
 }
 
 static inline int slot_count(const so_team *team, int64_t tasks) {

@@ -37,7 +37,7 @@ static int64_t repeats(const so_side *side, int64_t nnz) {
 
 static void dots(const so_team *team, const so_dots *d, void *out) {
     const double cycles = (double)d->nnz * (double)d->groups * (3 + (double)d->depth / LANES);
-    dots_job job = {.dots = *d, .tasks = task_count(cycles), .out = out};
+    dots_job job = {.dots = *d, .tasks = short_task_count(cycles, d->nnz), .out = out};
     so_side *lhs = &job.dots.lhs, *rhs = &job.dots.rhs;
     const int64_t lhs_repeats = repeats(lhs, d->nnz), rhs_repeats = repeats(rhs, d->nnz);
     job.dots.has_long_runs = larger(lhs_repeats, rhs_repeats) >= ENOUGH_REPEATS;

@@ -57,10 +57,16 @@ KERNEL real_t span_dot(const so_mv *job, const index_t span[2]) {
 }
 
 enum {
-    /* Where rows are on average shorter than this, a mispredicted end costs more than the row's work. */
-    SHORT_ROW = 16,
-    /* Such rows are summed from a tile of products, this many at a time under a mask. */
-    MASKED_RUN = LANES > 8 ? LANES : 8,
+    /* The end of a short row is a mispredicted branch that costs more than the row's work. So such rows are
+     * summed from a tile of products, in runs under a mask. A longer run ends more rows with no branch, and
+     * wastes more additions. */
+    SHORTEST_RUN = LANES > 8 ? LANES : 8,
+    MIDDLE_RUN = 16,
+    LONGEST_RUN = LANES > 4 ? 32 : MIDDLE_RUN,
+    /* The mean row lengths from which each longer run is taken, and from which no tile is. */
+    MIDDLE_RUN_ROW = 6,
+    LONGEST_RUN_ROW = 12,
+    UNTILED_ROW = LONGEST_RUN * 5 / 4,
     PRODUCT_TILE = 512,
     /* A stencil's rows come in runs of one length, and each length up to this has a loop with no branch. */
     LONGEST_STENCIL = 9,
@@ -84,20 +90,30 @@ STAGE void stage_products(const so_mv *job, const stored_t *values, int64_t begi
         tile[e - begin] = entry_product(job->view.indices, values, job->x, e);
 }
 
-STAGE real_t masked_sum(const real_t *products, int64_t count) {
-    vec sums = {0};
-    for (; count > MASKED_RUN; count -= MASKED_RUN, products += MASKED_RUN) {
-        UNROLL for (int i = 0; i < MASKED_RUN; i += LANES) sums += load_real(products + i);
+STAGE real_t masked_sum(const real_t *products, int64_t count, int run) {
+    vec sums[2] = {{0}};
+    for (; count > run; count -= run, products += run) {
+        UNROLL for (int i = 0; i < run; i += LANES) sums[i / LANES % 2] += load_real(products + i);
     }
-    UNROLL for (int i = 0; i < MASKED_RUN; i += LANES) sums +=
+    UNROLL for (int i = 0; i < run; i += LANES) sums[i / LANES % 2] +=
         (vec)((ivec)load_real(products + i) & (LANE_NUMBERS + i < (lane_int)count));
-    return lane_total(sums)[0];
+    return lane_total(run > LANES ? sums[0] + sums[1] : sums[0])[0];
+}
+
+/* Sums the rows from `row` on that end within a tile of the entries [indptr[row], staged). Returns the next.
+ */
+STAGE int64_t sum_tile(const index_t *indptr, const real_t *tile, int64_t staged, int run, int64_t row,
+                       int64_t end, real_t *sums) {
+    for (const int64_t begin = indptr[row]; row < end && indptr[row + 1] <= staged; row++)
+        *sums++ = masked_sum(tile + (indptr[row] - begin), indptr[row + 1] - indptr[row], run);
+    return row;
 }
 
 STAGE void short_rows(const so_mv *shared, const stored_t *values, int64_t row, int64_t end, real_t *sums) {
     const so_mv job = *shared;
     const index_t *indptr = job.view.indptr;
-    _Alignas(CACHE_LINE) real_t tile[PRODUCT_TILE + MASKED_RUN];
+    _Alignas(CACHE_LINE) real_t tile[PRODUCT_TILE + LONGEST_RUN];
+    const int64_t mean_row = (indptr[end] - indptr[row]) / (end - row);
     while (row < end) {
         const int64_t begin = indptr[row], staged = smaller(begin + PRODUCT_TILE, indptr[end]);
         if (indptr[row + 1] > staged) {
@@ -106,8 +122,11 @@ STAGE void short_rows(const so_mv *shared, const stored_t *values, int64_t row, 
             continue;
         }
         stage_products(&job, values, begin, staged, tile);
-        for (; row < end && indptr[row + 1] <= staged; row++)
-            *sums++ = masked_sum(tile + (indptr[row] - begin), indptr[row + 1] - indptr[row]);
+        const int64_t next =
+            mean_row < MIDDLE_RUN_ROW    ? sum_tile(indptr, tile, staged, SHORTEST_RUN, row, end, sums)
+            : mean_row < LONGEST_RUN_ROW ? sum_tile(indptr, tile, staged, MIDDLE_RUN, row, end, sums)
+                                         : sum_tile(indptr, tile, staged, LONGEST_RUN, row, end, sums);
+        sums += next - row, row = next;
     }
 }
 
@@ -154,7 +173,7 @@ KERNEL void sum_rows(const so_mv *job, int64_t first, int64_t end, real_t *sums)
     const bool has_masks = LANES > 2;
     if (!IS_HALF && job->values && is_stencil(indptr, first, end))
         stencil_rows(job, first, end, sums);
-    else if (has_masks && indptr[end] - indptr[first] < SHORT_ROW * (end - first))
+    else if (has_masks && indptr[end] - indptr[first] < UNTILED_ROW * (end - first))
         job->values ? short_rows(job, job->values, first, end, sums)
                     : short_rows(job, NULL, first, end, sums);
     else

@@ -88,7 +88,7 @@ def test_a_handler_that_returns_runs_during_the_call_and_leaves_it_whole():
         work.check("matmul", result)
 
 
-def test_ctrl_c_ends_a_long_product_in_tiles():
+def test_ctrl_c_ends_a_masked_product_that_would_take_hours():
     a, x = so.asparse(np.ones((256, 8000), np.float32)), np.broadcast_to(np.ones(1 << 23, np.float32), (8000, 1 << 23))
     start = time.monotonic()
     with alarm(signal.default_int_handler, 0.2), pytest.raises(KeyboardInterrupt):
