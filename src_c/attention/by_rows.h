@@ -37,16 +37,7 @@ static void finish_attended(const void *job, int64_t row, void *state) {
 
 static void attend_whole_rows(const void *job, int64_t task, int64_t first, int64_t end, void *scratch) {
     (void)task;
-    const plane *p = job;
-    const index_t *indptr = p->queries.view.indptr;
-    /* A held row is one chain of additions, so long ones go in parts. */
-    for (int64_t heads = held_heads(p), row; heads && first < end; first = row + 1) {
-        row = next_long_row(indptr, first, end, LONGEST_CHAIN);
-        for (int64_t head = 0; head < p->heads; head += heads)
-            hold_rows(p, head, heads, (held_work){first, row - first, indptr + first, NULL});
-        attend_rows(p, row, smaller(row + 1, end), scratch);
-    }
-    attend_rows(p, first, end, scratch);
+    attend_rows(job, first, end, scratch);
     finish_streaming();
 }
 

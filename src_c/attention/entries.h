@@ -3,24 +3,10 @@
 #pragma once
 
 #include "common/long_sums.h"
-#include "graph/softmax.h"
-#include "held_heads.h"
-
-/* Whole rows of one side, or a part of one, with no more than TILE entries. */
-typedef struct {
-    softmax_tile t;
-    index_t rows[TILE + ID_RUN]; /* Each entry's, counted from the first. */
-    const index_t *others;       /* Each entry's row on the other side. */
-} entry_batch;
+#include "unshifted.h"
 
 static double entry_cycles(const plane *p) {
     return 6 + (double)p->heads * (2 + (double)(p->depth + p->width) / LANES);
-}
-
-STAGE void list_entries(entry_batch *e, const plane_side *own) {
-    e->others = (const index_t *)own->view.indices + e->t.begin;
-    if (e->t.count)
-        expand_rows(e->t.indptr, 0, 0, e->t.count, e->rows);
 }
 
 /* out[entry][head] = mine[the entry's row] . theirs[its other end], and then a vector of zeros. */
@@ -137,28 +123,32 @@ STAGE bool is_interrupted(const plane *p, int64_t entries_done) {
     return entries_done && entries_done % ENTRIES_PER_POLL == 0 && p->team->interrupted();
 }
 
-/* `continue_batch` for a part of one row, whose block of heads can be held. */
-static void continue_held(const plane *p, const softmax_tile *t, head_block b, running_softmax *softmax,
-                          real_t *sums) {
-    const index_t span[2] = {(index_t)t->begin, (index_t)(t->begin + t->count)};
-    held_row part = {0};
+/* `continue_batch` for a part of one row. False, with nothing changed, if the unshifted softmax fails. */
+KERNEL bool continue_unshifted(const plane *p, entry_batch *e, pass_shape s, head_block b,
+                               running_softmax *softmax, real_t *sums) {
+    real_t part[LANES * MOST_PASSED_VECTORS * LANES];
+    running_softmax later = {splat(0), splat(1)};
     vec factors[2];
-    hold_rows(p, b.first, b.size, (held_work){t->first_row, 1, span, &part});
-    join_softmax(softmax, part.softmax, factors);
-    sums += b.first * p->width;
-    for (int64_t h = 0, v = 0; h < b.size; h++)
-        for (; v * LANES < (h + 1) * p->width; v++)
-            store_real(sums + v * LANES,
-                       load_real(sums + v * LANES) * factors[0][h] + part.sums[v] * factors[1][h]);
+    list_entries(e, &p->queries);
+    if (!attend_unshifted(p, e, s, b, (so_array){part, .is_accumulator = true}, &later.peak))
+        return false;
+    join_softmax(softmax, later, factors);
+    scale_sums(p->width, sums, b, &factors[0]);
+    scale_sums(p->width, part, first_block(b.size), &factors[1]);
+    add_reals(sums + b.first * p->width, part, b.size * p->width);
+    return true;
 }
 
 static void continue_span(const plane *p, int64_t row, const index_t span[2], head_block b,
                           running_softmax *softmax, so_array sums) {
-    const bool holds = held_heads(p) == b.size;
+    pass_shape s = unshifted_shape(p);
     entry_batch e;
     for (int64_t at = span[0]; at < span[1] && !is_interrupted(p, at - span[0]); at += TILE) {
         cover_part(&e.t, row, at, span[1]);
-        holds ? continue_held(p, &e.t, b, softmax, sums.data) : continue_batch(p, &e, b, softmax, sums);
+        if (s.heads && continue_unshifted(p, &e, s, b, softmax, sums.data))
+            continue;
+        s.heads = 0; /* The next batches would probably fail too. */
+        continue_batch(p, &e, b, softmax, sums);
     }
 }
 
@@ -227,15 +217,22 @@ static void attend_batch(const plane *p, entry_batch *e, head_block b) {
 /* The same for any number of rows. `sums` has room for one of them. */
 static void attend_rows(const plane *p, int64_t row, int64_t end, real_t *sums) {
     const index_t *indptr = p->queries.view.indptr;
+    pass_shape s = unshifted_shape(p);
     entry_batch e;
     for (; row < end; row += larger(e.t.rows, 1)) {
-        const bool fits = cover_rows(&e.t, indptr, row, end);
+        const bool fits =
+            cover_rows(&e.t, indptr, row, s.heads ? smaller(row + most_unshifted_rows(s), end) : end);
         if (fits)
             list_entries(&e, &p->queries);
         else
             memset(sums, 0, (size_t)(p->heads * p->width) * sizeof *sums);
         for (head_block b = first_block(p->heads); b.size; b = next_block(b, p->heads)) {
+            so_array out = from_row(p->out, row);
+            out.data = (stored_t *)out.data + b.first * p->width;
+            if (fits && s.heads && attend_unshifted(p, &e, s, b, out, NULL))
+                continue;
             if (fits) {
+                s.heads = 0; /* The next batches would probably fail too. */
                 attend_batch(p, &e, b);
                 continue;
             }

@@ -224,6 +224,20 @@ def test_heads_that_fill_a_few_vectors_with_scores_far_apart(rng, shape, dtype):
         assert_close(so.attention(g, query, key, value, scale=scale), expected, dtype, scale=32)
 
 
+@pytest.mark.parametrize(("dtype", "size"), [("f4", 1e-36), ("f4", 1), ("f4", 1e34), ("f8", 1e-300), ("f8", 1e300)])
+@pytest.mark.parametrize("shape", [(1, 32), (1, 64), (4, 16), (8, 8)])
+def test_neither_a_shift_of_all_scores_nor_the_size_of_values_costs_digits(rng, shape, dtype, size):
+    """The first feature adds one number to each score, which a softmax ignores. Scores are exact."""
+    edges = samples.with_hubs(rng, 200, 400, 3000)
+    query, key, value, _ = graph_operands(rng, edges, *shape, shape[1], dtype)
+    query, key, g = np.round(query).astype(dtype), np.round(key).astype(dtype), edges.matrix("coo")
+    query[..., 0], key[..., 0] = 0, 16
+    expected = reference.attention(edges, query, key, value, 1 / 16, None)
+    for shift in (-900, -740, -128, -80, -46, -43, 0, 38, 41, 44, 90, 660, 720):
+        query[..., 0] = shift
+        assert_close(so.attention(g, query, key, value * size, scale=1 / 16) / size, expected, dtype, scale=32)
+
+
 def test_a_first_score_of_minus_infinity_weighs_nothing():
     key, value = np.ones((3, 4, 16), "f4"), np.arange(3, dtype="f4")[:, None, None] * np.ones((4, 16), "f4")
     key[0] = -np.inf
