@@ -13,6 +13,7 @@ from time import perf_counter
 from sparseops._api.runtime import ACCELERATED
 
 cimport cython
+from cpython.object cimport PyObject
 
 cdef extern from *:
     """
@@ -22,6 +23,8 @@ cdef extern from *:
     # The library whose call this thread is in, or 0; and the time of other libraries' calls within that one.
     Py_hash_t running_library
     double inner_seconds
+    # Cython would copy the keywords of each call.
+    object PyObject_Call(function, args, PyObject *keywords)
 
 TAKEN = "taken"
 # What a test gives for a call that is not of the operation's kind, such as a product with a scalar.
@@ -82,31 +85,36 @@ def remarks():
     return tuple(_remarks)
 
 
-cdef Tally counted(library, operation, reason):
+cdef Tally tally_of(library, operation, reason):
     key = library, operation, TAKEN if reason is None else reason
-    cdef Tally tally = _tallies.get(key) or _tallies.setdefault(key, Tally())
+    return _tallies.get(key) or _tallies.setdefault(key, Tally())
+
+
+cdef int add_call(Tally tally, reason) except -1:
     tally.calls += 1
     _totals["taken" if reason is None else "left"] += 1
-    return tally
+    return 0
 
 
 def count(library, operation, reason):
     """Record a call that the caller runs itself, untimed. The call was taken if `reason` is None."""
     if running_library != hash(library):
-        counted(library, operation, reason)
+        add_call(tally_of(library, operation, reason), reason)
 
 
-cdef object recorded(library, operation, reason, function, tuple args, dict kwargs):
+cdef inline object called(function, tuple args, dict kwargs):
+    return PyObject_Call(function, args, <PyObject *>kwargs if kwargs else NULL)
+
+
+cdef object recorded(Py_hash_t library, Tally tally, reason, function, tuple args, dict kwargs):
     global running_library, inner_seconds
     cdef Py_hash_t outer_library = running_library
-    if outer_library == hash(library) or reason is _UNLISTED:
-        return function(*args, **kwargs)
-    cdef Tally tally = counted(library, operation, reason)
+    add_call(tally, reason)
     cdef bint is_timed = type(reason) is not _Small
     cdef double outer_seconds = inner_seconds, start = perf_counter() if is_timed else 0, seconds
-    running_library, inner_seconds = hash(library), 0
+    running_library, inner_seconds = library, 0
     try:
-        return function(*args, **kwargs)
+        return called(function, args, kwargs)
     finally:
         seconds = perf_counter() - start if is_timed else inner_seconds
         tally.seconds += seconds - inner_seconds
@@ -119,7 +127,9 @@ def run(library, operation, reason, function, /, *args, **kwargs):
     Calls of the same library within it are its steps, and are not recorded again. Those of another library are, and
     their time is not counted twice. Each distinct reason is a row of the report, so it must not quote a call's size.
     """
-    return recorded(library, operation, reason, function, args, kwargs)
+    if running_library == hash(library) or reason is _UNLISTED:
+        return called(function, args, kwargs)
+    return recorded(hash(library), tally_of(library, operation, reason), reason, function, args, kwargs)
 
 
 def routed(library, operation, test, replacement, original):
@@ -127,11 +137,21 @@ def routed(library, operation, test, replacement, original):
 
     While the switch is off the wrapper only calls `original`, since a program may have kept a reference to it.
     """
+    cdef Py_hash_t own_library = hash(library)
+    cdef Tally last_tally = None  # A loop's calls mostly have one outcome, and finding its tally would slow small ones.
+    last_reason = _UNLISTED
 
     def route(*args, **kwargs):
+        nonlocal last_reason, last_tally
         if not _settings.is_on:
-            return original(*args, **kwargs)
-        reason = test(*args, **kwargs)
-        return recorded(library, operation, reason, replacement if reason is None else original, args, kwargs)
+            return called(original, args, kwargs)
+        reason = called(test, args, kwargs)
+        function = replacement if reason is None else original
+        if running_library == own_library or reason is _UNLISTED:
+            return called(function, args, kwargs)
+        if reason is not last_reason:
+            last_tally = tally_of(library, operation, reason)
+            last_reason = reason
+        return recorded(own_library, last_tally, reason, function, args, kwargs)
 
     return route

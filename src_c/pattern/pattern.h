@@ -36,6 +36,19 @@ typedef struct {
     char kind; /* NumPy's letter: b, i, u, f or c. */
 } so_rows;
 
+/* Chosen rows or columns of compressed rows, which may be chosen several times.
+ *
+ * For rows, `offsets` is an unchecked indptr[length + 1], and `chosen` lists the rows. For columns,
+ * offsets[length] rises to `count`, and column j becomes the columns in `chosen` from offsets[j - 1], or 0,
+ * up to offsets[j]. */
+typedef struct {
+    const void *chosen, *offsets, *indices, *values;
+    int64_t count, length, nnz; /* Of `chosen`, of the axis, and of the entries. */
+    int item_bytes;
+    void *new_indices, *new_values;
+    int64_t room; /* Entries beyond it are dropped. */
+} so_selection;
+
 typedef struct {
     /* The position of the first of indices[count] outside [0, limit), or -1. */
     int64_t (*first_outside)(const so_team *, const void *indices, int64_t count, int64_t limit);
@@ -61,6 +74,9 @@ typedef struct {
     void (*take)(const so_team *, const void *source, const void *order, int64_t count, int item_bytes,
                  void *target);
     void (*copy_bytes)(const so_team *, const void *source, int64_t bytes, void *target);
+    /* SO_BAD_KEY, with nothing written, if an index that they would follow is out of range. */
+    so_outcome (*select_rows)(const so_team *, const so_selection *);
+    so_outcome (*select_columns)(const so_team *, const so_selection *);
 } so_pattern_kernels;
 
 /* These do no arithmetic on values, so only the SO_INT64 column is filled. */

@@ -38,6 +38,17 @@ cdef extern from "pattern/pattern.h" nogil:
         int item_bytes
         char kind
 
+    ctypedef struct so_selection:
+        const void *chosen
+        const void *offsets
+        const void *indices
+        const void *values
+        int64_t count, length, nnz
+        int item_bytes
+        void *new_indices
+        void *new_values
+        int64_t room
+
     ctypedef enum so_outcome:
         SO_DONE, SO_IN_ORDER, SO_NO_MEMORY, SO_BAD_KEY
 
@@ -53,6 +64,8 @@ cdef extern from "pattern/pattern.h" nogil:
         bint (*sum_duplicates)(const so_team *, const so_rows *) noexcept nogil
         void (*take)(const so_team *, const void *, const void *, int64_t, int, void *) noexcept nogil
         void (*copy_bytes)(const so_team *, const void *, int64_t, void *) noexcept nogil
+        so_outcome (*select_rows)(const so_team *, const so_selection *) noexcept nogil
+        so_outcome (*select_columns)(const so_team *, const so_selection *) noexcept nogil
 
     enum: SO_INT64
     const so_pattern_kernels ***so_pattern
@@ -207,6 +220,23 @@ def sum_duplicates(cnp.ndarray indptr, cnp.ndarray indices, cnp.ndarray values):
         done = kernels_for(indices).sum_duplicates(team, &rows)
     hold_interrupts(-1)
     require_memory(done)
+
+
+def select(
+    bint by_columns, cnp.ndarray chosen, cnp.ndarray offsets, cnp.ndarray indices, cnp.ndarray values,
+    cnp.ndarray new_indices, cnp.ndarray new_values
+):
+    """Copy the entries of chosen rows or columns, as pattern.h describes. False if an index is out of range."""
+    cdef so_selection selection = so_selection(
+        address(chosen), address(offsets), address(indices), address(values), chosen.shape[0],
+        offsets.shape[0] - (not by_columns), min(indices.shape[0], values.shape[0]), cnp.PyArray_ITEMSIZE(values),
+        address(new_indices), address(new_values), new_indices.shape[0])
+    cdef const so_pattern_kernels *kernels = kernels_for(indices)
+    cdef so_outcome outcome
+    with nogil:
+        outcome = kernels.select_columns(team, &selection) if by_columns else kernels.select_rows(team, &selection)
+    check_interrupt()
+    return outcome != SO_BAD_KEY
 
 
 def take(cnp.ndarray source, cnp.ndarray order, cnp.ndarray out):

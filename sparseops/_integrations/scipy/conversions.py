@@ -5,21 +5,24 @@ So classes, dtypes, flags and copies are SciPy's own doing, in every version and
 the arguments of its loop. As there, "rows" are the columns of a CSC matrix.
 """
 
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from sparseops._backends.cpu import pattern
 from sparseops._core.arrays import HostArray
-from sparseops._core.dtypes import INT32, INT64
 from sparseops._integrations.decision import UNLISTED, settings
-from sparseops._integrations.reasons import too_small
+from sparseops._integrations.scipy.loops import (
+    MOVED,
+    SUMMED,
+    check_arrays,
+    check_size,
+    checked_indptr,
+    raise_outside,
+    require_ends,
+)
 from sparseops._integrations.scipy.operands import MALFORMED, check_matrix, readable
 
-# NumPy's characters for the dtypes that our kernels can move, and for those that they can add.
-_MOVED = "?bBhHiIlLqQfdgFD"
-_SUMMED = _MOVED.replace("g", "")
-_NOT_IN_PLACE = "an array is read-only, or is not contiguous"
 # The fewest entries with which each kind of pass is taken, as multiples of the threshold. The lighter the pass, the
 # more entries it takes to repay moving them between the cores' caches.
 _SORTING, _MOVING, _SCANNING, _INTERLEAVING = 1, 5, 10, 15
@@ -38,7 +41,7 @@ def check_transpose(rows: int, columns: int, indptr: Any, indices: Any, data: An
     """A reason to leave a conversion between CSR and CSC, or None."""
     return (
         _check_regrouping(data, rows, columns)
-        or _check_arrays((indptr, indices, *results[:2]), (data, results[2]), results, _MOVED)
+        or check_arrays((indptr, indices, *results[:2]), (data, results[2]), results, MOVED)
         or _check_indptr(rows, indptr)
         or _check_results(columns, indptr.item(-1), *results)
         or _check_wide_rows(max(rows, columns), _WIDE_ROWS_PER_ENTRY, indices)
@@ -47,10 +50,10 @@ def check_transpose(rows: int, columns: int, indptr: Any, indices: Any, data: An
 
 def transpose(rows: int, columns: int, indptr: Any, indices: Any, data: Any, *results: Any) -> None:
     """Fill the indptr, indices and data of the other compressed format."""
-    indptr = _checked_indptr(indptr, indices, data)
+    indptr = checked_indptr(indptr, indices, data)
     indices, data = readable(indices[: indptr[-1]]), readable(data)
     if not pattern.group_into(indices, indptr, True, data, *results):
-        _raise_outside(indices, "indices", columns)
+        raise_outside(indices, "indices", columns)
 
 
 def check_transpose_csc(columns: int, rows: int, *arrays: Any) -> str | None:
@@ -67,7 +70,7 @@ def check_compress(rows: int, columns: int, nnz: int, row: Any, column: Any, dat
     """A reason to leave a conversion from COO, or None."""
     return (
         _check_regrouping(data, columns, rows)
-        or _check_arrays((row, column, *results[:2]), (data, results[2]), results, _MOVED)
+        or check_arrays((row, column, *results[:2]), (data, results[2]), results, MOVED)
         or (None if nnz == row.size == column.size == data.size else MALFORMED)
         or _check_results(rows, nnz, *results)
         or _check_wide_rows(rows, _WIDE_ROWS_PER_ENTRY, row)
@@ -78,16 +81,16 @@ def compress(rows: int, columns: int, nnz: int, row: Any, column: Any, data: Any
     """Fill an indptr, indices and data with the entries of a COO matrix, duplicates and all."""
     row, column = readable(row), readable(column)
     if pattern.first_outside(column, columns) >= 0:
-        _raise_outside(column, "coordinates", columns)
+        raise_outside(column, "coordinates", columns)
     if not pattern.group_into(row, column, False, readable(data), *results):
-        _raise_outside(row, "coordinates", rows)
+        raise_outside(row, "coordinates", rows)
 
 
 def check_expand(rows: int, indptr: Any, ids: Any) -> str | None:
     """A reason to leave a conversion to COO, or None."""
     return (
-        _check_size(ids, _SCANNING)
-        or _check_arrays((indptr, ids), (), (ids,), _MOVED)
+        check_size(ids, _SCANNING)
+        or check_arrays((indptr, ids), (), (ids,), MOVED)
         or _check_indptr(rows, indptr)
         or _check_wide_rows(rows, _EXPANDED_WIDE_ROWS_PER_ENTRY, ids)
     )
@@ -95,22 +98,20 @@ def check_expand(rows: int, indptr: Any, ids: Any) -> str | None:
 
 def expand(rows: int, indptr: Any, ids: Any) -> None:
     """Fill `ids` with each entry's row."""
-    pattern.expand(_checked_indptr(indptr, ids), ids)
+    pattern.expand(checked_indptr(indptr, ids), ids)
 
 
 def check_order(rows: int, indptr: Any, indices: Any) -> str | None:
     """The test of the scans for `has_sorted_indices` and `has_canonical_format`. The report omits those left."""
     reason = (
-        _check_size(indices, _SCANNING)
-        or _check_arrays((indptr, indices), (), (), _MOVED)
-        or _check_indptr(rows, indptr)
+        check_size(indices, _SCANNING) or check_arrays((indptr, indices), (), (), MOVED) or _check_indptr(rows, indptr)
     )
     return reason and UNLISTED
 
 
 def is_sorted(rows: int, indptr: Any, indices: Any, strictly: bool = False) -> bool:
     """Whether each row's indices are sorted, and if `strictly` also distinct."""
-    _require_ends(indptr, indices)
+    require_ends(indptr, indices)
     return pattern.rows_rise(readable(indptr), readable(indices), strictly)
 
 
@@ -122,22 +123,22 @@ def is_canonical(rows: int, indptr: Any, indices: Any) -> bool:
 def check_sort(rows: int, indptr: Any, indices: Any, data: Any) -> str | None:
     """A reason to leave the sorting of a CSR or CSC matrix, or None."""
     return (
-        _check_size(data, _SORTING)
-        or _check_arrays((indptr, indices), (data,), (indices, data), _MOVED)
+        check_size(data, _SORTING)
+        or check_arrays((indptr, indices), (data,), (indices, data), MOVED)
         or _check_indptr(rows, indptr)
     )
 
 
 def sort(rows: int, indptr: Any, indices: Any, data: Any) -> None:
     """Sort each row in place. Duplicates keep their order."""
-    pattern.sort_rows(_checked_indptr(indptr, indices, data), indices, data)
+    pattern.sort_rows(checked_indptr(indptr, indices, data), indices, data)
 
 
 def check_sum(rows: int, columns: int, indptr: Any, indices: Any, data: Any) -> str | None:
     """A reason to leave the summing of a CSR or CSC matrix's duplicates, or None."""
     return (
-        _check_size(data, _SCANNING)
-        or _check_arrays((indptr, indices), (data,), (indptr, indices, data), _SUMMED)
+        check_size(data, _SCANNING)
+        or check_arrays((indptr, indices), (data,), (indptr, indices, data), SUMMED)
         or _check_indptr(rows, indptr)
         or (_MOSTLY_EMPTY if settings.threshold and rows > _ROWS_PER_ENTRY * data.size else None)
     )
@@ -145,14 +146,14 @@ def check_sum(rows: int, columns: int, indptr: Any, indices: Any, data: Any) -> 
 
 def sum_duplicates(rows: int, columns: int, indptr: Any, indices: Any, data: Any) -> None:
     """Add up each run of equal indices in a row, in place."""
-    pattern.sum_duplicates(_checked_indptr(indptr, indices, data), indices, data)
+    pattern.sum_duplicates(checked_indptr(indptr, indices, data), indices, data)
 
 
 def check_coo_sum(a: Any) -> str | None:
     """A reason to leave a COO matrix's `sum_duplicates`, or None. SciPy has no loop for it, so we take the method."""
     if a.has_canonical_format:
         return UNLISTED
-    if reason := _check_size(a.data, _SORTING) or check_matrix(a) or _check_arrays(a.coords, (a.data,), (), _SUMMED):
+    if reason := check_size(a.data, _SORTING) or check_matrix(a) or check_arrays(a.coords, (a.data,), (), SUMMED):
         return reason
     most_rows = max(_ROWS_PER_ENTRY * a.data.size, 0 if settings.threshold else 1 << 16)
     if a.shape[0] > most_rows:  # Also at a threshold of 0: the indptr of a huge shape would not fit in memory.
@@ -175,41 +176,17 @@ def coo_sum_duplicates(a: Any) -> None:
     a.coords, a.data, a.has_canonical_format = (rows, columns), data, True
 
 
-def _check_size(entries: Any, multiple: int) -> str | None:
-    least = multiple * settings.threshold or 1
-    return too_small(least, "entries") if getattr(entries, "size", least) < least else None
-
-
 def _check_regrouping(data: Any, old_rows: int, new_rows: int) -> str | None:
-    if reason := _check_size(data, _MOVING):
+    if reason := check_size(data, _MOVING):
         return reason
     if settings.threshold and old_rows <= _FEW_ROWS:
         return "as fast in SciPy: few rows or columns"
-    return _check_size(data, _INTERLEAVING) if getattr(data, "size", 0) < _SHORT_ROW * new_rows else None
+    return check_size(data, _INTERLEAVING) if getattr(data, "size", 0) < _SHORT_ROW * new_rows else None
 
 
 def _check_wide_rows(rows: int, most_per_entry: float, indices: HostArray) -> str | None:
     is_slow = settings.threshold and indices.itemsize == 8 and rows > most_per_entry * indices.size
     return "as fast in SciPy: int64 indices and few entries for each row" if is_slow else None
-
-
-def _check_arrays(
-    indices: tuple[Any, ...], values: tuple[Any, ...], written: tuple[Any, ...], dtypes: str
-) -> str | None:
-    """A reason to leave arrays that SciPy's loops would first convert, or copy in order to write them; or None."""
-    for array in indices + values:
-        if not isinstance(array, np.ndarray) or array.ndim != 1:
-            return MALFORMED
-    for array in indices:
-        if array.dtype != indices[0].dtype or array.dtype not in (INT32, INT64):
-            return "the index arrays are not all int32 or all int64"
-    for array in values:
-        if array.dtype.char not in dtypes or not array.dtype.isnative or array.dtype != values[-1].dtype:
-            return f"the values have dtype {array.dtype}"
-    for array in written:
-        if not array.flags.carray:
-            return _NOT_IN_PLACE
-    return None
 
 
 def _check_indptr(rows: int, indptr: HostArray) -> str | None:
@@ -220,22 +197,3 @@ def _check_indptr(rows: int, indptr: HostArray) -> str | None:
 def _check_results(rows: int, nnz: int, indptr: HostArray, indices: HostArray, data: HostArray) -> str | None:
     fit = indptr.size == rows + 1 > 0 and indices.size == data.size >= nnz
     return None if fit and (indptr.itemsize == 8 or max(rows, nnz) < 2**31) else MALFORMED
-
-
-def _require_ends(indptr: HostArray, *entries: HostArray) -> None:
-    start, end, nnz = indptr.item(0), indptr.item(-1), min(array.size for array in entries)
-    if start or not 0 <= end <= nnz:
-        raise ValueError(f"indptr must run from 0 to at most the {nnz} entries, but it runs from {start} to {end}")
-
-
-def _checked_indptr(indptr: HostArray, *entries: HostArray) -> HostArray:
-    _require_ends(indptr, *entries)
-    indptr = readable(indptr)
-    if (i := pattern.first_decrease(indptr)) >= 0:
-        raise ValueError(f"indptr must never fall, but indptr[{i}] is {indptr[i]} and the next is {indptr[i + 1]}")
-    return indptr
-
-
-def _raise_outside(indices: HostArray, name: str, size: int) -> NoReturn:
-    i = pattern.first_outside(indices, size)
-    raise ValueError(f"{name}[{i}] is {indices[i]}, but that axis of the matrix has length {size}")

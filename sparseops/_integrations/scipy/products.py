@@ -18,8 +18,10 @@ from sparseops._integrations.scipy.operands import CLASSES
 def check_product(a: Any, other: Any) -> str | None:
     """A reason to leave a @ other, or None."""
     # Every check is a large part of a small product's time, so those are recognised first.
-    if type(other) is ndarray and type(a) in CLASSES and a.data.size * other.size < settings.threshold * a.shape[-1]:
-        return too_small(settings.threshold, "multiplications")
+    if type(other) is ndarray and type(a) in CLASSES and other.ndim:
+        least = settings.threshold
+        if a.data.size * other.size < least * len(other):
+            return too_small(least, "multiplications")
     return sparse_products.check(a, other) if issparse(other) else dense_products.check(a, other, False)
 
 

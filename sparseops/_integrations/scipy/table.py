@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from scipy import sparse
 
 from sparseops._integrations.patching import Function, Route, install_routes
-from sparseops._integrations.scipy import conversions, products
+from sparseops._integrations.scipy import conversions, indexing, products
 
 
 def _classes(*formats: str, kinds: tuple[str, ...] = ("array", "matrix")) -> list[type]:
@@ -32,6 +32,8 @@ _LOOPS: list[tuple[str, str, Function, Function]] = [
     ("csr_sum_duplicates", "sum_duplicates", conversions.check_sum, conversions.sum_duplicates),
     ("csr_has_sorted_indices", "has_sorted_indices", conversions.check_order, conversions.is_sorted),
     ("csr_has_canonical_format", "has_canonical_format", conversions.check_order, conversions.is_canonical),
+    ("csr_row_index", "sparse[indices]", indexing.check_rows, indexing.take_rows),
+    ("csr_column_index2", "sparse[indices]", indexing.check_columns, indexing.take_columns),
 ]
 
 ROUTES = [

@@ -1,4 +1,4 @@
-"""A seeded sweep of SciPy's products and conversions: each call that the switch takes, against SciPy's own."""
+"""A seeded sweep of the SciPy calls that the switch takes, each against SciPy's own."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -87,7 +87,7 @@ def draw(rng: np.random.Generator) -> _Drawn:
         dtypes, entries = _pick(rng, _DTYPES), int(10 ** rng.uniform(4, 6.1)) + 50
         side = max(entries // _pick(rng, (2, 5, 12, 40, 150)), 8)
         a, label = _matrix(rng, _SHAPES[shape := _pick(rng, list(_SHAPES))](side), entries, dtypes[0])
-        make = _pick(rng, (_dense_product, _dense_product, _dense_product, _sparse_product, _conversion))
+        make = _pick(rng, (_dense_product, _dense_product, _dense_product, _sparse_product, _conversion, _selection))
         if drawn := make(rng, a, dtypes[1]):
             return _Drawn(drawn[0], f"{shape} {label}", *drawn[1:])
 
@@ -170,3 +170,13 @@ def _conversion(rng: np.random.Generator, a: Any, dtype: str) -> tuple[str, str,
         return copy
 
     return method, f"a copy of {a.dtype}", tidied
+
+
+def _selection(rng: np.random.Generator, a: Any, dtype: str) -> tuple[str, str, Call] | None:
+    if a.format not in ("csr", "csc"):
+        return None
+    axis, share, repeats = rng.integers(2), _pick(rng, (0.05, 0.15, 0.5, 0.8, 1.0)), rng.random() < 0.3
+    chosen = rng.choice(a.shape[axis], int(share * a.shape[axis]) + 1 - (share == 1), replace=repeats)
+    chosen = np.sort(chosen) if rng.random() < 0.5 else chosen
+    key, detail = (slice(None), chosen) if axis else chosen, f"{share:.0%} of axis {axis}, {a.dtype}"
+    return "indexing", detail + ", with repeats" * repeats, lambda: a[key]
