@@ -23,6 +23,7 @@ def check_rows(count: int, rows: Any, indptr: Any, indices: Any, data: Any, *res
         check_size(results[1], _COPYING)
         or check_arrays((rows, indptr, indices, results[0]), (data, results[1]), results, MOVED)
         or (None if count == rows.size and indptr.size and results[0].size == results[1].size else MALFORMED)
+        or _check_density(results[1].size, count)
     )
 
 
@@ -39,6 +40,7 @@ def check_columns(places: Any, ends: Any, nnz: int, indices: Any, data: Any, *re
         check_size(indices, _COPYING)
         or check_arrays((places, ends, indices, results[0]), (data, results[1]), results, MOVED)
         or (None if nnz == indices.size == data.size and results[0].size == results[1].size else MALFORMED)
+        or _check_density(nnz, ends.size)
         or _check_kept(results[0].size / nnz)
         or _check_ends(readable(ends), places.size)
     )
@@ -48,6 +50,10 @@ def take_columns(places: Any, ends: Any, nnz: int, indices: Any, data: Any, *res
     """Copy each entry to its column's new places, ``places[ends[column - 1]:ends[column]]``."""
     if not pattern.select(True, *map(readable, (places, ends, indices, data)), *results):
         raise_outside(readable(indices), "indices", ends.size)
+
+
+def _check_density(entries: int, lines: int) -> str | None:
+    return "as fast in SciPy: more rows or columns than entries" if settings.threshold and entries < lines else None
 
 
 def _check_kept(share: float) -> str | None:

@@ -22,7 +22,10 @@ _GATHER, _WIDE_GATHER = _Route(1.25, 10), _Route(2.5, 10)  # With indices of 32 
 _SCATTER, _VECTOR_SCATTER = _Route(2.5, 10), _Route(2.5, 0.75)  # They also merge their threads' sums.
 _DIAGONALS = _Route(10, 0.5)  # SciPy's loop is in vectors too.
 _BLOCKS, _TRANSPOSED_BLOCKS = _Route(2.5, 0.5), _Route(15, 0.5)
+# Integers need that many times the work, since we multiply them one at a time, as SciPy does.
+_INTEGER_FACTOR = 4
 # A scatter into rows shorter than a vector gains only from long columns, or if each thread sums a copy of the result.
+# A complex vector always needs the former.
 _VECTOR_BYTES, _LONG_COLUMN, _COPIED_ENTRIES_PER_ROW, _COPIED_BYTES = 32, 12, 4, 2 << 20
 # With fewer columns, transposing a BSR matrix takes most of the time.
 _TRANSPOSING_WIDTH = 8
@@ -36,6 +39,8 @@ _SPARSE_THRESHOLDS, _CACHED_SPARSE_THRESHOLDS, _CACHED_ITEMS = 5, 16, 20_000
 _TERMS_PER_ROW, _SKIPPED_ROWS_PER_ENTRY = 14, 30
 # We also check every entry, even of rows that are never read.
 _CHECKS_PER_TERM = 20
+# The terms that repay converting an entry of a COO matrix on the left, or of a BSR matrix on the right.
+_COO_TERMS, _BSR_TERMS = 2, 14
 # The items of a dense result that are cleared in the time of one multiplication.
 _CLEARED_PER_TERM = 4
 
@@ -48,7 +53,8 @@ def check_sparse(a: Any, b: Any) -> str | None:
         return _barely_large(a.format)
     if terms < _TERMS_PER_ROW * rows and rows < _SKIPPED_ROWS_PER_ENTRY * left:
         return "as fast in SciPy: few terms for each row"
-    if terms * _CHECKS_PER_TERM < left + right or (b.format == "bsr" and terms < _TERMS_PER_ROW * right):
+    conversions = _COO_TERMS * left * (a.format == "coo") + _BSR_TERMS * right * (b.format == "bsr")
+    if terms * _CHECKS_PER_TERM < left + right or terms < conversions:
         return "as fast in SciPy: few terms for each entry"
     return None
 
@@ -66,12 +72,14 @@ def check_dense(a: Any, x: Any, reflected: bool) -> str | None:
         route = _GATHER if a.indices.itemsize == 4 else _WIDE_GATHER
     else:
         route = _VECTOR_SCATTER if row_bytes <= 8 and width == 1 else _SCATTER
-    if entries * (1 + _COLUMN_COST * (width - 1)) < route.thresholds * settings.threshold:
+    kinds = a.data.dtype.kind + x.dtype.kind
+    thresholds = route.thresholds * (1 if "f" in kinds or "c" in kinds else _INTEGER_FACTOR)
+    if entries * (1 + _COLUMN_COST * (width - 1)) < thresholds * settings.threshold:
         return _barely_large(a.format)
-    if rows > entries * route.rows_per_entry:
+    if rows > entries * (_VECTOR_SCATTER if route is _SCATTER and width == 1 else route).rows_per_entry:
         return "as fast in SciPy: few entries for each row of the result"
     if route is _SCATTER and row_bytes < _VECTOR_BYTES:
-        is_copied = entries >= _COPIED_ENTRIES_PER_ROW * rows and rows * row_bytes <= _COPIED_BYTES
+        is_copied = entries >= _COPIED_ENTRIES_PER_ROW * rows and rows * row_bytes <= _COPIED_BYTES and width > 1
         has_long_columns = a.format != "coo" and entries >= _LONG_COLUMN * summed
         return None if is_copied or has_long_columns else "as fast in SciPy: a scatter into few columns"
     if route is _TRANSPOSED_BLOCKS and width < _TRANSPOSING_WIDTH:
