@@ -8,11 +8,12 @@ import torch
 from pytorch import cases
 from pytorch.cases import graph, leaf
 from torch.autograd import forward_ad, gradcheck
-from torch.func import grad, hessian, jacfwd, jacrev, jvp, vjp, vmap
+from torch.autograd import functional as batched
+from torch.func import functional_call, grad, hessian, jacfwd, jacrev, jvp, vjp, vmap
 from torch.testing import assert_close
 
 import sparseops as so
-from sparseops.nn import scaled_dot_product_attention
+from sparseops.nn import SparseConv2d, SparseLinear, scaled_dot_product_attention
 
 G = graph()
 MASK = torch.tensor(G.toarray() != 0)
@@ -89,6 +90,66 @@ def test_every_transform_of_every_operation(name):
         assert_close(got, expected, msg=lambda text, label=label: f"{label}: {text}")
 
 
+INDEX, INDPTR = torch.tensor([2, 0, 2, 3]), torch.tensor([1, 1, 3, 4])
+BATCHED_CALLS = {name: partial(call, OURS) for name, call in CALLS.items()} | {
+    "addmm": lambda p, x, y: so.addmm(x[0], G.with_data(p), y, 2, 3),
+    "complex": lambda p, x, y: (G.with_data(p * 1j) @ (y + 1j)).real,
+    "sparse product": lambda p, x, y: (G.with_data(p) @ G.T.with_data(p)).data,
+    "batch": lambda p, x, y: G.with_data(torch.stack([p, p * p])) @ y,
+    "batch on the right": lambda p, x, y: x.T @ G.with_data(torch.stack([p, p * p])),
+    "batched mask": lambda p, x, y: so.masked_matmul(torch.stack([x, x * x]), y.T.expand(2, 2, 5), G).data,
+    "weighted max": lambda p, x, y: so.gspmm(G, "mul", "max", x, p),
+    "copied max": lambda p, x, y: so.gspmm(G, "copy_lhs", "max", x, None),
+    "sums": lambda p, x, y: G.with_data(p).sum(0) + G.with_data(p).trace(),
+    "scatter_softmax": lambda p, x, y: so.scatter_softmax(x, INDEX),
+    **{f"scatter {how}": lambda p, x, y, how=how: so.scatter(x, INDEX, reduce=how) for how in ("mean", "max")},
+    **{f"segment {how}": lambda p, x, y, how=how: so.segment(x, INDPTR, reduce=how) for how in ("sum", "max")},
+    "logsumexp": lambda p, x, y: so.scatter(x, INDEX // 2, reduce="logsumexp"),
+}
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("name", BATCHED_CALLS)
+def test_batched_gradients_are_those_of_one_pass_after_another(name):
+    call, inputs = BATCHED_CALLS[name], operands()
+    for strategy in ("reverse-mode", "forward-mode"):
+        assert_close(batched.jacobian(call, inputs, vectorize=True, strategy=strategy), batched.jacobian(call, inputs))
+    assert_close(batched.hessian(scalar(call), inputs, vectorize=True), batched.hessian(scalar(call), inputs))
+
+
+JACOBIANS = {
+    "jacrev": lambda f, x: jacrev(f)(x),
+    "jacfwd": lambda f, x: jacfwd(f)(x),
+    "vectorized": partial(batched.jacobian, vectorize=True),
+    "vectorized forward mode": partial(batched.jacobian, vectorize=True, strategy="forward-mode"),
+    "vectorized hessian": lambda f, x: batched.hessian(scalar(f), x, vectorize=True),
+}
+LAYERS = {
+    "linear": (lambda: SparseLinear.from_dense(torch.nn.Linear(4, 3), sparsity=0.5), (2, 3, 4)),
+    "linear of a vector": (lambda: SparseLinear.from_dense(torch.nn.Linear(4, 3), sparsity=0.5), (4,)),
+    "convolution": (lambda: SparseConv2d.from_dense(torch.nn.Conv2d(2, 3, 2), sparsity=0.5), (1, 2, 3, 3)),
+    "padded": (lambda: SparseConv2d.from_dense(torch.nn.Conv2d(2, 3, 2, 2, 1), sparsity=0.5), (2, 3, 3)),
+    "pointwise": (lambda: SparseConv2d.from_dense(torch.nn.Conv2d(2, 3, 1), sparsity=0.5), (1, 2, 2, 2)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("how", JACOBIANS)
+@pytest.mark.parametrize("kind", LAYERS)
+def test_a_sparse_layer_has_the_jacobians_of_its_dense_one(kind, how):
+    (make, shape), jacobian = LAYERS[kind], JACOBIANS[how]
+    layer, x = make().double(), leaf(*shape).detach()
+    dense, values = layer.to_dense(), layer.weight.values.detach()
+    assert_close(jacobian(layer, x), jacobian(dense, x))
+
+    def with_dense_weight(values):
+        weight = values.new_zeros(dense.weight.shape).index_put(dense.weight.nonzero(as_tuple=True), values)
+        return functional_call(dense, {"weight": weight}, x)
+
+    got = jacobian(lambda values: functional_call(layer, {"weight.values": values}, x), values)
+    assert_close(got, jacobian(with_dense_weight, values))
+
+
 def test_the_solver_methods_can_be_transformed():
     p, x, _ = operands()
     assert_close(jacrev(lambda p: G.with_data(p).rmatvec(x))(p), jacrev(lambda p: cases.dense(G, p).T @ x)(p))
@@ -138,5 +199,5 @@ def test_integer_functions_can_be_mapped():
 @pytest.mark.parametrize("transform", ["grad", "jvp", "dual", "vmap"])
 def test_a_compiled_transform_is_right(transform):
     torch.compiler.reset()
-    inputs, run = operands(), partial(TRANSFORMS[transform], partial(CALLS["mean"], OURS))
+    inputs, run = operands(), partial(TRANSFORMS[transform], lambda *each: CALLS["mean"](OURS, *each))
     assert_close(torch.compile(run, fullgraph=True, backend="aot_eager")(*inputs), run(*inputs))

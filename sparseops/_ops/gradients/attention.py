@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sparseops._ops.gradients.graph import Graph
-from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, widened, with_last_axes
+from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, merged, widened, with_last_axes
 from sparseops._ops.gradients.softmax import centred, to_logits
 
 
@@ -76,7 +76,7 @@ def _plus(scores: Tensor, terms: Tensor | None) -> Tensor:
 
 
 def _to_bias(to_scores: Tensor, bias: Tensor) -> Tensor:
-    to_heads = to_scores.unsqueeze(-1).flatten(1)
+    to_heads = merged(to_scores, 1)
     return to_heads.sum(1) if bias.ndim == 1 else to_heads
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from sparseops._backends.interface import Window, Windows
 from sparseops._ops.gradients.products import saves_no_addend
-from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, conjugate, widened
+from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, conjugate, merged, widened
 
 
 def geometry_in(options: Sequence[Any]) -> tuple[Windows, bool]:
@@ -30,7 +30,8 @@ def _fold(by_tap: Tensor, windows: Windows, shape: Sequence[int]) -> Tensor:
     (down, across), (items, channels, height, width), counts = windows, shape, by_tap.shape[-2:]
     padded = widened(by_tap.new_zeros(channels, items, *_padded_sides(windows, height, width)))
     for y, x in product(range(down.taps), range(across.taps)):
-        padded[:, :, down.positions(y, counts[0]), across.positions(x, counts[1])].add_(by_tap[:, y, x])
+        # With a new axis, even the whole tensor is a view that batched gradients can take.
+        padded[None, :, :, down.positions(y, counts[0]), across.positions(x, counts[1])].add_(by_tap[:, y, x])
     return _interior(padded, windows, height, width).transpose(0, 1)
 
 
@@ -45,9 +46,9 @@ def _interior(padded: Tensor, windows: Windows, height: int, width: int) -> Tens
 def _convolution(back: Backward, grad: Tensor) -> Gradients:
     (weight,), (values, input, _), (windows, channels_last) = back.patterns, back.operands, geometry_in(back.options)
     by_channel = grad.permute((3, 0, 1, 2) if channels_last else (1, 0, 2, 3))
-    by_row, to_values, to_input = by_channel.flatten(1), None, None
+    by_row, to_values, to_input = merged(by_channel, 1), None, None
     if back.needed[0]:
-        unfolded = unfold(conjugate(input), windows).permute(1, 4, 5, 0, 2, 3).flatten(0, 2).flatten(1)
+        unfolded = merged(merged(unfold(conjugate(input), windows).permute(1, 4, 5, 0, 2, 3), 0, 3), 1)
         to_values = back.run("masked_matmul", (weight,), (by_row, unfolded.T))
     if back.needed[1]:
         by_tap = conjugate(back.run("matmul", (weight.T,), (values, conjugate(by_row))))

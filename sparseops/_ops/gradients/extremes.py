@@ -5,7 +5,7 @@ from math import prod
 
 from sparseops._backends.dispatch import backend_of
 from sparseops._core.broadcast import Shape
-from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Run, Tensor, widened
+from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Run, Tensor, merged, widened
 
 
 def _places(shape: Shape, rows: Tensor) -> Tensor:
@@ -18,14 +18,14 @@ def _taken(operand: Tensor, rows: Tensor, otherwise: int) -> Tensor:
     """The element of `operand` behind each element of the result, or `otherwise` where `rows` is -1."""
     if operand.shape[0] == 0:
         return operand.new_full(rows.shape, otherwise)
-    return operand.flatten()[_places(operand.shape, rows)].masked_fill(rows < 0, otherwise)
+    return merged(operand)[_places(operand.shape, rows)].masked_fill(rows < 0, otherwise)
 
 
 def _summed_at(run: Run, terms: Tensor, rows: Tensor, shape: Shape) -> Tensor:
     """Sum `terms` into an operand of `shape` at `rows`, over broadcast axes too: the transpose of `_taken`."""
     if shape[0] == 0:
         return terms.new_zeros(shape)
-    operands = terms.masked_fill(rows < 0, 0).flatten(), _places(shape, rows).flatten()
+    operands = merged(terms.masked_fill(rows < 0, 0)), merged(_places(shape, rows))
     return run("collect", (), operands, (prod(shape),)).reshape(shape)
 
 

@@ -8,7 +8,7 @@ from sparseops._adapters.registry import Parts
 from sparseops._core.broadcast import Shape
 from sparseops._ops.gradients.attention import SecondDerivatives
 from sparseops._ops.gradients.graph import Graph
-from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, widened
+from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor, merged, widened
 from sparseops._sparse.matrix import pattern_from
 
 # Ends the name of an operation's record for a dense mask.
@@ -51,14 +51,14 @@ def _masked_attention_gradients(back: Backward, *along: Tensor) -> Gradients:
 
 def _on_nodes(tensor: Tensor, planes: int) -> Tensor:
     """From (..., heads, length, width) to (length, planes, width), with shared heads repeated."""
-    own = tensor.flatten(0, -3).transpose(0, 1)
+    own = merged(tensor, 0, -2).transpose(0, 1)
     return own.repeat_interleave(planes // max(own.shape[1], 1), 1)
 
 
 def _in_planes(gradient: Tensor, shape: Shape) -> Tensor:
     """The gradient of the argument of `_on_nodes`, which had that shape."""
-    own = prod(shape[:-2])
-    return gradient.unflatten(1, (own, gradient.shape[1] // max(own, 1))).sum(2).transpose(0, 1).reshape(shape)
+    own, (length, planes, width) = prod(shape[:-2]), gradient.shape
+    return gradient.reshape(length, own, planes // max(own, 1), width).sum(2).transpose(0, 1).reshape(shape)
 
 
 MASKED_ATTENTION = Gradient(_masked_attention, saves_results=True)

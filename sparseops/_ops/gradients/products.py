@@ -9,6 +9,7 @@ from sparseops._ops.gradients.rule import (
     Gradients,
     Tensor,
     conjugate,
+    merged,
     saves_other_factor,
     summed_to,
 )
@@ -62,7 +63,7 @@ def _as_matrix(dense: Tensor, name: str) -> Tensor:
     """A dense operand of the product `name` as a matrix, with the axis that meets the sparse matrix as its rows."""
     others = list(range(dense.ndim))
     axis = others.pop(-2 if name == "matmul" and dense.ndim > 1 else -1)
-    return dense.permute([axis, *others]).unsqueeze(-1).flatten(1)
+    return merged(dense.permute([axis, *others]), 1)
 
 
 def _masked_matmul(back: Backward, grad: Tensor) -> Gradients:

@@ -1,6 +1,7 @@
 """The form of a gradient rule. A rule is made of other operations, so it can be compiled, and differentiated again."""
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from sparseops._core.broadcast import Shape
@@ -70,6 +71,16 @@ def summed_to(grad: Tensor, shape: Shape) -> Tensor:
     extra = grad.ndim - len(shape)
     axes = [axis for axis in range(grad.ndim) if axis < extra or grad.shape[axis] != shape[axis - extra]]
     return grad.sum(axes).reshape(shape) if axes else grad
+
+
+def merged(tensor: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
+    """The tensor with the axes from `start` up to `stop` as one, which has length 1 if there are none.
+
+    Rules use this in place of `flatten`, which batched gradients, as in ``jacobian(vectorize=True)``, do not have.
+    """
+    shape = tuple(tensor.shape)
+    after = () if stop is None else shape[stop:]
+    return tensor.reshape((*shape[:start], prod(shape[start:stop]), *after))
 
 
 def with_last_axes(tensor: Tensor, rank: int) -> Tensor:
