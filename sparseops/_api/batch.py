@@ -18,7 +18,7 @@ from sparseops._ops.operation import integer
 from sparseops._sparse.array import SparseArray, value_items
 from sparseops._sparse.blocks import block_shape, overlaid
 from sparseops._sparse.items import item_of, stacked
-from sparseops._sparse.matrix import SparseLike, is_sparse
+from sparseops._sparse.matrix import SparseLike, is_sparse, refuse_batch
 from sparseops._sparse.pattern import AnyPattern
 from sparseops._sparse.values import Values, host_values, values_from
 
@@ -161,4 +161,5 @@ def stack(matrices: Iterable[SparseLike]) -> Batch:
 
 
 def _as_item(a: object, name: str) -> Matrix:
+    refuse_batch(a, name)
     return a if isinstance(a, Matrix) else prepared_matrix(as_foreign(a, name), name, copy=True)

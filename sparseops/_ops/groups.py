@@ -114,7 +114,8 @@ def _infer_like_src(src: Described, index: Described, size: int | None) -> Resul
 
 def _softmax(check: Callable[..., tuple[Dense, int]], job: Job, src: Dense, index: Dense, size: int | None) -> Dense:
     (index, size), out = condensed_index(*check(job, index, size)), job.empty()
-    job.backend.groups.softmax(as_rows(contiguous(src, job.dtype)), index, size, as_rows(out))
+    if out.size:
+        job.backend.groups.softmax(as_rows(contiguous(src, job.dtype)), index, size, as_rows(out))
     return out
 
 
@@ -171,7 +172,7 @@ SEGMENT = _reduction(
 
 _by_row = partial(Operation, operands=("src", "index"), options={"size": int | None}, dtypes=FLOATS)
 _weights = partial(_by_row, infer=_infer_like_src, gradient=gradients.SCATTER_SOFTMAX)
-SCATTER_SOFTMAX = _weights("scatter_softmax", run=partial(_softmax, checked_index))
+SCATTER_SOFTMAX = _weights("scatter_softmax", run=partial(_softmax, checked_index), runs_if_empty=True)
 
 # Gradient rules call the rest, with an index that has been checked before.
 GROUP_WEIGHTS = _weights("group_weights", run=partial(_softmax, rechecked_index))

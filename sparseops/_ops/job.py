@@ -45,7 +45,8 @@ class Job:
             return (self.target,)
         if operation.results > 1:
             return operation.run(self, *self.arguments)
-        return (self.empty() if 0 in self.shape else operation.run(self, *self.arguments),)
+        is_skipped = 0 in self.shape and not operation.runs_if_empty
+        return (self.empty() if is_skipped else operation.run(self, *self.arguments),)
 
     def _run_into(self, target: Dense) -> None:
         if 0 not in self.shape and (result := self.operation.run(self, *self.arguments)) is not target:

@@ -44,7 +44,7 @@ class Operation:
     # Checks the arguments, and gives a Result or `results` of them. It reads no memory, and must not hash or cache
     # sizes, which a tracer replaces with symbols.
     infer: Callable[..., Any]
-    # Takes a `Job` first, and returns a view or `results` of them. It is skipped if there is one result, and empty.
+    # Takes a `Job` first, and returns a view or `results` of them. See also `runs_if_empty`.
     run: Callable[..., Any]
     patterns: tuple[str, ...] = ()  # The arguments' names, as error messages give them.
     operands: tuple[str, ...] = ()  # Without the matrices' values.
@@ -56,6 +56,8 @@ class Operation:
     optional: tuple[str, ...] = ()  # The operands that may be None.
     results: int = 1
     dtypes: tuple[str, ...] = NUMBERS  # Of the first result.
+    # `run` is skipped if there is one result and it is empty, unless this is set so that it can check an index.
+    runs_if_empty: bool = False
     gradient: Gradient | None = None
     autocast: bool = False  # Whether mixed-precision training narrows the operands, as it does a dense product's.
     takes_scalars: bool = False  # Whether Python scalars stay as they are, and NumPy's go with any device.

@@ -14,6 +14,7 @@ from sparseops._core.arrays import Dense
 from sparseops._core.dtypes import (
     FLOAT32,
     HALVES,
+    INT64,
     PYTHON_SCALARS,
     DType,
     name_of,
@@ -52,6 +53,8 @@ def mapped(a: SparseArray, operation: str, rule: Callable[[DType], DType], *scal
     dtype = rule(dtype)
     working = FLOAT32 if scalars and name_of(dtype) in HALVES else dtype
     if library.records_history:
+        if operation == "negate" and dtype.kind == "u":  # PyTorch negates no wide unsigned type. These wrap alike.
+            working = INT64
         operands = [library.cast(_in_library(values, library), working)]
         operands += [
             library.cast(each, working) if library.recognises(each) else _number(each, working) for each in scalars

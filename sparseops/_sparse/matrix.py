@@ -44,6 +44,15 @@ def is_sparse(a: object) -> bool:
     return type(a) in MATRIX_CLASSES or sparse_library_of(a) is not None
 
 
+def refuse_batch(a: Any, name: str) -> None:
+    """Raise if an argument that must be one matrix is a batch of ours."""
+    if isinstance(a, CLASSES["batch"]):
+        raise TypeError(
+            f"{name} must be one sparse matrix, but it is a Batch of {a._count}. Pass one item, {name}[i], at a time. "
+            "Only matmul, addmm and masked_matmul take a whole batch."
+        )
+
+
 def as_matrix(a: object, name: str) -> SparseArray:
     """A sparse argument as a matrix of ours.
 
@@ -69,6 +78,7 @@ def _copy_pattern(a: object, name: str) -> AnyPattern:
 
 @opaque
 def _borrow(a: object, name: str, differentiable: bool) -> SparseArray:
+    refuse_batch(a, name)
     return borrow(as_foreign(a, name).parts(name, differentiable=differentiable), name)
 
 

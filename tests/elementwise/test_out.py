@@ -1,5 +1,7 @@
 """`out=`, and what an exception leaves in it."""
 
+import itertools
+
 import numpy as np
 import pytest
 from elementwise.oracle import DIVISIONS, INTEGERS, assert_same, call, small_numbers
@@ -127,3 +129,18 @@ def test_a_wrong_out_is_refused(out, error, message):
     with pytest.raises(error, match=message):
         so.maximum(np.ones(3), 2, out=out)
     assert not np.any(out)
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (2, 1), (4, 4)])
+def test_an_out_is_refused_just_if_its_elements_share_memory(shape):
+    x = np.arange(1, 1 + np.prod(shape), dtype="int16").reshape(shape)
+    for strides in itertools.product(range(-9, 10), repeat=2):
+        memory = np.zeros(200, "int16")
+        out = np.lib.stride_tricks.as_strided(memory[100:], shape, strides)
+        used = {np.dot(at, strides) + byte for at in np.ndindex(shape) for byte in (0, 1)}
+        if len(used) == x.nbytes:
+            np.testing.assert_array_equal(so.maximum(x, 0, out=out), x)
+            continue
+        with pytest.raises(ValueError, match="out must have its own memory for each element"):
+            so.maximum(x, 0, out=out)
+        assert not memory.any()

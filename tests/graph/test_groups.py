@@ -201,3 +201,13 @@ def test_dtypes_with_no_such_reduction_are_refused():
 def test_a_wrong_dtype_is_blamed_on_the_values_alone():
     with pytest.raises(TypeError, match="needs src to be float16"):
         so.scatter_softmax(np.arange(3), np.arange(3))
+
+
+@pytest.mark.parametrize("name", ["scatter", "scatter_softmax"])
+def test_an_index_is_checked_even_if_the_rows_have_no_elements(device, name):
+    call, src = getattr(device, name), np.ones((2, 0))
+    assert call(src, np.array([1, 0]), size=2).shape == (2, 0)
+    assert call(np.ones((0, 3)), np.zeros(0, int)).shape == (0, 3)
+    for index in (-1, 2):
+        with pytest.raises(ValueError, match=rf"index\[1\] is {index}"):
+            call(src, np.array([0, index]), size=2)

@@ -299,8 +299,8 @@ BATCH, ONES = so.stack([A] * 4), np.ones
     ("call", "error", "message"),
     [
         (lambda: so.stack([A, A, A.T]), ValueError, r"matrices\[2\] has shape \(3, 2\), but matrices\[0\] .* \(2, 3\)"),
-        (lambda: so.stack([A, ONES((2, 3))]), TypeError, r"matrices\[1\] must be a sparse matrix"),
-        (lambda: so.stack([BATCH]), TypeError, r"matrices\[0\] must be a sparse matrix"),
+        (lambda: so.stack([A, ONES((2, 3))]), TypeError, r"matrices\[1\] must be one sparse matrix"),
+        (lambda: so.stack([BATCH]), TypeError, r"matrices\[0\] must be one sparse matrix"),
         (lambda: so.stack([]), ValueError, "at least one"),
         (lambda: so.stack(A), TypeError, "matrices must be a sequence"),
         (lambda: so.Batch([A]), TypeError, r"made by stack"),
@@ -311,7 +311,7 @@ BATCH, ONES = so.stack([A] * 4), np.ones
         (lambda: ONES(3) @ BATCH, ValueError, "x must have 2 columns"),
         (lambda: BATCH @ BATCH.mT, TypeError, "only with a dense array"),
         (lambda: A @ BATCH.mT, TypeError, "only with a dense array, but x and y are a CSR and a Batch"),
-        (lambda: so.mv(BATCH, ONES(3)), TypeError, "x must be a sparse matrix.*Batch"),
+        (lambda: so.mv(BATCH, ONES(3)), TypeError, "x must be one sparse matrix.*Batch"),
         (lambda: so.addmm(ONES((3, 2, 1)), BATCH, ONES((3, 1))), ValueError, "input must broadcast"),
         (lambda: so.matmul(BATCH, ONES(3), out=ONES(2)), ValueError, r"out must have the result's shape \(4, 2\)"),
         (lambda: so.masked_matmul(ONES((4, 2, 1)), ONES((3, 1, 3)), A), ValueError, "y must have 1 or 4 items"),
@@ -337,3 +337,19 @@ def test_nothing_moves_between_devices():
         so.stack([A, A.to("cuda")])
     with pytest.raises(ValueError, match="y is on cpu, but x is on cuda:0"):
         BATCH.to("cuda") @ ONES(3)
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("x", lambda batch: so.mv(batch, np.ones(2))),
+        ("b", lambda batch: so.matmul_topk(batch[0], batch, 1)),
+        ("g", lambda batch: so.gspmm(batch, "copy_lhs", "sum", np.ones(2), None)),
+        ("g", lambda batch: so.edge_softmax(batch, np.ones(3))),
+        ("matrices[0]", lambda batch: so.stack([batch])),
+    ],
+)
+def test_a_batch_in_place_of_a_matrix_is_told_to_pass_an_item(name, call):
+    with pytest.raises(TypeError) as raised:
+        call(so.stack([so.COO([0], [1], [1.0], shape=(2, 2))] * 3))
+    assert f"{name} must be one sparse matrix, but it is a Batch of 3. Pass one item, {name}[i]" in str(raised.value)

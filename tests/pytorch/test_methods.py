@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from pytorch import cases
@@ -50,3 +51,14 @@ def test_a_dense_parameter_is_followed_and_gets_its_gradient(on):
     assert weight.grad.tolist() == [[1, 0], [1, 2]]
     torch.optim.SGD([weight], 1).step()
     assert [(a @ x).tolist(), (fixed @ x).tolist(), fixed.data.tolist()] == [[0, 3], [1, 8], [1, 2, 3]]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint8", "uint16", "uint32", "uint64"])
+def test_integer_tensors_wrap_as_numpys_arrays_do(dtype):
+    largest = np.iinfo(dtype).max
+    values = np.array([0, 3, largest], dtype)
+    a = so.COO([0, 1, 1], [0, 0, 1], torch.tensor(values), shape=(2, 2))
+    results = [-a, a * 3, a * largest, a * torch.tensor(values)[2], a.conj(), a / 2]
+    expected = [-values, values * 3, values * largest, values * values[2], values, values / 2]
+    for result, array in zip(results, expected, strict=True):
+        np.testing.assert_array_equal(result.data.numpy(), array, strict=True)
