@@ -196,7 +196,9 @@ def test_one_compiled_graph_serves_any_length(rng, form):
 
 def test_an_exported_program_can_be_saved(form):
     class Attend(torch.nn.Module):
-        mask = form(SMALL)
+        def __init__(self):
+            super().__init__()
+            self.mask = form(SMALL)
 
         def forward(self, *inputs):
             return ours(*inputs, self.mask)
@@ -224,6 +226,7 @@ def test_vmap_and_autocast(form):
         ({"value": torch.ones(2, 3, 4, 2), "enable_gqa": True}, ValueError, "value must have 1 or 4 heads"),
         ({"value": torch.ones(2, 4, 5, 2)}, ValueError, "value must have the heads and length of key"),
         ({"attn_mask": "all"}, TypeError, "attn_mask must be a sparse matrix, a tensor or None"),
+        ({"attn_mask": so.stack([so.asparse(SMALL)])}, TypeError, "attn_mask must be one sparse matrix"),
         ({"attn_mask": SMALL.int()}, TypeError, "attn_mask must be a sparse matrix or hold bools"),
         ({"attn_mask": SMALL.T}, ValueError, r"a row for each query and a column for each key, \(3, 4\)"),
         ({"attn_mask": SMALL.T.to_sparse()}, ValueError, r"a row for each query and a column for each key, \(3, 4\)"),
@@ -231,7 +234,7 @@ def test_vmap_and_autocast(form):
         ({"is_causal": 1}, TypeError, "is_causal must be a bool"),
         ({"dropout_p": 1.5}, ValueError, "dropout_p must be from 0 to 1"),
         ({"dropout_p": float("nan")}, ValueError, "dropout_p must be from 0 to 1"),
-        ({"scale": torch.ones(())}, TypeError, "scale must be a real number"),
+        ({"scale": torch.ones((), requires_grad=True)}, TypeError, "scale must be a real number"),
         ({"query": torch.ones(2, 4, 3, 2, dtype=torch.complex64)}, TypeError, "float16, bfloat16, float32, float64"),
     ],
 )

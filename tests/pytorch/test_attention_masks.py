@@ -1,10 +1,12 @@
 """The attention in place of PyTorch's: no mask, additive masks, masks for each head, and `is_causal`."""
 
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
 from pytorch.cases import assert_same_gradients
+from torch.nn.functional import scaled_dot_product_attention as theirs
 from torch.testing import assert_close
 
 import sparseops as so
@@ -113,6 +115,40 @@ def test_it_replaces_pytorchs_in_a_model(monkeypatch):
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", replacement)
     assert_close([model(*each)[0] for each in inputs], expected)
     assert calls == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    "masks",
+    [
+        {},
+        {"attn_mask": LATER[:, :QUERIES]},
+        {"attn_mask": LATER[:, :QUERIES], "is_causal": True},
+        {"attn_mask": LATER[:, :QUERIES], "key_padding_mask": torch.arange(QUERIES) >= torch.tensor([[40], [25]])},
+    ],
+    ids="+".join,
+)
+def test_it_replaces_pytorchs_in_multihead_attention(monkeypatch, masks):
+    layer, x = torch.nn.MultiheadAttention(16, 4).double(), torch.randn(QUERIES, 2, 16).double().requires_grad_()
+
+    def attend(function, x):
+        spy = Mock(wraps=function)
+        monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
+        out, _ = layer(x, x, x, need_weights=False, **masks)
+        spy.assert_called_once()
+        return out
+
+    assert_same_gradients(partial(attend, ours), partial(attend, theirs), [x])
+
+
+def test_a_tensor_with_no_axes_is_a_number():
+    inputs, scale = (*operands(), ~LATER), torch.tensor(0.25)
+    assert_close(ours(*inputs, torch.tensor(0.0), scale=scale), theirs(*inputs, scale=scale))
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_other_devices_go_to_pytorchs_function(is_causal):
+    found = ours(*(each.to("meta") for each in (*operands(), additive(0.3))), 0.0, is_causal)
+    assert (found.shape, found.is_meta) == ((2, 4, QUERIES, 6), True)
 
 
 @pytest.mark.parametrize(("name", "diagonal"), [("causal_upper_left", 0), ("causal_lower_right", KEYS - QUERIES)])

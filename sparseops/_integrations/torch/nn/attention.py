@@ -11,7 +11,7 @@ from sparseops._adapters.torch import TORCH
 from sparseops._api.graph import attention, edge_softmax, gsddmm, gspmm
 from sparseops._api.matrix import COO
 from sparseops._core.broadcast import broadcast_shape
-from sparseops._integrations.torch.nn.masks import causal_part, causal_pattern, checked_mask, shared_part
+from sparseops._integrations.torch.nn.masks import causal_part, causal_pattern, checked_mask, plain_mask, shared_part
 from sparseops._integrations.torch.routes import autocast_dtype
 from sparseops._ops.call import call
 from sparseops._ops.gradients.attention import scale_for
@@ -31,15 +31,15 @@ def scaled_dot_product_attention(
     value: Tensor,
     attn_mask: SparseLike | Tensor | None = None,
     dropout_p: float = 0.0,
-    *,
     is_causal: bool = False,
+    *,
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
     """Compute ``torch.nn.functional.scaled_dot_product_attention`` only where a mask allows it.
 
-    **The mask's rows are queries**, as in PyTorch. A call with no mask, or with a dense one that differs among heads
-    or items, goes to PyTorch's own function.
+    **The mask's rows are queries**, as in PyTorch. A call goes to PyTorch's own function if it has no mask, or a
+    dense one that differs among heads or items or is on neither the CPU nor a CUDA device.
 
     Parameters
     ----------
@@ -74,6 +74,8 @@ def scaled_dot_product_attention(
     >>> scaled_dot_product_attention(x, x, torch.tensor([[2.0], [4.0], [6.0]]), causal).flatten()
     tensor([2., 3., 4.])
     """
+    if attn_mask is None:
+        return _dense_attention(query, key, value, None, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
     for name, operand in (("query", query), ("key", key), ("value", value)):
         if not isinstance(operand, Tensor):
             raise TypeError(f"{name} must be a tensor, but it is a {type(operand).__name__}")
@@ -81,20 +83,17 @@ def scaled_dot_product_attention(
             raise ValueError(f"{name} must be (..., length, width), but it has shape {tuple(operand.shape)}")
     if not isinstance(is_causal, bool):
         raise TypeError(f"is_causal must be a bool, but it is a {type(is_causal).__name__}")
-    scale, dropout_p = None if scale is None else real_number(scale, "scale"), real_number(dropout_p, "dropout_p")
+    scale, dropout_p = None if scale is None else _number(scale, "scale"), _number(dropout_p, "dropout_p")
     if not 0 <= dropout_p <= 1:
         raise ValueError(f"dropout_p must be from 0 to 1, but it is {dropout_p}")
-    options: dict[str, Any] = {"dropout_p": dropout_p, "scale": scale, "enable_gqa": enable_gqa}
-    if attn_mask is None:
-        return _dense_attention(query, key, value, is_causal=is_causal, **options)
-    operands = _broadcast(query, key, value, enable_gqa)
+    operands, attn_mask = _broadcast(query, key, value, enable_gqa), plain_mask(attn_mask, query.device)
     if is_sparse(attn_mask):
         pattern = as_pattern(attn_mask, "attn_mask")
         pattern = causal_pattern(pattern) if is_causal else pattern
         out, _ = call(MASKED_ATTENTION.sparse, (pattern,), (*operands, _seed(query, dropout_p)), (scale, dropout_p))
     else:
-        mask = checked_mask(attn_mask, (*operands[0].shape[:-1], key.shape[-2]), query.device)
-        shared = shared_part(mask)
+        mask = checked_mask(attn_mask, (*operands[0].shape[:-1], key.shape[-2]))
+        shared = shared_part(mask) if mask.is_cpu or mask.is_cuda else None
         if is_causal:
             mask = causal_part(mask if shared is None else shared)
             shared = None if shared is None else mask
@@ -102,8 +101,14 @@ def scaled_dot_product_attention(
         if out is None:
             if mask.is_floating_point() and not (mask.dtype == torch.float32 and query.element_size() == 2):
                 mask = mask.to(query.dtype)
-            out = _dense_attention(*operands, attn_mask=mask, **options | {"enable_gqa": True})
+            out = _dense_attention(*operands, mask, dropout_p, scale=scale, enable_gqa=True)
     return out if max(query.ndim, key.ndim, value.ndim) > 2 else out[0]
+
+
+def _number(value: Any, name: str) -> float:
+    """An option as a float. PyTorch also takes a tensor with no axes and no gradient, or a tracer's symbol."""
+    is_scalar = isinstance(value, Tensor) and value.ndim == 0 and not TORCH.is_trainable(value)
+    return real_number(float(value) if is_scalar or isinstance(value, torch.SymFloat) else value, name)
 
 
 def _seed(query: Tensor, dropout_p: float) -> Tensor | None:

@@ -13,18 +13,18 @@ from sparseops._backends.layout import to_host
 from sparseops._core.broadcast import Shape, broadcast_shape
 from sparseops._core.tracking import opaque
 from sparseops._sparse.checks import checked_pattern
+from sparseops._sparse.matrix import refuse_batch
 from sparseops._sparse.pattern import AnyPattern, Entries, Pattern
 
 # The causal part of each prepared mask: by the mask's entries, and then by whether it is transposed.
 _causal_parts: WeakKeyDictionary[Entries, dict[bool, Pattern]] = WeakKeyDictionary()
 
 
-def checked_mask(mask: Any, scores: Shape, device: torch.device) -> Tensor:
+def checked_mask(mask: Any, scores: Shape) -> Tensor:
     """A dense mask, expanded to a row for each query and a column for each key. `scores` is the shape of the scores."""
     if not isinstance(mask, Tensor):
+        refuse_batch(mask, "attn_mask")
         raise TypeError(f"attn_mask must be a sparse matrix, a tensor or None, but it is a {type(mask).__name__}")
-    if isinstance(mask, getattr(sys.modules.get("torch.nn.attention.bias"), "CausalBias", ())):
-        mask = _allowed_by(mask, device)
     if mask.dtype != torch.bool and not mask.is_floating_point():
         raise TypeError(f"attn_mask must be a sparse matrix or hold bools or floats, but it has dtype {mask.dtype}")
     shape = (*(1,) * (mask.ndim - len(scores)), *scores)
@@ -37,10 +37,13 @@ def checked_mask(mask: Any, scores: Shape, device: torch.device) -> Tensor:
     return mask.expand(*mask.shape[:-2], *scores[-2:]).reshape(*leading, *scores[-2:])
 
 
-def _allowed_by(bias: Any, device: torch.device) -> Tensor:
-    """The bool mask that one of PyTorch's `CausalBias` stands for. That is a tensor whose elements mean nothing."""
-    offset = bias.seq_len_kv - bias.seq_len_q if bias.variant.name == "LOWER_RIGHT" else 0
-    return torch.ones(bias.seq_len_q, bias.seq_len_kv, dtype=torch.bool, device=device).tril(offset)
+def plain_mask(mask: Any, device: torch.device) -> Any:
+    """The mask, with bools in place of one of PyTorch's `CausalBias`, which is a tensor whose elements mean nothing."""
+    causal_bias: Any = getattr(sys.modules.get("torch.nn.attention.bias"), "CausalBias", ())
+    if not isinstance(mask, causal_bias):
+        return mask
+    offset = mask.seq_len_kv - mask.seq_len_q if mask.variant.name == "LOWER_RIGHT" else 0
+    return torch.ones(mask.seq_len_q, mask.seq_len_kv, dtype=torch.bool, device=device).tril(offset)
 
 
 def shared_part(mask: Tensor) -> Tensor | None:
