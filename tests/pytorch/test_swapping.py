@@ -244,3 +244,33 @@ def test_a_model_of_the_hubs_mixin_is_saved_dense(tmp_path):
     dense = pruned(Network())
     sparsify(copy.deepcopy(dense)).save_pretrained(tmp_path)
     assert_close(Network.from_pretrained(tmp_path).state_dict(), dense.state_dict())
+
+
+FURTHER_PARTS = {
+    "buffer": lambda layer: layer.register_buffer("extra", torch.ones(2)),
+    "unsaved buffer": lambda layer: layer.register_buffer("extra", torch.ones(2), persistent=False),
+    "tensor": lambda layer: setattr(layer, "extra", torch.ones(2)),
+    "parameter": lambda layer: setattr(layer, "extra", nn.Parameter(torch.ones(2))),
+    "child": lambda layer: setattr(layer, "extra", nn.LayerNorm(2)),
+}
+
+
+@pytest.mark.parametrize("kind", FURTHER_PARTS)
+def test_no_swap_loses_what_a_program_added_to_a_layer(kind):
+    model = pruned(nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 16)))
+    FURTHER_PARTS[kind](model[0])
+    assert [type(layer).__name__ for layer in sparsify(model)] == ["Linear", "SparseLinear"]
+    FURTHER_PARTS[kind](model[1])
+    parts, keys = [layer.extra for layer in model], {key for key in model.state_dict() if "extra" in key}
+    assert count_sparse(densify(model)) == 0
+    assert all(layer.extra is part for layer, part in zip(model, parts, strict=True))
+    assert {key for key in model.state_dict() if "extra" in key} == keys
+
+
+@pytest.mark.parametrize("kind", FURTHER_PARTS)
+def test_a_layer_with_further_parts_loads_a_checkpoint_that_holds_it_sparse(kind):
+    stored, model = (pruned(nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 16))) for _ in range(2))
+    FURTHER_PARTS[kind](model[0])
+    sparsify(model).load_state_dict(sparsify(stored).state_dict())
+    assert model(x := torch.randn(2, 16)).equal(stored(x))
+    assert hasattr(model[0], "extra") == (kind in ("unsaved buffer", "tensor"))

@@ -16,8 +16,8 @@ from sparseops._integrations.torch.nn.convolution import SparseConv2d
 from sparseops._integrations.torch.nn.layer import SparseLayer, effective_parameter, require_share
 from sparseops._integrations.torch.nn.linear import SparseLinear, linear_classes
 
-# The parameters and child modules that a sparse layer can stand for, with those of pruning and of parametrizations.
-_USUAL_PARTS = frozenset(("weight", "bias", "weight_orig", "bias_orig", "parametrizations"))
+# The tensors and child modules that a sparse layer can stand for, with those of pruning and of parametrizations.
+_USUAL_PARTS = {"weight", "bias", "weight_orig", "bias_orig", "weight_mask", "bias_mask", "parametrizations"}
 _WEIGHT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 
@@ -27,7 +27,7 @@ def sparsify(model: nn.Module, *, min_sparsity: float = 0.5) -> nn.Module:
     PyTorch's and PyG's ``Linear`` and transformers' ``Conv1D`` become a `SparseLinear`, and a ``Conv2d`` with one
     group becomes a `SparseConv2d`. Subclasses stay as they are. So does a layer whose weight or bias is tied to another
     module's, whose weight is quantized or not dense, whose `forward` was replaced, or that has further parameters,
-    child modules, or hooks other than the ones of `torch.nn.utils.prune`. A swapped layer's buffers are dropped.
+    buffers, tensors, child modules or hooks, other than the ones of `torch.nn.utils.prune`.
 
     Parameters
     ----------
@@ -98,6 +98,8 @@ def densify(model: nn.Module) -> nn.Module:
         for name, parameter in layer.named_parameters(recurse=False):  # Ties and optimizers go on holding these.
             if name in ("weight", "bias"):
                 setattr(dense, name, parameter)
+        for name in _further_parts(layer):
+            _give_part(layer, name, dense)
     for layer in model.modules():
         for key in _untie_hooks(layer):
             del layer._load_state_dict_pre_hooks[key]
@@ -144,8 +146,21 @@ def _is_plain_weight(weight: object) -> bool:
 def _what_a_swap_would_lose(layer: nn.Module, tied: set[nn.Module]) -> str | None:
     if not tied.isdisjoint(layer.modules()):
         return "tied to another module"
-    parts = dict(layer.named_parameters(recurse=False)) | dict(layer.named_children())
-    return None if _USUAL_PARTS.issuperset(parts) else "with further parameters or child modules"
+    return "with further parameters, buffers, tensors or child modules" if _further_parts(layer) else None
+
+
+def _further_parts(layer: nn.Module) -> dict[str, Any]:
+    """The tensors and child modules that a program has added to a layer, by name."""
+    parts = {name: each for name, each in vars(layer).items() if isinstance(each, Tensor)}
+    parts |= layer._parameters | layer._buffers | layer._modules
+    return {name: each for name, each in parts.items() if name not in _USUAL_PARTS}
+
+
+def _give_part(source: nn.Module, name: str, target: nn.Module) -> None:
+    if name in source._buffers:
+        target.register_buffer(name, source._buffers[name], name not in source._non_persistent_buffers_set)
+    else:
+        setattr(target, name, getattr(source, name))
 
 
 def _tied_modules(model: nn.Module) -> set[nn.Module]:
@@ -183,6 +198,9 @@ def _untie_if_stored_sparse(layer: nn.Linear, state: dict[str, Any], prefix: str
     if f"{prefix}weight.values" in state:
         sparse = SparseLinear.from_dense(layer)
         stored_pattern(state, f"{prefix}weight.", sparse.weight._own_pattern(), needs_values=True)
+        for name, part in _further_parts(layer).items():
+            if isinstance(part, Tensor) and name not in layer.state_dict():  # No checkpoint could bring it back.
+                _give_part(layer, name, sparse)
         layer.__class__, layer.__dict__ = SparseLinear, sparse.__dict__
 
 
