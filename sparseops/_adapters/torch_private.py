@@ -69,6 +69,19 @@ def is_lazily_zero(tensor: Any) -> bool:
     return tensor._is_zerotensor()
 
 
+def is_gradient_requested(node: Any) -> bool:
+    """Whether this backward pass wants an input's gradient. `needs_input_grad` ignores `autograd.grad`'s list."""
+    try:
+        return node is not None and sys.modules["torch"]._C._will_engine_execute_node(node)
+    except RuntimeError:  # PyTorch refuses to answer for a leaf that `autograd.grad` has asked for.
+        return True
+
+
+def coo_indices(indptr: Any, indices: Any) -> Any:
+    """The int64 rows and columns of a CSR pattern's entries, (2, nnz)."""
+    return sys.modules["torch"]._convert_indices_from_csr_to_coo(indptr, indices)
+
+
 def assert_on_device(condition: Any, message: str) -> None:
     """Have a GPU check a bool scalar. The host does not wait: a later call raises, before any result can be read."""
     sys.modules["torch"]._assert_async(condition, message)
@@ -120,11 +133,25 @@ def checkpoint_phase() -> tuple[bool, Any]:
 
     The record's `recompute_fn` is what the backward pass will call.
     """
+    if not hasattr(sys.modules["torch"]._C._autograd, "_top_saved_tensors_default_hooks"):
+        return _checkpoint_phase_by_callers()
     hooks = saved_tensor_hooks()
     if hooks is None or getattr(hooks[0], "__module__", None) != "torch.utils.checkpoint":
         return False, None
     captured = (cell.cell_contents for cell in hooks[0].__closure__ or ())
     return True, next((each for each in captured if hasattr(each, "recompute_fn")), None)
+
+
+def _checkpoint_phase_by_callers() -> tuple[bool, Any]:
+    """`checkpoint_phase` where PyTorch does not show the hooks."""
+    frame: Any = sys._getframe()
+    while (frame := frame.f_back) is not None:
+        if frame.f_globals.get("__name__") == "torch.utils.checkpoint":
+            if frame.f_code.co_name == "recompute_fn":
+                return True, None
+            if frame.f_code.co_name == "checkpoint" and (steps := frame.f_locals.get("gen")) is not None:
+                return True, steps.gi_frame.f_locals.get("new_frame")
+    return False, None
 
 
 def storageless_tensor(kind: type, shape: Sequence[int], dtype: Any) -> Any:
@@ -161,6 +188,19 @@ def assume_size(size: int) -> None:
     torch._check(size < 2**62)
 
 
+def traceable_size_test() -> Callable[[Any], bool]:
+    """The function that asks, in compiled code, whether a condition on sizes is known to hold.
+
+    Early compilers cannot trace `statically_known_true`. They get an answer for the sizes at hand, and guard on it.
+    """
+    from torch._dynamo import trace_rules
+    from torch.fx.experimental import symbolic_shapes
+
+    rules, prefix = getattr(trace_rules, "manual_torch_name_rule_map", ()), symbolic_shapes.__name__
+    is_early = f"{prefix}.guard_size_oblivious" in rules and f"{prefix}.statically_known_true" not in rules
+    return symbolic_shapes.guard_size_oblivious if is_early else symbolic_shapes.statically_known_true
+
+
 def compile_callers_only(code: CodeType) -> None:
     """Let `torch.compile` trace through this code, but never start a graph in it.
 
@@ -169,6 +209,26 @@ def compile_callers_only(code: CodeType) -> None:
     import torch._dynamo.eval_frame
 
     torch._dynamo.eval_frame.skip_code(code)
+
+
+def hide_from_compiler(code: CodeType) -> bool:
+    """Keep `torch.compile` out of this code and all that it calls, at no cost for each call. False if we cannot."""
+    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    try:
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+    except (AttributeError, TypeError):
+        return False
+    return True
+
+
+def is_compiler_exporting() -> bool:
+    """Whether the compiler that traces the caller does so for `torch.export`. PyTorch has a public test from 2.7."""
+    return sys.modules["torch._dynamo.symbolic_convert"].InstructionTranslator.current_tx().export
+
+
+# The mark of `torch.compiler.assume_constant_result`, with which the compiler calls a function and does not trace it.
+is_compiler_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def is_compiled(function: object) -> bool:

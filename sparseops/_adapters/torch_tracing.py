@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from sparseops._adapters.torch_private import may_be_recording
+from sparseops._adapters.torch_private import is_compiler_exporting, may_be_recording
 
 
 def is_symbol(value: object) -> bool:
@@ -28,15 +28,20 @@ def is_recording() -> bool:
     return torch.jit.is_tracing() or (proxies is not None and proxies.get_proxy_mode() is not None)
 
 
+def is_exporting() -> bool:
+    """Whether `torch.export` is tracing the caller. Before PyTorch 2.7, only its strict mode can be told."""
+    compiler = sys.modules["torch"].compiler
+    if hasattr(compiler, "is_exporting"):
+        return compiler.is_exporting()
+    return compiler.is_dynamo_compiling() and is_compiler_exporting()
+
+
 def exposes_constants() -> bool:
     """Whether a program is being recorded that lets its user reach the tensors that it captures.
 
     `torch.export`, `torch.jit.trace` and `make_fx` do. `torch.compile` does not.
     """
-    compiler = sys.modules["torch"].compiler
-    if hasattr(compiler, "is_exporting") and compiler.is_exporting():  # PyTorch has it from 2.7.
-        return True
-    return not compiler.is_dynamo_compiling() and is_recording()
+    return is_exporting() or (not is_compiling() and is_recording())
 
 
 def has_no_memory(tensor: Any) -> bool:

@@ -45,6 +45,8 @@ def test_the_list_of_layers_is_whole():
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_a_layer_agrees_when_accelerated_and_under_the_switch(name):
+    if name == "PPFConv" and torch.func.grad(torch.atan2)(torch.zeros(()), torch.zeros(())).isnan():
+        pytest.skip("this PyTorch gives PyG's own layer a NaN gradient, from the angle of a self-loop")
     layer, use, inputs = shipped_call(name, 6, 60)
     expected = results_of(copy.deepcopy(layer), use, inputs)
     for ours in (accelerate(copy.deepcopy(layer)), layer):

@@ -1,6 +1,7 @@
 """A small awkward graph, and the operations written in plain PyTorch."""
 
 import torch
+from torch._dynamo.variables import torch_function
 
 import sparseops as so
 
@@ -8,6 +9,13 @@ import sparseops as so
 ROWS, COLUMNS, SHAPE = [3, 0, 1, 3, 0, 1, 3], [0, 2, 4, 0, 3, 0, 2], (4, 5)
 LENGTHS = {"u": 4, "v": 5, "e": 7}
 BINARY = {"add": torch.add, "sub": torch.sub, "mul": torch.mul, "div": torch.div}
+# Before PyTorch 2.8, the compiler looks for `__torch_function__` in a way that a matrix cannot serve.
+COMPILES_OPERATOR = not hasattr(torch_function, "build_torch_function_fn")
+
+
+def product(x, y):
+    """``x @ y``, or the function that the manual gives for it where that would break a compiled graph."""
+    return x @ y if COMPILES_OPERATOR else so.matmul(x, y)
 
 
 def graph(on="cpu", form="coo"):
@@ -77,5 +85,5 @@ def every_function(g, p, x, y):
     """A vector that depends on values `p`, source features `x` and destination features `y` in every way."""
     scores = so.edge_softmax(g, so.masked_matmul(x, y.T, g).data + so.gsddmm(g, "dot", x, y)[:, 0])
     parts = [so.gspmm(g, "mul", reduce_op, x, scores) for reduce_op in ("sum", "mean", "max")]
-    parts += [g.with_data(p) @ y, x.T @ g.with_data(p), so.attention(g, y, x, x, bias=p), so.pow(x, x)]
+    parts += [product(g.with_data(p), y), product(x.T, g.with_data(p)), so.attention(g, y, x, x, bias=p), so.pow(x, x)]
     return torch.cat([each.flatten() for each in parts])

@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from pytorch.cases import assert_same_gradients, dense, graph, leaf
+from pytorch.cases import assert_same_gradients, dense, graph, leaf, product
 
 import sparseops as so
 from sparseops.nn import SparseMatrix
@@ -64,7 +64,7 @@ def chain(mask, values, x, y):
     """Every product of a batch, whose values are laid out like those of `mask`."""
     scores = so.masked_matmul(x, y.mT, mask)
     weights = scores.with_data(scores.data * values)
-    return so.addmm(x, weights, y, 2, 3) + (y[0].T @ weights.mT).mT
+    return so.addmm(x, weights, y, 2, 3) + product(y[0].T, weights.mT).mT
 
 
 def dense_chain(values, x, y):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from pytorch import cases
-from pytorch.cases import assert_same_gradients, every_function, graph, leaf
+from pytorch.cases import assert_same_gradients, every_function, graph, leaf, product
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import sparseops as so
@@ -89,6 +89,8 @@ def test_one_graph_serves_matrices_of_any_size_and_outlives_them(on, rng):
 
 @pytest.mark.parametrize("fullgraph", [True, False])
 def test_the_operator_keeps_its_sides_on_a_square_matrix(fullgraph):
+    if fullgraph and not cases.COMPILES_OPERATOR:
+        pytest.skip("@ breaks the graph before PyTorch 2.8")
     a = so.COO([0, 0, 2], [1, 2, 2], [1.0, 2.0, 3.0], shape=(3, 3))
 
     def products(a, x):
@@ -107,7 +109,7 @@ def test_a_module_compiles_with_inductor(on):
             self.matrix = self.graph.with_data(self.weights)
 
         def forward(self, x):
-            return so.gspmm(self.graph, "copy_lhs", "sum", self.matrix @ x, None)
+            return so.gspmm(self.graph, "copy_lhs", "sum", product(self.matrix, x), None)
 
     layer = Layer()
     # Neither pass has a kernel to generate. The C++ compiler, and probing it, would take most of the time.
@@ -121,7 +123,7 @@ def test_calls_without_gradients_compile_and_keep_numpys_dtypes():
     def calls(n, x, out):
         so.floor_divide(n, 2, out=out)
         integers = [so.bitwise_not(n), so.bitwise_right_shift(n, 1, False), so.bitwise_xor(n, n), so.mv(g, n)]
-        return *integers, so.remainder(n, x), so.pow(n, 0.5), fixed @ x, so.minimum(x, np.ones(5)), out.clone()
+        return *integers, so.remainder(n, x), so.pow(n, 0.5), product(fixed, x), so.minimum(x, np.ones(5)), out.clone()
 
     n, x = torch.arange(-2, 3, dtype=torch.int32), torch.rand(5) + 1
     got, expected = (f(n, x, torch.empty_like(n)) for f in (compiled(calls), calls))
@@ -152,8 +154,8 @@ def test_autocast_narrows_products_and_attention(on, dtype, wrap):
     g = so.asparse(graph(on).with_data(p.detach()))
 
     def calls(p, x, y):
-        narrowed = g @ y, g.with_data(p) @ y, so.masked_matmul(x, y.T, g).data, so.attention(g, y, x, x, bias=p)
-        return *narrowed, so.edge_softmax(g, p), g @ y.double()
+        narrowed = product(g, y), product(g.with_data(p), y), so.masked_matmul(x, y.T, g).data
+        return *narrowed, so.attention(g, y, x, x, bias=p), so.edge_softmax(g, p), product(g, y.double())
 
     with torch.autocast(on, dtype):
         got = wrap(calls)(*inputs)

@@ -37,8 +37,13 @@ def test_shared_values_keep_their_producer_alive():
 
 
 def test_other_dtypes_and_refusals_are_named():
-    # NumPy reads float8 from 2.5 on.
-    with pytest.raises(TypeError, match=r"x must be an array of .* but it (holds|has dtype float8_e5m2)"):
-        so.maximum(producer(torch.ones(2).to(torch.float8_e5m2)), 1)
+    narrow = torch.ones(2).to(torch.float8_e5m2)
+    expected = r"x must be an array of .* but it (holds|has dtype float8_e5m2)"  # NumPy reads float8 from 2.5 on.
+    try:
+        narrow.__dlpack__()
+    except (BufferError, RuntimeError):  # Early releases of PyTorch do not export it.
+        expected = "x could not be read through DLPack: float8"
+    with pytest.raises(TypeError, match=expected):
+        so.maximum(producer(narrow), 1)
     with pytest.raises(TypeError, match=r"x could not be read through DLPack: .*gradient"):
         so.maximum(producer(torch.ones(2, requires_grad=True)), 1)

@@ -341,6 +341,7 @@ os._exit(0)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks, and names the loopback interface")
+@pytest.mark.skipif(not hasattr(torch.cpu.Stream, "record_event"), reason="this PyTorch has no FSDP2 on the CPU")
 def test_ranks_replicate_and_shard_a_layer_and_refuse_to_mix_patterns(tmp_path):
     output = subprocess.check_output([sys.executable, "-c", TWO_RANKS, tmp_path / "store"], text=True, timeout=600)
     assert output.splitlines()[-1] == "[3.0, 'refused', 3.0, 3.0, 5.0]"

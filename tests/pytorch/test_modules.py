@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import torch
+from pytorch.cases import product
 from torch import nn
 from torch.nn.utils import parametrize, prune
 from torch.testing import assert_close
@@ -273,7 +274,7 @@ class Network(nn.Module):
 
     def forward(self, x):
         graph = self.links()
-        return self.layer(so.gspmm(graph, "copy_lhs", "max", graph @ x.T, None).T)
+        return self.layer(so.gspmm(graph, "copy_lhs", "max", product(graph, x.T), None).T)
 
 
 LOAD_PROGRAM = """
@@ -472,9 +473,9 @@ def test_pytorchs_transformer_runs_with_sparse_layers():
 
 def test_a_module_is_a_factor(x):
     module, dense = SparseMatrix(a := scipy_matrix(0), trainable=True), torch.tensor(a.toarray())
-    for product in (module @ x, torch.matmul(module, x), torch.mm(module, x), torch.sparse.mm(module, x)):
-        assert_close(product, dense @ x)
-        assert product.requires_grad
+    for result in (module @ x, torch.matmul(module, x), torch.mm(module, x), torch.sparse.mm(module, x)):
+        assert_close(result, dense @ x)
+        assert result.requires_grad
     assert_close(torch.mv(module, x[0]), dense @ x[0])
     assert_close(x[:, :6] @ module, x[:, :6] @ dense)
     with torch.no_grad():

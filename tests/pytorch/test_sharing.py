@@ -75,7 +75,7 @@ def test_a_rearranged_sparse_tensor_gives_the_right_product_or_an_error(edit):
 
 
 def test_a_converted_matrix_compiles():
-    p, run = leaf(7), torch.compile(lambda a: a @ X, fullgraph=True, backend="aot_eager")
+    p, run = leaf(7), torch.compile(lambda a: cases.product(a, X), fullgraph=True, backend="aot_eager")
     a = graph().with_data(p).tocsr()
     cases.assert_same_gradients(lambda _: run(a), lambda p: cases.dense(graph(), p) @ X, (p,))
 

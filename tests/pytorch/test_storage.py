@@ -51,7 +51,12 @@ def test_shared_values_are_found_again_after_their_storage_has_moved():
 def test_a_tensor_whose_storage_was_freed_is_refused(start, left):
     x = torch.ones(1000)[start:]
     x.untyped_storage().resize_(left)
-    with pytest.raises(ValueError, match="x has no memory for its shape"):
+    error, message = ValueError, "x has no memory for its shape"
+    try:
+        torch.utils.dlpack.to_dlpack(x)
+    except RuntimeError:  # Early releases of PyTorch notice it first.
+        error, message = TypeError, "x is a tensor of torch.float32 whose memory cannot be read"
+    with pytest.raises(error, match=message):
         so.maximum(x, 0)
 
 

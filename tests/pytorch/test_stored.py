@@ -1,5 +1,6 @@
 """What earlier releases stored of `sparseops.nn` opens whole. tests/stored/modules/record.py made the files."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -53,7 +54,15 @@ def test_a_checkpoint_loads_by_the_recipe_of_its_release(name, assign):
 @pytest.mark.filterwarnings("ignore:.*(deprecated|not writable)")
 @pytest.mark.parametrize(
     "load",
-    [lambda: torch.export.load(FOLDER / "exported.pt2").module(), lambda: torch.jit.load(FOLDER / "traced.pt")],
+    [
+        pytest.param(
+            lambda: torch.export.load(FOLDER / "exported.pt2").module(),
+            marks=pytest.mark.skipif(
+                not find_spec("torch.export.pt2_archive"), reason="this PyTorch has an earlier format"
+            ),
+        ),
+        lambda: torch.jit.load(FOLDER / "traced.pt"),
+    ],
     ids=["exported", "traced"],
 )
 def test_a_saved_program_finds_its_operators(load):

@@ -297,9 +297,18 @@ def with_gradient(function, src, *indices):
     return result, torch.autograd.grad(result.square().sum(), src)[0]
 
 
+def compiles_counted_sizes():
+    """Whether one graph can take a size from a tensor's values, which it cannot in PyTorch 2.6."""
+    try:
+        torch.compile(lambda index: torch.ones(int(index.max())), fullgraph=True, backend="eager")(torch.arange(3))
+    except torch._dynamo.exc.Unsupported:
+        return False
+    return True
+
+
 @pytest.mark.usefixtures("_any_size")
 def test_compiled_code_is_one_graph_on_our_operators():
-    graphs = []
+    graphs, size = [], None if compiles_counted_sizes() else 4
 
     def backend(graph, examples):
         graphs.append(graph.code)
@@ -308,7 +317,8 @@ def test_compiled_code_is_one_graph_on_our_operators():
     def function(src, index, indptr):
         peaks, places = ts.scatter_max(src, index, 0, dim_size=4)
         means = ts.scatter_mean(src * ts.scatter_softmax(src.nan_to_num(), index, 0, 4), index, 0, dim_size=4)
-        return peaks * places + means + ts.segment_csr(src, indptr) + ts.scatter_log_softmax(src, index, 0)[:4]
+        logs = ts.scatter_log_softmax(src, index, 0, dim_size=size)
+        return peaks * places + means + ts.segment_csr(src, indptr) + logs[:4]
 
     compiled, arguments = torch.compile(function, fullgraph=True, dynamic=True, backend=backend), inputs()
     arguments[0][3, 1] = NAN

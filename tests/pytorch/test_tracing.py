@@ -27,7 +27,7 @@ def random_inputs(nodes, edges):
 
 def layer(edges, p, x):
     a = so.COO(edges[0], edges[1], p, shape=(x.shape[0], x.shape[0]))
-    return a @ x + so.gspmm(a, "copy_lhs", "mean", x, None)
+    return cases.product(a, x) + so.gspmm(a, "copy_lhs", "mean", x, None)
 
 
 def plain_layer(edges, p, x):
@@ -58,7 +58,7 @@ def test_compressed_matrices_can_be_made_in_compiled_code(kind):
     a = graph(form=kind.__name__.lower())
 
     def product(indptr, indices, p, x):
-        return x @ kind(indptr, indices, p, shape=a.shape)
+        return cases.product(x, kind(indptr, indices, p, shape=a.shape))
 
     inputs = torch.tensor(a.indptr), torch.tensor(a.indices), leaf(7), leaf(2, 4)
     assert_same_gradients(torch.compile(product, fullgraph=True, backend="aot_eager"), product, inputs)
@@ -104,7 +104,7 @@ class Held(torch.nn.Module):
 
     def forward(self, x, y):
         g = so.COO(self.edges[0], self.edges[1], shape=cases.SHAPE)
-        return every_function(g, self.p, x + self.fixed @ y, y)
+        return every_function(g, self.p, x + cases.product(self.fixed, y), y)
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -147,8 +147,25 @@ def test_an_exported_program_refuses_tangents():
         torch.func.jvp(lambda x: program(edges, p, x), (x,), (x,))
 
 
+def exports_captured_tensors(strict):
+    """Whether PyTorch can export a module that reads a tensor from its closure, which 2.6 cannot in strict mode."""
+    captured = [torch.ones(2)]
+
+    class Sum(torch.nn.Module):
+        def forward(self, x):
+            return x + captured[0]
+
+    try:
+        export(Sum(), (torch.ones(2),), strict=strict)
+    except torch._dynamo.exc.UserError:
+        return False
+    return True
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_exported_program_follows_uncounted_edits_to_its_constants_and_its_matrix_does_not(strict):
+    if not exports_captured_tensors(strict):
+        pytest.skip("this PyTorch cannot export a tensor from a closure")
     size = 1000
     a, x = so.COO(torch.arange(size), torch.arange(size), torch.ones(size), shape=(size, size)), torch.rand(size)
 

@@ -21,6 +21,12 @@ def _few_elements_are_many(monkeypatch):
     monkeypatch.setattr("sparseops._integrations.torch.sparse_tensors.speed.MANY_ELEMENTS", 4)
 
 
+@pytest.fixture(autouse=True)
+def _kernels_can_be_replaced(request):
+    if not hasattr(torch.library, "get_kernel") and "older_pytorch" not in request.node.name:
+        pytest.skip("PyTorch lets its kernels be replaced from 2.9")
+
+
 @contextmanager
 def accelerated():
     """Gives a counter, which after the block holds its calls by operation and outcome."""
@@ -467,7 +473,7 @@ assert [row.outcome for row in so.report().rows] == ["taken"]
 
 
 def test_an_older_pytorch_is_left_alone_and_the_report_says_so(monkeypatch):
-    monkeypatch.delattr(torch.library, "get_kernel")
+    monkeypatch.delattr(torch.library, "get_kernel", raising=False)
     with accelerated() as calls:
         ring(torch.sparse_coo) @ torch.ones(1000, 2)
     assert not calls

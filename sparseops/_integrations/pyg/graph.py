@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sparseops._adapters.torch import TORCH, numpy_dtype
 from sparseops._adapters.torch_private import is_in_forward_mode, is_transforming
+from sparseops._adapters.torch_tracing import is_exporting
 from sparseops._backends.dispatch import backend_of
 from sparseops._backends.layout import contiguous
 from sparseops._integrations.torch import routes
@@ -249,7 +250,7 @@ def _looped(ends: Sequence[Tensor], count: int) -> Sequence[Tensor]:
 
 def _is_compiling_only() -> bool:
     """Whether `torch.compile` traces the caller, for a program that is neither saved nor transformed."""
-    is_compiling = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+    is_compiling = torch.compiler.is_dynamo_compiling() and not is_exporting()
     return is_compiling and not is_transforming() and not is_in_forward_mode()
 
 

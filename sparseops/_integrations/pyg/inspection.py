@@ -25,7 +25,8 @@ REDUCTIONS = {
     gnn.MinAggregation: "min",
 }
 _GATHERING_METHODS = frozenset(("_collect", "_lift", "_index_select", "_index_select_safe", "collect"))
-_STEPS = _GATHERING_METHODS | {"message", "aggregate", "update", "edge_update", "edge_updater"}
+# A tuple, since the compiler of PyTorch 2.6 fails on a loop over a frozenset.
+_STEPS = (*sorted(_GATHERING_METHODS), "message", "aggregate", "update", "edge_update", "edge_updater")
 # The `digest` of `MessagePassing.aggregate` and of those aggregations' `forward`, in PyG 2.8.
 _AGGREGATE_DIGESTS = {"sum": 0xC16D26FB, "mean": 0x483CE143, "max": 0xDB2BAE4B, "min": 0x06345966}
 _REDUCE_DIGEST = 0xFDA4CBF1  # That of `Aggregation.reduce`.

@@ -16,8 +16,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import Parameter
 from torch_geometric import EdgeIndex, Index
 
-from sparseops._adapters.torch_private import checkpoint_phase
-from sparseops._adapters.torch_tracing import is_recording
+from sparseops._adapters.torch_private import checkpoint_phase, traceable_size_test
+from sparseops._adapters.torch_tracing import is_exporting, is_recording
 from sparseops._api.runtime import info
 from sparseops._core.dtypes import has_bfloat16
 from sparseops._integrations import decision
@@ -37,6 +37,7 @@ FULL_FLOATS = FLOATS[:2]
 _GPU_FACTOR = 500
 _PLAIN_TENSORS = (Tensor, Parameter)
 _INDEX_DTYPES = (torch.int64, torch.int32)
+_is_known_to_compiler = traceable_size_test()
 
 
 class Scope:
@@ -99,7 +100,7 @@ def mark_of(module: Any) -> Scope | None:
 def current_scope() -> Scope | None:
     """The scope of a function's call. A program that is traced under the switch must load without sparseops."""
     if is_dynamo_compiling():
-        return Scope(_switch_threshold(), False) if SWITCH.is_on and not torch.compiler.is_exporting() else None
+        return Scope(_switch_threshold(), False) if SWITCH.is_on and not is_exporting() else None
     if RUNNING.scope is not None or not SWITCH.is_on:
         return RUNNING.scope
     if is_recording():
@@ -147,9 +148,9 @@ def count(operation: str, reason: str | None) -> None:
 
 def is_surely(condition: Any) -> bool:
     """A condition on sizes. It is false if a compiler cannot tell, as for the number of edges that a mask has kept."""
-    if is_dynamo_compiling() or isinstance(condition, torch.SymBool):
-        return statically_known_true(condition)
-    return bool(condition)
+    if is_dynamo_compiling():
+        return _is_known_to_compiler(condition)
+    return statically_known_true(condition) if isinstance(condition, torch.SymBool) else bool(condition)
 
 
 def is_plain(value: Any) -> bool:

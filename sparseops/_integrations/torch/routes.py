@@ -76,7 +76,7 @@ def run(
     Unless the call is traced, `new_result` allocates the result on the CPU, so that PyTorch can resize its storage.
     """
     mode = _dispatch_mode([each for each in operands if isinstance(each, Tensor)])
-    if mode is not _run_transformed and TensorPattern in map(type, patterns):
+    if mode is not _run_transformed and TensorPattern in [type(each) for each in patterns]:
         mode = call_operator
     if new_result is not None and mode in (run_on_tensors, _run_with_autograd):
         return mode(OPERATIONS[name], patterns, operands, options, new_result())

@@ -18,7 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from sparseops._adapters.tensor_memory import view_tensor
 from sparseops._adapters.torch import TORCH
-from sparseops._adapters.torch_private import assert_on_device, outside_tracers
+from sparseops._adapters.torch_private import assert_on_device, is_transforming, outside_tracers
 from sparseops._backends.layout import copy_of, to_host
 from sparseops._core.tracking import opaque
 from sparseops._integrations.torch.patterns import UNCAPTURED
@@ -99,12 +99,19 @@ def _digest_of(pattern: Pattern) -> bytes:
 
 def require_digest(digest: Tensor, expected: bytes) -> None:
     """Raise unless a module's `digest` buffer equals `expected`. A GPU is waited for only after a counted write."""
-    if digest.is_cpu:
-        is_equal = view_tensor(digest, "pattern_digest").tobytes() == expected
+    if is_transforming():  # PyTorch 2.6 exports a view of a tensor, which a transform would wrap.
+        with outside_tracers():
+            is_equal = _equals(digest, expected)
     else:
-        is_equal = digest.is_meta or _equals_on_device(digest, expected)
+        is_equal = _equals(digest, expected)
     if not is_equal:
         raise ValueError(_ANOTHER_PATTERN)
+
+
+def _equals(digest: Tensor, expected: bytes) -> bool:
+    if digest.is_cpu:
+        return view_tensor(digest, "pattern_digest").tobytes() == expected
+    return digest.is_meta or _equals_on_device(digest, expected)
 
 
 def _equals_on_device(digest: Tensor, expected: bytes) -> bool:

@@ -31,27 +31,19 @@ from sparseops._sparse.matrix import SparseLike, matrix_on
 from sparseops._sparse.pattern import FORMATS, AnyPattern, Pattern
 from sparseops._sparse.values import Shared, read
 
+_PATTERN_KEYS = ("crow_indices", "ccol_indices", "row_indices", "col_indices", "sizes")
 _PRODUCTS = (torch.matmul, torch.mm, torch.mv, torch.spmm, torch.sparse.mm, Tensor.matmul, Tensor.__matmul__)
 
 
 def _pattern_attribute(name: str) -> property:
-    """The attribute for one of a pattern's keys in a checkpoint.
-
-    Reading it gives a copy. `functional_call` sets it to a caller's tensor for one call, and then to that copy again.
-    """
+    """The attribute for one of a pattern's keys in a checkpoint. Reading it gives a copy."""
 
     def get(module: "SparseMatrix") -> Tensor:
         if name != "sizes" and name not in INDEX_NAMES[module.format]:
             raise AttributeError(name)
         return module._given[name] if name in module._given else module._held.shown[name]
 
-    def set(module: "SparseMatrix", tensor: Tensor) -> None:
-        if tensor is module._held.shown.get(name):
-            module._given.pop(name, None)
-        else:
-            module._given[name] = tensor
-
-    return property(get, set)
+    return property(get)
 
 
 class SparseMatrix(nn.Module):  # type: ignore[misc]
@@ -83,9 +75,7 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
     _held: HeldPattern
     _given: dict[str, Tensor]  # Tensors that stand in for the held pattern's. They are compared on each call.
 
-    crow_indices, ccol_indices, row_indices, col_indices, sizes = map(
-        _pattern_attribute, ("crow_indices", "ccol_indices", "row_indices", "col_indices", "sizes")
-    )
+    crow_indices, ccol_indices, row_indices, col_indices, sizes = map(_pattern_attribute, _PATTERN_KEYS)
 
     def __init__(self, a: SparseLike, *, trainable: bool = False) -> None:
         super().__init__()
@@ -108,6 +98,18 @@ class SparseMatrix(nn.Module):  # type: ignore[misc]
         else:
             raise TypeError(f"a must have float or complex values to be trainable, but they are {matrix.dtype}")
         self.register_buffer(DIGEST, self._held.new_digest(pattern.device))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """`functional_call` sets a pattern's attribute to a caller's tensor for one call, and then to its copy again.
+
+        The compiler of PyTorch 2.6 would not run a property's setter.
+        """
+        if name not in _PATTERN_KEYS:
+            super().__setattr__(name, value)
+        elif value is self._held.shown.get(name):
+            self._given.pop(name, None)
+        else:
+            self._given[name] = value
 
     @property
     def nnz(self) -> int:

@@ -9,7 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparseops._adapters.torch_private import is_in_forward_mode, is_transforming, may_be_recording
+from sparseops._adapters.torch_private import (
+    is_gradient_requested,
+    is_in_forward_mode,
+    is_transforming,
+    may_be_recording,
+)
 from sparseops._adapters.torch_tracing import has_no_memory
 from sparseops._integrations import decision
 from sparseops._integrations.torch.index_cache import pattern_in, prepared_in
@@ -76,7 +81,7 @@ class _SparseAddmm(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         mat1, mat2 = ctx.saved_tensors
-        needs_input, needs_mat1, needs_mat2 = (_is_requested(node) for node, _ in ctx.next_functions)
+        needs_input, needs_mat1, needs_mat2 = (is_gradient_requested(node) for node, _ in ctx.next_functions)
         to_input = _scaled(grad, ctx.beta) if needs_input else None
         to_mat2 = _scaled(mat1.t().conj().mm(grad), ctx.alpha) if needs_mat2 else None
         if not needs_mat1:
@@ -87,14 +92,6 @@ class _SparseAddmm(torch.autograd.Function):  # type: ignore[misc]
         gradient = _masked_gradient if reason is None else _gradient_through_dense
         to_mat1 = decision.run(LIBRARY, OPERATION, reason, gradient, grad, mat1, mat2, ctx.alpha)
         return to_input, to_mat1, to_mat2, None, None
-
-
-def _is_requested(node: Any) -> bool:
-    """Whether this backward pass wants an input's gradient. `needs_input_grad` ignores `autograd.grad`'s list."""
-    try:
-        return node is not None and torch._C._will_engine_execute_node(node)
-    except RuntimeError:  # PyTorch refuses to answer for a leaf that `autograd.grad` has asked for.
-        return True
 
 
 def _scaled(grad: Tensor, factor: float) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sparseops._adapters.numpy import NUMPY
 from sparseops._adapters.torch import TORCH
+from sparseops._adapters.torch_private import coo_indices
 from sparseops._integrations.torch.sparse_tensors import speed
 from sparseops._integrations.torch.sparse_tensors.operands import (
     COO,
@@ -156,7 +157,7 @@ def _sparse_product(mat1: Tensor, mat2: Tensor, example: Tensor) -> Tensor | Non
     products, indptr, indices = execute(SPGEMM, patterns, values, (False,), None, TORCH)
     shape, dtype = (left.shape[0], right.shape[1]), index_tensors(example)[0].dtype
     if example.layout is COO:
-        return coo_tensor(torch._convert_indices_from_csr_to_coo(indptr, indices), products.clone(), shape)
+        return coo_tensor(coo_indices(indptr, indices), products.clone(), shape)
     indptr, indices = indptr.to(dtype, copy=True), indices.to(dtype, copy=True)
     return compressed_tensor(indptr, indices, products.clone(), shape, example.layout)
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from sparseops._adapters.torch_private import hide_from_compiler
 from sparseops._core.tracking import opaque
 from sparseops._integrations import decision
 from sparseops._integrations.patching import Function, replace_kernels
@@ -60,21 +61,8 @@ def _as_kernel(operator: str, route: Function, call_boxed: Function) -> Function
             return call_boxed(keys, *args, **kwargs)
         return route(Original(operator, call_boxed, keys), *args, **kwargs)
 
-    return _hidden_from_compiler(kernel)
-
-
-def _hidden_from_compiler(function: Function) -> Function:
-    """Keep `torch.compile` out of a function and all that it calls, as `opaque` does, but at no cost for each call.
-
-    One product enters up to four of our kernels, even if it is left to PyTorch.
-    """
-    frames = torch._C._dynamo.eval_frame
-    try:
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-    except (AttributeError, TypeError):  # These names are private.
-        return opaque(function)
-    return function
+    # `opaque` costs time on each call, and one product enters up to four of our kernels, even if it is left to PyTorch.
+    return kernel if hide_from_compiler(kernel.__code__) else opaque(kernel)
 
 
 def install(undo: ExitStack) -> None:
