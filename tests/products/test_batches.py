@@ -299,7 +299,7 @@ BATCH, ONES = so.stack([A] * 4), np.ones
     ("call", "error", "message"),
     [
         (lambda: so.stack([A, A, A.T]), ValueError, r"matrices\[2\] has shape \(3, 2\), but matrices\[0\] .* \(2, 3\)"),
-        (lambda: so.stack([A, ONES((2, 3))]), TypeError, r"matrices\[1\] must be one sparse matrix"),
+        (lambda: so.stack([A, ONES((2, 3))]), TypeError, r"matrices\[1\] must be a sparse matrix"),
         (lambda: so.stack([BATCH]), TypeError, r"matrices\[0\] must be one sparse matrix"),
         (lambda: so.stack([]), ValueError, "at least one"),
         (lambda: so.stack(A), TypeError, "matrices must be a sequence"),
