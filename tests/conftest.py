@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import nullcontext
 from functools import cache
@@ -21,6 +22,11 @@ def pytest_addoption(parser):
     parser.addoption("--large", action="store_true", help="also run the tests that need many gigabytes")
     parser.addoption("--paddle", action="store_true", help="run the tests that import Paddle, and no others")
     parser.addoption("--no-skip", action="store_true", help="fail the tests that lack ../shared or CUDA")
+
+
+def pytest_collection_finish():
+    """Keep the imported libraries' objects out of each garbage collection, which they would make slow."""
+    gc.freeze()
 
 
 def pytest_report_header():

@@ -9,7 +9,7 @@ from sparseops._integrations import decision
 
 # Calls that take less than this share of a run cannot change its time by more than runs vary.
 _NOTICEABLE = 0.05
-_COVERED = "which are sparse products in SciPy and PyTorch, SciPy's conversions, and PyG's layers"
+_COVERED = "which are sparse products in SciPy and PyTorch, SciPy's conversions and indexing, and PyG's layers"
 
 
 class Row(NamedTuple):

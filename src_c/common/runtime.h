@@ -16,8 +16,12 @@ const so_team *so_start_team(int cpu_quota, so_signal_check *check, unsigned lon
 void so_set_threads(int count);
 /* The calling thread's. The team's `size` is this or the number of cores, whichever is lower. */
 int so_get_threads(void);
-/* For tests: cuts work as on a machine with that many cores, or with 0 as on this one. */
-void so_assume_cores(int count);
+/* For tests and the benchmark: cuts work as on a machine with that many cores, or with 0 as on this one.
+ * Returns the count before. */
+int so_assume_cores(int count);
+/* For the benchmark. Until this is called with NULL, the calling thread does all its tasks itself, and adds
+ * to `seconds` the time that they would have overlapped on enough cores. */
+void so_record_overlap(double *seconds);
 /* A cap on the calling thread's team, or 0 for none. */
 void so_set_limit(int count);
 /* Exported, because threadpoolctl recognises a library by a symbol. */

@@ -1,6 +1,7 @@
 /* The team that kernels see: how many threads a job gets, and from which pool. */
 #define _GNU_SOURCE
 #include <limits.h>
+#include <math.h>
 
 #include "pool.h"
 #include "shared_pool.h"
@@ -19,6 +20,7 @@ static int first_count;
 static atomic_int others_count;
 static _Thread_local int limit; /* By so_set_limit; 0 if none. */
 static _Thread_local int jobs_for_shared_pool;
+static _Thread_local double *overlap; /* By so_record_overlap. */
 
 static void count_cores(void) {
     cores = assumed_cores ? assumed_cores : (int)smaller(omp_get_num_procs(), quota);
@@ -55,13 +57,25 @@ static void run_together(const work *w, int64_t tasks, int threads) {
     shared ? run_on_shared_pool(shared, w, tasks, threads) : run_on_pool(w, tasks, threads);
 }
 
+/* Runs the tasks one after another, and adds the seconds that enough cores would have saved to `overlap`. */
+static void run_recorded(const work *w, int64_t tasks) {
+    const double start = now();
+    double end = start, longest = 0;
+    for (int64_t next = 0; next < tasks && do_task(w, next, (int)(next % w->slots)); next++) {
+        const double before = end;
+        end = now();
+        longest = fmax(longest, end - before);
+    }
+    *overlap += end - start - fmax(longest, (end - start) / w->slots);
+}
+
 static bool run_work(work w, int64_t tasks) {
     w.interruptible = is_interruptible();
     if (w.interruptible && is_still_interrupted())
         return false;
     const int threads = tasks > 1 && w.slots > 1 ? so_get_threads() : 1;
     if (threads > 1) {
-        run_together(&w, tasks, threads);
+        overlap ? run_recorded(&w, tasks) : run_together(&w, tasks, threads);
     } else {
         for (int64_t next = 0; next < tasks && do_task(&w, next, 0);)
             next++;
@@ -116,10 +130,13 @@ void so_set_threads(int count) {
     count_cores();
 }
 
-void so_assume_cores(int count) {
-    assumed_cores = count;
+int so_assume_cores(int count) {
+    const int before = atomic_exchange(&assumed_cores, count);
     count_cores();
+    return before;
 }
+
+void so_record_overlap(double *seconds) { overlap = seconds; }
 
 void so_set_limit(int count) { limit = count; }
 

@@ -5,6 +5,7 @@ import re
 import resource
 import subprocess
 import sys
+import time
 from importlib.util import find_spec
 
 import numpy as np
@@ -43,6 +44,7 @@ OWN_SUITES = [
     "overhead",
     "scaling",
     "scatter",
+    "serial",
     "shapes",
     "solver",
     "spgemm",
@@ -125,6 +127,13 @@ def test_the_floor_reads_every_item_of_its_rows(rng, dtype):
         for chosen in (ids, ids.astype("i8"), None):
             words = (rows if chosen is None else rows[chosen]).view("u2")
             assert graph.read_rows(rows, chosen) == np.bitwise_xor.reduce(words, axis=None)
+
+
+def test_serial_suite_sees_a_pass_on_one_thread(results, monkeypatch):
+    attention = so.attention
+    monkeypatch.setattr(so, "attention", lambda *operands: (time.sleep(0.2), attention(*operands))[1])
+    (row,) = (row for row in results("--suite", "serial")["results"] if row["operation"] == "attention")
+    assert 0.2 <= row["serial_share"] * row["seconds"]["sparseops"] < row["seconds"]["sparseops"]
 
 
 def test_memory_suite_sees_a_temporary(results, monkeypatch):

@@ -122,7 +122,8 @@ def test_tensors_use_pytorchs_threads_and_arrays_soon_leave_them(python):
     assert threads() == before
     for _ in range(100):
         compute()
-    assert len(threads() - before) == 1
+    assert threads() - before
+    wait_until(lambda: compute() or len(threads() - before) == 1)  # A trial thread may be slow to leave the list.
     """
     python(THREADS + script, OMP_NUM_THREADS="2")
 

@@ -24,7 +24,8 @@ cdef extern from "common/runtime.h" nogil:
     const so_team *so_start_team(int quota, bool (*check)() noexcept nogil, unsigned long main_thread)
     void so_set_threads(int count)
     int so_get_threads()
-    void so_assume_cores(int count)
+    int so_assume_cores(int count)
+    void so_record_overlap(double *seconds)
     void so_set_limit(int count)
     int so_get_limit()
     int so_openmp_threads()
@@ -84,8 +85,22 @@ def threads_with_cores():
 
 
 def assume_cores(int count):
-    """For tests: cut work as on a machine with that many cores, or with 0 as on this one."""
-    so_assume_cores(count)
+    """For tests and the benchmark: cut work as on a machine with that many cores, or with 0 as on this one.
+
+    Returns the count that was assumed before.
+    """
+    return so_assume_cores(count)
+
+
+def overlap_of(function):
+    """Call a function with all its tasks on this thread. Returns the seconds that enough cores would have saved."""
+    cdef double seconds = 0
+    so_record_overlap(&seconds)
+    try:
+        function()
+    finally:
+        so_record_overlap(NULL)
+    return seconds
 
 
 def set_limit(int count):

@@ -18,13 +18,13 @@ CUDA = True
 
 def run(bench: Bench) -> Iterator[Table]:
     jobs = list(product(("scatter", "segment"), ("sum", "max"), bench.widths or [1, WIDTH], cases.graph_dtypes(bench)))
-    rows = [
-        bench.compare(_case(bench, name, a, *job)) for name, a in bench.inputs("power-law", scale=1 / 4) for job in jobs
-    ]
+    inputs = bench.inputs("power-law", scale=1 / 4)
+    rows = [bench.compare(case_of(bench, name, a, *job)) for name, a in inputs for job in jobs]
     yield Table("Rows reduced in groups, which no library may prepare beforehand", rows)
 
 
-def _case(bench: Bench, name: str, a: Csr, function: str, reduce: str, width: int, dtype: DType) -> Case:
+def case_of(bench: Bench, name: str, a: Csr, function: str, reduce: str, width: int, dtype: DType) -> Case:
+    """The case of `scatter` or `segment`, with a row for each entry of `a`."""
     src = bench.random((a.nnz, width), dtype)
     indices, options = (a.indices, {"size": a.shape[1]}) if function == "scatter" else (a.indptr, {})
     indices = indices.astype(INT64)

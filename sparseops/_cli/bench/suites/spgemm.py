@@ -25,12 +25,12 @@ def run(bench: Bench) -> Iterator[Table]:
         bench.compare(case)
         for name, a in bench.inputs("stencil", "power-law", scale=1 / 16)
         for dtype in cases.product_dtypes(bench, a)
-        for case in _cases(bench, name, a, dtype)
+        for case in cases_of(bench, name, a, dtype)
     ]
     yield Table("Sparse times sparse (the peers need not sort their rows)", rows)
 
 
-def _cases(bench: Bench, name: str, a: Csr, dtype: DType) -> Iterator[Case]:
+def cases_of(bench: Bench, name: str, a: Csr, dtype: DType) -> Iterator[Case]:
     """The sparse, dense and masked cases of a @ a.T, on new values whose sums do not cancel.
 
     The mask is the matrix itself, wrapped to the product's width.
