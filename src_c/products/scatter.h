@@ -3,8 +3,8 @@
  *
  * With a vector or a small or narrow result, each of a fixed number of parts sums its entries into a copy of
  * its own. Where that would cost too much, each task owns a range of the result, and picks its entries out of
- * all. Sums that cannot be kept in the result, and would outgrow the scratch limit, are taken a block at a
- * time.
+ * all. If there are more threads than parts, each part's copy is cut into such ranges too. Sums that cannot
+ * be kept in the result, and would outgrow the scratch limit, are taken a block at a time.
  */
 #pragma once
 
@@ -36,9 +36,9 @@ typedef struct {
     const so_team *team;
     so_scatter s;                        /* Its width and dense operand are those of the block's columns. */
     int64_t first, end, column, out_row; /* The block's rows and first column, and the result's stride. */
-    int64_t tasks, merge_tasks;
+    int64_t part_count, ranges, merge_tasks;
     real_t *sums;  /* [end - first][width]: the result itself, unless that needs a buffer */
-    real_t *parts; /* [tasks - 1][rows][width] */
+    real_t *parts; /* [part_count - 1][rows][width] */
     char *carried; /* Room for the rows that each task draws, one task after another: see carries.h. */
     int64_t bounds[MAX_RANGES + 1];
     bool prefetch;
@@ -54,11 +54,11 @@ STAGE void carry_drawn(const so_scatter *s, const scatter_share *share, carries 
     }
 }
 
-/* `drawn_before` counts the rows that earlier tasks have room for in job->carried. */
-static void add_share(const scatter_job *job, scatter_loop *add, scatter_share share, int64_t drawn_before) {
+/* `first_drawn` counts the rows that earlier tasks have room for in job->carried. */
+static void add_share(const scatter_job *job, scatter_loop *add, scatter_share share, int64_t first_drawn) {
     const so_scatter *s = &job->s;
     const int64_t end = share.end, step = ceil_div(WATCHED_TERMS, s->width);
-    carries c = start_carries(job->carried + drawn_before * drawn_row_bytes(s->width),
+    carries c = start_carries(job->carried + first_drawn * drawn_row_bytes(s->width),
                               most_drawn(end - share.begin, share.high - share.low), s->width);
     int64_t poll_at = share.begin + step, carry_at = LIMITS_CHAINS ? share.begin + LONGEST_CHAIN : end;
     share.column = s->compressed ? row_at(s->sources, s->columns, 0, share.begin) : 0;
@@ -74,22 +74,29 @@ static void add_share(const scatter_job *job, scatter_loop *add, scatter_share s
     settle_carries(&c, share.sums);
 }
 
-STAGE int64_t drawn_by_part(const scatter_job *job) {
-    return most_drawn(ceil_div(job->s.nnz, job->tasks), job->s.rows);
+/* The rows that the ranges before that one may draw from a part's entries. */
+static int64_t drawn_before(const scatter_job *job, int64_t range) {
+    int64_t drawn = 0;
+    for (int64_t earlier = 0; earlier < range; earlier++)
+        drawn += most_drawn(ceil_div(job->s.nnz, job->part_count),
+                            job->bounds[earlier + 1] - job->bounds[earlier]);
+    return drawn;
 }
+
+STAGE bool is_real_vector(const so_scatter *s) { return !IS_COMPLEX && s->width == 1; }
 
 static void part_task(const void *job_, int64_t task) {
     const scatter_job *job = job_;
     const so_scatter *s = &job->s;
-    real_t *sums = task ? job->parts + (task - 1) * s->rows * s->width : job->sums;
-    const int64_t begin = part_start(s->nnz, job->tasks, task),
-                  end = part_start(s->nnz, job->tasks, task + 1);
-    memset(sums, 0, (size_t)(s->rows * s->width) * sizeof *sums);
-    const scatter_share share = {begin, end, 0, s->rows, sums, job->prefetch, 0};
-    scatter_loop *add = !IS_COMPLEX && s->width == 1 ? add_vector
-                        : suits_columns(s)           ? add_columns
-                                                     : add_picked;
-    add_share(job, add, share, task * drawn_by_part(job));
+    const int64_t part = task / job->ranges, range = task % job->ranges;
+    const int64_t low = job->bounds[range], high = job->bounds[range + 1];
+    real_t *sums = (part ? job->parts + (part - 1) * s->rows * s->width : job->sums) + low * s->width;
+    const int64_t begin = part_start(s->nnz, job->part_count, part),
+                  end = part_start(s->nnz, job->part_count, part + 1);
+    memset(sums, 0, (size_t)((high - low) * s->width) * sizeof *sums);
+    const scatter_share share = {begin, end, low, high, sums, job->prefetch, 0};
+    scatter_loop *add = is_real_vector(s) ? add_vector : suits_columns(s) ? add_columns : add_picked;
+    add_share(job, add, share, part * drawn_before(job, job->ranges) + drawn_before(job, range));
 }
 
 STAGE void finish_rows(const scatter_job *job, int64_t first, int64_t end) {
@@ -102,7 +109,7 @@ static void merge_task(const void *job_, int64_t task) {
     const scatter_job *job = job_;
     const int64_t rows = job->s.rows, first = part_start(rows, job->merge_tasks, task);
     const int64_t end = part_start(rows, job->merge_tasks, task + 1), width = job->s.width;
-    for (int64_t part = 0; part < job->tasks - 1; part++)
+    for (int64_t part = 0; part < job->part_count - 1; part++)
         add_reals(job->sums + first * width, job->parts + (part * rows + first) * width,
                   (end - first) * width);
     finish_rows(job, first, end);
@@ -114,10 +121,7 @@ static void range_task(const void *job_, int64_t task) {
     real_t *sums = job->sums + (low - job->first) * job->s.width;
     memset(sums, 0, (size_t)((high - low) * job->s.width) * sizeof *sums);
     const scatter_share share = {0, job->s.nnz, low, high, sums, job->prefetch, 0};
-    int64_t drawn_before = 0;
-    for (int64_t earlier = 0; earlier < task; earlier++)
-        drawn_before += most_drawn(job->s.nnz, job->bounds[earlier + 1] - job->bounds[earlier]);
-    add_share(job, suits_columns(&job->s) ? add_columns : add_picked, share, drawn_before);
+    add_share(job, suits_columns(&job->s) ? add_columns : add_picked, share, drawn_before(job, task));
     finish_rows(job, low, high);
 }
 
@@ -125,7 +129,7 @@ static void range_task(const void *job_, int64_t task) {
 static void choose_ranges(scatter_job *job) {
     const so_scatter *s = &job->s;
     const int64_t rows = job->end - job->first, bucket_rows = ceil_div(rows, RANGE_BUCKETS);
-    const int64_t samples = job->tasks > 1 ? smaller(RANGE_SAMPLES, s->nnz) : 0;
+    const int64_t samples = job->ranges > 1 ? smaller(RANGE_SAMPLES, s->nnz) : 0;
     const double sample_weight = (double)s->nnz / (double)larger(samples, 1);
     int32_t counts[RANGE_BUCKETS] = {0};
     double total = (double)rows, work = 0;
@@ -135,12 +139,12 @@ static void choose_ranges(scatter_job *job) {
             counts[(target - job->first) / bucket_rows]++, total += sample_weight;
     }
     job->bounds[0] = job->first;
-    for (int64_t task = 1, bucket = 0; task < job->tasks; task++) {
-        for (; bucket < RANGE_BUCKETS && work < total * (double)task / (double)job->tasks; bucket++)
+    for (int64_t task = 1, bucket = 0; task < job->ranges; task++) {
+        for (; bucket < RANGE_BUCKETS && work < total * (double)task / (double)job->ranges; bucket++)
             work += (double)bucket_rows + counts[bucket] * sample_weight;
         job->bounds[task] = job->first + smaller(bucket * bucket_rows, rows);
     }
-    job->bounds[job->tasks] = job->end;
+    job->bounds[job->ranges] = job->end;
 }
 
 STAGE int64_t useful_tasks(const so_scatter *s) {
@@ -162,15 +166,20 @@ static bool scatter_by_parts(const so_team *team, const so_scatter *s, int64_t r
     const int64_t fitting = 1 + (room - own) / size;
     scatter_job job = {.team = team, .s = *s, .end = s->rows, .out_row = s->width};
     /* An even number, so that two threads tie. */
-    job.tasks = smaller(smaller(useful_tasks(s), parts), smaller(larger(fitting & -2, 1), MAX_PARTS));
-    real_t *scratch = allocate_scratch(&job, own + (job.tasks - 1) * size, job.tasks * drawn_by_part(&job));
+    job.part_count = smaller(smaller(useful_tasks(s), parts), smaller(larger(fitting & -2, 1), MAX_PARTS));
+    /* With a real vector, picking an entry out would cost more than adding it. */
+    const int64_t threads = is_real_vector(s) ? 1 : smaller(useful_tasks(s), team->size());
+    job.ranges = larger(smaller(threads / job.part_count, MAX_RANGES), 1);
+    choose_ranges(&job);
+    real_t *scratch = allocate_scratch(&job, own + (job.part_count - 1) * size,
+                                       job.part_count * drawn_before(&job, job.ranges));
     if (!scratch)
         return false;
     job.sums = own ? scratch : s->out;
     job.parts = scratch + own;
     job.prefetch = s->width > 1 && prefetch_pays(s->targets, s->nnz, s->rows, s->width * REAL_BYTES);
-    job.merge_tasks = task_count((double)size * (double)job.tasks / 2);
-    team->run(part_task, &job, job.tasks);
+    job.merge_tasks = task_count((double)size * (double)job.part_count / 2);
+    team->run(part_task, &job, job.part_count * job.ranges);
     team->run(merge_task, &job, job.merge_tasks);
     free(scratch);
     return true;
@@ -181,10 +190,10 @@ static bool scatter_by_ranges(const so_team *team, const so_scatter *s, int64_t 
     const bool halves = IS_HALF && s->rows * s->width > room;
     const int64_t rows = halves && s->rows >= s->width ? ceil_div(s->rows, 2) : s->rows;
     const int64_t width = halves && s->rows < s->width ? ceil_div(s->width, 2) : s->width;
-    scatter_job job = {.team = team, .s = *s, .out_row = s->width};
-    job.tasks = smaller(useful_tasks(s), smaller(team->size(), MAX_RANGES));
+    scatter_job job = {.team = team, .s = *s, .part_count = 1, .out_row = s->width};
+    job.ranges = smaller(useful_tasks(s), smaller(team->size(), MAX_RANGES));
     real_t *scratch = allocate_scratch(&job, needs_buffer(s->epilogue) ? rows * width : 0,
-                                       smaller(job.tasks * most_drawn(s->nnz, rows), rows));
+                                       smaller(job.ranges * most_drawn(s->nnz, rows), rows));
     if (!scratch)
         return false;
     job.sums = needs_buffer(s->epilogue) ? scratch : s->out;
@@ -196,7 +205,7 @@ static bool scatter_by_ranges(const so_team *team, const so_scatter *s, int64_t 
         for (job.first = 0; job.first < s->rows; job.first = job.end) {
             job.end = smaller(job.first + rows, s->rows);
             choose_ranges(&job);
-            team->run(range_task, &job, job.tasks);
+            team->run(range_task, &job, job.ranges);
         }
     }
     free(scratch);

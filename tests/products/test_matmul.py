@@ -366,3 +366,16 @@ def test_integer_blocks_times_a_vector(rng, block, dtype):
     dense = (dense * rng.integers(1, 3, dense.shape[1])).astype(dtype)
     x = whole(rng, dense.shape[1], "int32")
     assert_equal(so.mv(sp.bsr_array(dense, blocksize=block), x), dense.astype("int64") @ x, "int64")
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])
+@pytest.mark.parametrize("format", ["csc", "coo"])
+@pytest.mark.parametrize(("width", "columns"), [(2, 900), (3, 60_000), (8, 900), (16, 60_000)])
+def test_threads_that_share_a_copy_of_a_narrow_result_keep_its_bits(
+    rng, same_bits_with_any_threads, width, columns, format, dtype
+):
+    """There are few entries for each row, and so few copies. Two rows have sums long enough to be carried."""
+    rows = np.where(rng.random(150_000) < 0.2, rng.choice([7, 9000], 150_000), rng.integers(12_000, size=150_000))
+    a = sp.coo_array((rng.random(150_000).astype(dtype), (rows, rng.integers(columns, size=150_000)))).asformat(format)
+    x = rng.random((a.shape[1], width)).astype(dtype)
+    np.testing.assert_allclose(same_bits_with_any_threads(lambda: so.matmul(a, x)), a.astype("c16") @ x, rtol=2e-5)
