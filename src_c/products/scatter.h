@@ -27,6 +27,7 @@ enum {
     WATCHED_TERMS = 1 << 20,
     /* Each range reads every index, which bounds how many can pay. */
     MAX_RANGES = 16,
+    MAX_PART_RANGES = 4,
     /* Ranges are balanced on a histogram of this many sampled targets. */
     RANGE_SAMPLES = 512,
     RANGE_BUCKETS = 256,
@@ -169,7 +170,7 @@ static bool scatter_by_parts(const so_team *team, const so_scatter *s, int64_t r
     job.part_count = smaller(smaller(useful_tasks(s), parts), smaller(larger(fitting & -2, 1), MAX_PARTS));
     /* With a real vector, picking an entry out would cost more than adding it. */
     const int64_t threads = is_real_vector(s) ? 1 : smaller(useful_tasks(s), team->size());
-    job.ranges = larger(smaller(threads / job.part_count, MAX_RANGES), 1);
+    job.ranges = larger(smaller(threads / job.part_count, MAX_PART_RANGES), 1);
     choose_ranges(&job);
     real_t *scratch = allocate_scratch(&job, own + (job.part_count - 1) * size,
                                        job.part_count * drawn_before(&job, job.ranges));

@@ -5,7 +5,6 @@ import re
 import resource
 import subprocess
 import sys
-import time
 from importlib.util import find_spec
 
 import numpy as np
@@ -13,7 +12,7 @@ import pytest
 import scipy
 
 import sparseops as so
-from sparseops._backends.cpu import graph
+from sparseops._backends.cpu import graph, runtime
 from sparseops._cli.bench import suites
 from sparseops._cli.bench.checking import ExpectedMatrix
 from sparseops._cli.bench.generated import GENERATORS, generate
@@ -129,11 +128,17 @@ def test_the_floor_reads_every_item_of_its_rows(rng, dtype):
             assert graph.read_rows(rows, chosen) == np.bitwise_xor.reduce(words, axis=None)
 
 
-def test_serial_suite_sees_a_pass_on_one_thread(results, monkeypatch):
-    attention = so.attention
-    monkeypatch.setattr(so, "attention", lambda *operands: (time.sleep(0.2), attention(*operands))[1])
-    (row,) = (row for row in results("--suite", "serial")["results"] if row["operation"] == "attention")
-    assert 0.2 <= row["serial_share"] * row["seconds"]["sparseops"] < row["seconds"]["sparseops"]
+def test_only_the_tasks_of_several_threads_count_as_overlapping(same_bits_with_any_threads):
+    x, out, overlaps = np.arange(1 << 20), np.zeros(1 << 20, int), []
+
+    def recorded():
+        out[:] = 0
+        overlaps.append(runtime.overlap_of(lambda: so.maximum(x, 7, out=out)))
+        return out.copy()
+
+    assert np.array_equal(same_bits_with_any_threads(recorded), np.maximum(x, 7))
+    assert overlaps[0] == 0 < min(overlaps[1:])
+    assert runtime.overlap_of(lambda: so.maximum(x[:9], 7)) == 0
 
 
 def test_memory_suite_sees_a_temporary(results, monkeypatch):

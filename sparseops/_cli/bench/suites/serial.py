@@ -18,7 +18,7 @@ from sparseops._cli.bench.suites import scatter, spgemm
 from sparseops._cli.bench.timing import Call
 from sparseops._core.dtypes import FLOAT32
 
-SERIAL = Column("serial_share", "serial", "the share of the time that no other core can take", "{:.1%}".format, max)
+SERIAL = Column("serial_share", "serial", "what no other core can take, over one thread's time", "{:.1%}".format, max)
 _CORES = 64
 # The width of the dense operands in calls that see their matrix once.
 _NARROW = 16
@@ -58,18 +58,25 @@ def _first_calls(bench: Bench, name: str, a: Csr) -> Iterator[Case]:
 
 
 def _measure(bench: Bench, case: Case) -> Row:
-    call, totals, shares = bench.checked(case), [], []
-    so.set_num_threads(_CORES)
-    assumed = runtime.assume_cores(_CORES)
+    call = bench.checked(case)
     try:
-        for _ in range(1 + 2 * bench.rounds):
+        alone, unshared = (_unshared_seconds(call, cores, bench.rounds) for cores in (1, _CORES))
+    finally:
+        so.set_num_threads(bench.threads)
+    row = case.row({OURS: alone})
+    row.figures[SERIAL] = unshared / alone
+    return row
+
+
+def _unshared_seconds(call: Call, cores: int, rounds: int) -> float:
+    """The time of a call whose work is cut for that many cores, less what they would overlap."""
+    so.set_num_threads(cores)
+    assumed, times = runtime.assume_cores(cores), []
+    try:
+        for _ in range(1 + 2 * rounds):
             start = time.perf_counter()
             overlap = runtime.overlap_of(call)
-            totals.append(time.perf_counter() - start)
-            shares.append(1 - overlap / totals[-1])
+            times.append(time.perf_counter() - start - overlap)
     finally:
         runtime.assume_cores(assumed)
-        so.set_num_threads(bench.threads)
-    row = case.row({OURS: statistics.median(totals)})
-    row.figures[SERIAL] = statistics.median(shares)
-    return row
+    return statistics.median(times)
