@@ -25,6 +25,7 @@ def command(capfd, monkeypatch):
 
     monkeypatch.setattr(timing, "_COPY_BYTES", 1 << 16)
     before = so.get_num_threads()
+    so.set_num_threads(before)  # This registers us with threadpoolctl, which restores only the limits that it knew of.
     with threadpoolctl.threadpool_limits():
         yield run
     so.set_num_threads(before)

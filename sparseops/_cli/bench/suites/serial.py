@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import sparseops as so
 from sparseops._backends.cpu import runtime
@@ -60,7 +61,8 @@ def _first_calls(bench: Bench, name: str, a: Csr) -> Iterator[Case]:
 def _measure(bench: Bench, case: Case) -> Row:
     call = bench.checked(case)
     try:
-        alone, unshared = (_unshared_seconds(call, cores, bench.rounds) for cores in (1, _CORES))
+        with threadpool_limits(_CORES, "openmp"):  # The benchmark has limited every library to its own threads.
+            alone, unshared = (_unshared_seconds(call, cores, bench.rounds) for cores in (1, _CORES))
     finally:
         so.set_num_threads(bench.threads)
     row = case.row({OURS: alone})
