@@ -18,6 +18,8 @@ _routed: dict[tuple[object, ...], Any] = {}
 # PyTorch frees a kernel as it is removed, though another thread may have picked it and be waiting for the GIL. So the
 # kernels of the latest installations are kept alive here, which is for far longer than such a wait.
 _recent_kernels: deque[list[object]] = deque(maxlen=64)
+# Those are small blocks that split the heap's free ones. Fewer outlast the wait if no Python thread vies for the GIL.
+_KEPT_WITHOUT_THREADS = 6
 
 
 class Route(NamedTuple):
@@ -75,12 +77,20 @@ def replace_kernels(wrappers: Mapping[tuple[str, str], Callable[[Function], Func
 
     Both kernels take the call's dispatch keys, and then the operator's arguments.
     """
-    library = sys.modules["torch"].library
+    torch = sys.modules["torch"]
+    library = torch.library
+
+    def current_kernel(operator: str, dispatch_key: str) -> Any:
+        # Given the key's name, PyTorch would list all keys anew, which is most of the cost of turning the switch on.
+        return library.get_kernel(f"aten::{operator}", getattr(torch.DispatchKey, dispatch_key))
+
     registrations = library.Library("aten", "IMPL")
     undo.callback(registrations._destroy)  # The public way is to wait for the garbage collector.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for (operator, dispatch_key), wrap in wrappers.items():
-            kernel = wrap(library.get_kernel(f"aten::{operator}", dispatch_key).call_boxed)
+            kernel = wrap(current_kernel(operator, dispatch_key).call_boxed)
             registrations.impl(operator, kernel, dispatch_key, with_keyset=True, allow_override=True)
-    _recent_kernels.append([library.get_kernel(f"aten::{operator}", key) for operator, key in wrappers])
+    _recent_kernels.append([current_kernel(*each) for each in wrappers])
+    while len(_recent_kernels) > _KEPT_WITHOUT_THREADS and len(sys._current_frames()) == 1:
+        _recent_kernels.popleft()
