@@ -155,7 +155,8 @@ def test_mv_is_exact_with_long_gaps_and_rows_of_any_length(rng, dtype):
     col[[20, 300]] = 999, col[299]
     edges, data, x = Edges(row, col, mask.shape), whole(rng, len(row), dtype), whole(rng, (1000, 1), dtype)
     a = edges.matrix("csr", data)
-    assert_equal(a @ x[:, 0], edges.times(data, x)[:, 0], dtype)
+    for each in (a, a.with_data(data)):  # Only shared values are read through those bytes.
+        assert_equal(each @ x[:, 0], edges.times(data, x)[:, 0], dtype)
     x[0], data[::97] = np.nan, np.inf
     with np.errstate(invalid="ignore"):
         assert_equal(a.with_data(data) @ x[:, 0], edges.times(data, x)[:, 0], dtype)

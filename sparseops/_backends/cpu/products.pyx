@@ -184,7 +184,7 @@ cdef class Gather:
         self.build, self.dtype, self.is_constant = build_for(indices), dtype, is_constant
 
     cpdef int run(self, cnp.ndarray x, cnp.ndarray out, epilogue=None) except -1:
-        if self.tiling is not None and self.tiling.multiply(self.values, x, out, epilogue):
+        if self.tiling is not None and self.tiling.multiply(self.values, self.is_constant, x, out, epilogue):
             return 0
         cdef so_epilogue room
         cdef so_gather job = gather_of(self.view, address(self.values), x, out, epilogue_in(&room, epilogue, out))

@@ -303,7 +303,7 @@ cdef class Tiling:
             self.forms[band] = cut(self.pattern, band)
         return self.forms[band]
 
-    cdef VectorForm for_vector(self, cnp.dtype dtype):
+    cdef VectorForm for_vector(self, cnp.dtype dtype, bint is_constant):
         """None if other kernels are faster."""
         cdef const so_tiles_kernels *kernels = kernels_for(isa, dtype)
         if kernels == NULL:
@@ -312,6 +312,8 @@ cdef class Tiling:
             if Bitmap not in self.forms:
                 self.forms[Bitmap] = marked(self.pattern)
             return self.forms[Bitmap]
+        if is_constant:  # Such values are repacked in slices, which are faster than offsets.
+            return None
         if Offsets not in self.forms:
             self.forms[Offsets] = encoded(self.pattern) if so_offsets_pay(&self.pattern) else None
         return self.forms[Offsets]
@@ -334,7 +336,7 @@ cdef class Tiling:
             self.pays(use_of(row_bytes)) or not cnp.PyArray_IS_C_CONTIGUOUS(out) and self.pays(SO_TRANSPOSED_PRODUCT))
         return self.tiles_for(row_bytes) if pays else None
 
-    def multiply(self, cnp.ndarray values, cnp.ndarray x, cnp.ndarray out, epilogue):
+    def multiply(self, cnp.ndarray values, bint is_constant, cnp.ndarray x, cnp.ndarray out, epilogue):
         """`Gather.run`, if a form here is faster. Returns whether one was."""
         cdef so_epilogue room
         if x.ndim > 1 and x.shape[x.ndim - 1] > 1:
@@ -342,7 +344,8 @@ cdef class Tiling:
             if tiles is not None:
                 tiles.matmul(values, x, out, epilogue)
             return tiles is not None
-        cdef VectorForm form = self.for_vector(out.dtype) if cnp.PyArray_SIZE(x) == self.pattern.columns else None
+        cdef bint is_vector = cnp.PyArray_SIZE(x) == self.pattern.columns
+        cdef VectorForm form = self.for_vector(out.dtype, is_constant) if is_vector else None
         if form is not None:
             x = cnp.PyArray_GETCONTIGUOUS(x)
             require_memory(form.run(address(values), address(x), epilogue_in(&room, epilogue, out), out))
