@@ -77,8 +77,7 @@ docs: build $(VENV)/group-docs
 # UBSan's checks of pointers would add half to the build, and ASan reports the access through such a pointer.
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize=null,object-size,pointer-overflow -fno-sanitize-recover=all
 SANITIZED := LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
-    UBSAN_OPTIONS=print_stacktrace=1 \
-    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2:quarantine_size_mb=32 \
+    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
     PYTHONPATH=$(CURDIR)/build/sanitize/lib $(BIN)/pytest --capture=sys
 sanitize: $(VENV)/group-build $(VENV)/group-test
 	SPARSEOPS_CUDA_ARCHS=none CFLAGS="-Og -g1 -fno-inline -Dalways_inline=unused $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \

@@ -81,7 +81,7 @@ def replace_kernels(wrappers: Mapping[tuple[str, str], Callable[[Function], Func
     library = torch.library
 
     def current_kernel(operator: str, dispatch_key: str) -> Any:
-        # Given the key's name, PyTorch would list all keys anew, which is most of the cost of turning the switch on.
+        # Given the key's name, PyTorch would list all keys anew, which slows turning the switch on.
         return library.get_kernel(f"aten::{operator}", getattr(torch.DispatchKey, dispatch_key))
 
     registrations = library.Library("aten", "IMPL")
