@@ -3,8 +3,8 @@
 import inspect
 import re
 import tomllib
-from dataclasses import fields
 from pathlib import Path
+from typing import get_type_hints
 
 import pytest
 
@@ -15,9 +15,9 @@ from sparseops._ops.elementwise import ELEMENTWISE
 
 ROOT = Path(__file__).parents[1]
 FAMILIES = {
-    family.name: getattr(interface, protocol[0])
-    for family in fields(interface.HostBackend)
-    if (protocol := re.search(r"\w+Kernels|FastPath", str(family.type)))
+    family: getattr(interface, protocol[0])
+    for family, kind in get_type_hints(interface.HostBackend).items()
+    if (protocol := re.search(r"\w+Kernels|FastPath", str(kind)))
 }
 
 

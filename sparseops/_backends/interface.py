@@ -14,13 +14,13 @@ A function whose result has a size that only counting can tell takes no `out`: i
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from sparseops._adapters.registry import Library
 from sparseops._core.arrays import Dense, HostArray
 from sparseops._core.broadcast import LoopNest, Shape
 from sparseops._core.dtypes import DType
+from sparseops._core.record import Record
 
 A = TypeVar("A", bound=Dense)  # The back end's own kind of array.
 _T = TypeVar("_T")
@@ -54,26 +54,28 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 
 
-@dataclass(eq=False)
 class Plans:
     """What a back end has prepared for a pattern, or for some values on it. Each family of kernels adds its fields.
 
     Threads may race to fill a field, with finished and equal values.
     """
 
-    # For a batch's values on its pattern with all items overlaid, by the number of items and the orientation.
-    overlaid: "dict[tuple[int, bool], Plans]" = field(default_factory=dict)
+    def __init__(self) -> None:
+        # For a batch's values on its pattern with all items overlaid, by the number of items and the orientation.
+        self.overlaid: dict[tuple[int, bool], Plans] = {}
 
 
-@dataclass(slots=True, eq=False)
 class RowGroups(Generic[A]):
     """A pattern's entries grouped by one axis, which a kernel calls its rows. Entry order holds within a row."""
 
-    indptr: A  # (rows + 1,)
-    indices: A  # (nnz,): the index along the other axis
-    order: A | None  # (nnz,): the entry's number in the matrix; None if that is its position here
-    plan: Any = None  # The back end's own.
-    longest: int | None = None  # No row has more entries than this.
+    __slots__ = ("indices", "indptr", "longest", "order", "plan")
+
+    def __init__(self, indptr: A, indices: A, order: A | None) -> None:
+        self.indptr = indptr  # (rows + 1,)
+        self.indices = indices  # (nnz,): the index along the other axis
+        self.order = order  # (nnz,): the entry's number in the matrix; None if that is its position here
+        self.plan: Any = None  # The back end's own.
+        self.longest: int | None = None  # No row has more entries than this.
 
 
 class CompressedRows(NamedTuple, Generic[A]):
@@ -151,22 +153,23 @@ class Features(NamedTuple):
     depth: int  # The length of the contiguous run that `dot` sums at each position; otherwise 1.
 
 
-@dataclass(slots=True, eq=False)
 class Elementwise:
     """An elementwise call, apart from where its memory is. Records are kept and reused."""
 
-    operation: str  # One of ELEMENTWISE.
-    dtypes: tuple[DType, DType, DType]  # Of x, y and out. That of out is computed in; the others promote to it.
-    nest: LoopNest  # The strides of x, y and out, in bytes from each one's first element; any may be negative.
-    plan: Any = None  # The back end's own.
+    __slots__ = ("dtypes", "nest", "operation", "plan")
+
+    def __init__(self, operation: str, dtypes: tuple[DType, DType, DType], nest: LoopNest) -> None:
+        self.operation = operation  # One of ELEMENTWISE.
+        self.dtypes = dtypes  # Of x, y and out. That of out is computed in; the others promote to it.
+        self.nest = nest  # The strides of x, y and out, in bytes from each one's first element; any may be negative.
+        self.plan: Any = None  # The back end's own.
 
 
 # A row for each query and a column for each key. Duplicates count once. An array holds bools, in contiguous rows.
 Mask: TypeAlias = CheckedPattern[A] | A
 
 
-@dataclass(frozen=True, slots=True)
-class MaskedAttention(Generic[A]):
+class MaskedAttention(NamedTuple, Generic[A]):
     """A call of masked attention.
 
     Its arrays are (*batch, heads, length, width), and only their last axis need be contiguous.
@@ -555,8 +558,7 @@ class FastPath(Protocol):
         """Give `job.run()`, and keep what `replay` needs for later calls with the same options and layouts."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Backend(Generic[A]):
+class Backend(Record, Generic[A]):
     """A device's kernels, by family.
 
     Each family is a module of the back end's folder, named as in src_c and src_cuda.
@@ -577,8 +579,8 @@ class Backend(Generic[A]):
     pattern_plans: Callable[[], Plans]  # These also serve as the value plans of a matrix without values.
     value_plans: Callable[[], Plans]
     # Without this kernel each element's factors are gathered first, which on the CPU takes 4 to 9 times as long.
-    fused_argmax: FusedArgmaxKernels[A] | None = None
-    layers: LayerKernels[A] | None = None  # Without it, layers are products, and a convolution copies its windows.
+    fused_argmax: FusedArgmaxKernels[A] | None
+    layers: LayerKernels[A] | None  # Without it, layers are products, and a convolution copies its windows.
 
 
 class UnpreparedKernels(Protocol):
@@ -609,7 +611,6 @@ class HostRuntime(Protocol):
     def get_threads(self) -> int: ...
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
 class HostBackend(Backend[HostArray]):
     """The back end that every process has."""
 

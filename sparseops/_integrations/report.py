@@ -1,10 +1,10 @@
 """What the switch took, what it left and why, as a table for the user."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from time import perf_counter
 from typing import NamedTuple
 
+from sparseops._core.record import Record
 from sparseops._integrations import decision
 
 # Calls that take less than this share of a run cannot change its time by more than runs vary.
@@ -45,8 +45,7 @@ class Stopwatch:
 STOPWATCH = Stopwatch()
 
 
-@dataclass(frozen=True, repr=False)
-class Report:
+class Report(Record):
     """What `report` returns: the rows, longest first, any remarks, and the run's seconds. It prints as a table."""
 
     rows: tuple[Row, ...]

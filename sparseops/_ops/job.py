@@ -1,7 +1,6 @@
 """One checked call of an operation: where it runs, and where its results go."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,25 +16,37 @@ from sparseops._sparse.operand import Operand
 from sparseops._sparse.pattern import Pattern
 
 
-@dataclass(slots=True, eq=False)
 class Job:
     """A checked call, which an operation's `run` gets first. `CheckedCall` describes the fields that back ends read."""
 
-    operation: Operation
-    patterns: Sequence[Any]
-    operands: Sequence[Any]
-    options: Sequence[Any]
-    out: object
-    library: Library | None
-    views: Sequence[Any]
-    arguments: Sequence[Any]
-    target: Dense | None
-    backend: Backend[Dense]
-    like: Dense  # New arrays are made like this argument.
-    results: Sequence[Result]
-    shape: Shape
-    dtype: DType
-    kernel_call: object = None
+    __slots__ = (
+        "arguments", "backend", "dtype", "kernel_call", "library", "like", "operands", "operation", "options", "out",
+        "patterns", "results", "shape", "target", "views",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        operation: Operation,
+        patterns: Sequence[Any],
+        operands: Sequence[Any],
+        options: Sequence[Any],
+        out: object,
+        library: Library | None,
+        views: Sequence[Any],
+        arguments: Sequence[Any],
+        target: Dense | None,
+        backend: Backend[Dense],
+        like: Dense,  # New arrays are made like this argument.
+        results: Sequence[Result],
+        shape: Shape,
+        dtype: DType,
+    ) -> None:
+        self.operation, self.patterns, self.operands = operation, patterns, operands
+        self.options, self.out, self.library = options, out, library
+        self.views, self.arguments, self.target = views, arguments, target
+        self.backend, self.like = backend, like
+        self.results, self.shape, self.dtype = results, shape, dtype
+        self.kernel_call: object = None
 
     def run(self) -> Sequence[Any]:
         """Do the work, and give views of the results."""

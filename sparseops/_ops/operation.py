@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple, Protocol
 
 from sparseops._core.arrays import Described
 from sparseops._core.broadcast import Shape
 from sparseops._core.dtypes import NUMBERS, DType, name_of
+from sparseops._core.record import Record
 from sparseops._ops.gradients.rule import Gradient
 from sparseops._sparse.pattern import AnyPattern
 
@@ -32,8 +32,7 @@ class DescribedMatrix(Protocol):
     def values(self) -> Described | None: ...
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Operation:
+class Operation(Record):
     """All that is known of one operation. Making one registers it in `OPERATIONS`.
 
     A call has patterns, operands and options. The first `matrices` operands are the values of as many patterns.
@@ -49,7 +48,7 @@ class Operation:
     patterns: tuple[str, ...] = ()  # The arguments' names, as error messages give them.
     operands: tuple[str, ...] = ()  # Without the matrices' values.
     # For each name, a type (bool, int, float or complex, perhaps `| None`) or a tuple of the allowed strings.
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any] = {}
     matrices: int = 0
     # From the options to the axes that a matrix's values have before that of the entries, if they may have any.
     value_items: Callable[..., Shape] | None = None

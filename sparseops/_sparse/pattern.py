@@ -1,7 +1,6 @@
 """A checked sparsity pattern, and the forms of it that kernels read, each built on first use."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Protocol, Self, TypeVar
 
 from sparseops._backends.dispatch import backend_of
@@ -37,13 +36,16 @@ class AnyPattern(Protocol):
         """The checked pattern, or an error if the indices cannot be read now."""
 
 
-@dataclass(slots=True, eq=False)
 class BlockForms:
     """The cached forms of a pattern's entries that batches use, keyed by the number of items."""
 
-    repeated: "dict[int, Entries]"
-    overlaid: "dict[tuple[int, tuple[bool, bool]], Entries]"  # Also by whether the rows, and the columns, are overlaid.
-    starts: dict[int, HostArray]  # Where each item's entries begin.
+    __slots__ = ("overlaid", "repeated", "starts")
+
+    def __init__(self) -> None:
+        self.repeated: dict[int, Entries] = {}
+        # Also by whether the rows, and the columns, are overlaid.
+        self.overlaid: dict[tuple[int, tuple[bool, bool]], Entries] = {}
+        self.starts: dict[int, HostArray] = {}  # Where each item's entries begin.
 
 
 class Entries(Mirrored):
@@ -60,7 +62,7 @@ class Entries(Mirrored):
         self.nnz, self.device = arrays[1].shape[0], arrays[1].device
         self.index_dtype = index_dtype(*shape, self.nnz)
         self.plans = backend_of(self.device).pattern_plans() if kept else None
-        self.block_forms = BlockForms({}, {}, {})
+        self.block_forms = BlockForms()
         self._ids: list[Dense | None] = [None, None]
         self._groups: list[RowGroups[Dense] | None] = [None, None]
         self._condensed: list[tuple[Entries, Dense] | None] = [None, None]

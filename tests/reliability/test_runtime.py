@@ -262,6 +262,7 @@ def test_importing_and_computing_load_nothing_optional_and_change_no_variable(py
     packages = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
     assert {name for name in packages if "cython" not in name and name != "_cyutility"} <= {"numpy", "sparseops"}
     assert not [name for name in loaded if name.startswith("sparseops") and ("cuda" in name or "_cli" in name)]
+    assert "dataclasses" not in loaded, "a dataclass is slow to define: see sparseops/_core/record.py"
 
 
 def test_importing_adds_little_to_numpy(python):

@@ -1,7 +1,5 @@
 """The CPU back end, put together from a module for each family of kernels."""
 
-from dataclasses import dataclass
-
 from sparseops._backends.cpu import (
     attention_plans,
     elementwise,
@@ -24,9 +22,12 @@ from sparseops._backends.cpu.product_plans import ProductPlans, ValuePlans
 from sparseops._backends.interface import HostBackend
 
 
-@dataclass(eq=False)
 class PatternPlans(ProductPlans, MaskPlans):
     """All that the CPU keeps with a pattern."""
+
+    def __init__(self) -> None:
+        ProductPlans.__init__(self)
+        MaskPlans.__init__(self)
 
 
 CPU = HostBackend(

@@ -1,7 +1,6 @@
 """Attention's masks, prepared as dense tiles where neighbouring queries share their keys, and scattered entries."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -51,12 +50,13 @@ class TiledMask:
         return self._by_key
 
 
-@dataclass(eq=False)
 class MaskPlans(Plans):
     """What attention keeps with a pattern, by whether that is transposed."""
 
-    tiled_masks: dict[bool, TiledMask] = field(default_factory=dict)
-    tiled_graphs: dict[bool, TiledMask | None] = field(default_factory=dict)
+    def __init__(self) -> None:
+        Plans.__init__(self)
+        self.tiled_masks: dict[bool, TiledMask] = {}
+        self.tiled_graphs: dict[bool, TiledMask | None] = {}
 
 
 def tiled_mask(mask: Mask[HostArray]) -> TiledMask:

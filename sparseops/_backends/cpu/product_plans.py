@@ -1,6 +1,5 @@
 """The products: which kernel runs one, and what is kept for the next."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -34,23 +33,25 @@ class _Samples(NamedTuple):
     places: HostArray | None  # Where each entry is in this order; None if it is the entry order.
 
 
-@dataclass(eq=False)
 class ValuePlans(Plans):
     """What the CPU keeps with a matrix's values."""
 
-    replays: dict[object, Replays] = field(default_factory=dict)  # The fast path's, by operation.
-    # Constant values in the order of the rows, by whether the matrix is transposed and the product's dtype.
-    gathers: dict[tuple[bool, DType], Gather] = field(default_factory=dict)
+    def __init__(self) -> None:
+        Plans.__init__(self)  # Quicker than `super()`, and each `with_data` comes here.
+        self.replays: dict[object, Replays] = {}  # The fast path's, by operation.
+        # Constant values in the order of the rows, by whether the matrix is transposed and the product's dtype.
+        self.gathers: dict[tuple[bool, DType], Gather] = {}
 
 
-@dataclass(eq=False)
 class ProductPlans(ValuePlans):
     """What the products keep with a pattern."""
 
-    tilings: dict[int, Tiling | None] = field(default_factory=dict)  # By the axis of the entries as they are stored.
-    # These two are by whether the pattern is transposed.
-    samples: dict[bool, _Samples] = field(default_factory=dict)
-    ordered_axes: dict[bool, int | None] = field(default_factory=dict)
+    def __init__(self) -> None:
+        ValuePlans.__init__(self)
+        self.tilings: dict[int, Tiling | None] = {}  # By the axis of the entries as they are stored.
+        # These two are by whether the pattern is transposed.
+        self.samples: dict[bool, _Samples] = {}
+        self.ordered_axes: dict[bool, int | None] = {}
 
 
 def matmul(

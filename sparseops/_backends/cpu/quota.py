@@ -3,7 +3,6 @@
 import os
 import resource
 from collections.abc import Iterator
-from glob import escape, glob
 
 
 def cpu_quota(root: str = "/") -> int | None:
@@ -43,8 +42,16 @@ def _settings(root: str, controller: str, version_1_files: tuple[str, ...], vers
 
 
 def _mounts(top: str, controller: str | None) -> list[str]:
-    """A mount of version 1 is named for its controllers, but in any order, and not always for all of them."""
-    return glob(os.path.join(escape(top), f"*{controller}*")) if controller else [top, os.path.join(top, "unified")]
+    """The folders in `top` where a controller of version 1 may be mounted, or for None the groups of version 2.
+
+    A mount of version 1 is named for its controllers, but in any order, and not always for all of them.
+    """
+    if controller is None:
+        return [top, os.path.join(top, "unified")]
+    try:
+        return [os.path.join(top, name) for name in os.listdir(top) if controller in name]
+    except OSError:
+        return []
 
 
 def _read(folder: str, name: str) -> str:

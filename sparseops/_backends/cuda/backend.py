@@ -1,7 +1,5 @@
 """The CUDA back end, put together from a module for each family of kernels."""
 
-from dataclasses import dataclass
-
 from sparseops._backends.cuda import (
     attention,
     elementwise,
@@ -22,7 +20,6 @@ from sparseops._backends.interface import Backend
 from sparseops._cuda.array import DeviceArray
 
 
-@dataclass(eq=False)
 class PatternPlans(ValuePlans, SortingPlans, MaskPlans):
     """All that a GPU keeps with a pattern."""
 
@@ -39,6 +36,8 @@ CUDA: Backend[DeviceArray] = Backend(
     spgemm=spgemm,
     gnn=gnn,
     argmax=groups,
+    fused_argmax=None,
+    layers=None,
     fast_path=fast_path,
     pattern_plans=PatternPlans,
     value_plans=ValuePlans,

@@ -1,6 +1,5 @@
 """Attention's masks, as their distinct entries."""
 
-from dataclasses import dataclass, field
 from functools import cached_property
 
 from sparseops._backends.cuda.memory import copy_of
@@ -25,11 +24,12 @@ class PreparedMask:
         return RowGroups(groups.indptr, groups.indices, None)
 
 
-@dataclass(eq=False)
 class MaskPlans(Plans):
     """A pattern's prepared masks, by whether the pattern is transposed."""
 
-    prepared_masks: dict[bool, PreparedMask] = field(default_factory=dict)
+    def __init__(self) -> None:
+        super().__init__()
+        self.prepared_masks: dict[bool, PreparedMask] = {}
 
 
 def prepared_mask(mask: Mask[DeviceArray]) -> PreparedMask:

@@ -1,6 +1,5 @@
 """Checking index arrays, sorting them, and building a pattern's row groups."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sparseops._backends.cuda.launch import WARP, divisor, indices, launch, launch_steps
@@ -119,11 +118,12 @@ def group(keys: DeviceArray, others: DeviceArray, rows: int, is_kept: bool) -> R
     return RowGroups(indptr_of(ordered, rows, keys.dtype), taken(others, order), order)
 
 
-@dataclass(eq=False)
 class SortingPlans(Plans):
     """A pattern's sorted entries, by the major axis of the entries as they are stored."""
 
-    sorted_entries: dict[int, SortedEntries] = field(default_factory=dict)
+    def __init__(self) -> None:
+        super().__init__()
+        self.sorted_entries: dict[int, SortedEntries] = {}
 
 
 def sorted_entries(pattern: CheckedPattern[DeviceArray], axis: int) -> SortedEntries:

@@ -1,7 +1,5 @@
 """Launches of the kernels in src_cuda/products."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 
 from sparseops._adapters.cuda.gpuarray import GPU_ARRAYS
@@ -41,13 +39,14 @@ _NO_EPILOGUE = bytes(4 * 8 + 2 * VECTOR_BYTES)
 _ONE_POSITION = LoopNest((1,), ((0,), (0,)))
 
 
-@dataclass(eq=False)
 class ValuePlans(Plans):
     """What a GPU keeps with a matrix's values."""
 
-    launch_plans: LaunchPlans = field(default_factory=dict)  # The fast path's.
-    # Constant values in the order of the rows, by whether the matrix is transposed and the product's dtype.
-    by_row: dict[tuple[bool, DType], DeviceArray | None] = field(default_factory=dict)
+    def __init__(self) -> None:
+        super().__init__()
+        self.launch_plans: LaunchPlans = {}  # The fast path's.
+        # Constant values in the order of the rows, by whether the matrix is transposed and the product's dtype.
+        self.by_row: dict[tuple[bool, DType], DeviceArray | None] = {}
 
 
 def _mv(

@@ -1,17 +1,16 @@
 """A graph as gradient rules use it."""
 
-from dataclasses import dataclass
-
 from sparseops._ops.gradients.rule import Run, Tensor
 from sparseops._sparse.pattern import AnyPattern
 
 
-@dataclass(slots=True)
 class Graph:
     """A pattern with the graph operations as methods, which mirror the public functions of the same names."""
 
-    run: Run
-    pattern: AnyPattern
+    __slots__ = ("pattern", "run")
+
+    def __init__(self, run: Run, pattern: AnyPattern) -> None:
+        self.run, self.pattern = run, pattern
 
     @property
     def T(self) -> "Graph":

@@ -1,7 +1,6 @@
 """The gradients of `gsddmm` and `gspmm`, each of which computes the other's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import prod
 
 from sparseops._backends.interface import EXTREMES
@@ -13,12 +12,13 @@ from sparseops._ops.gradients.rule import Backward, Gradient, Gradients, Tensor,
 _PRODUCTS = ("mul", "dot", "div")
 
 
-@dataclass(slots=True)
 class _Side:
     """Data on the sources, the destinations or the edges."""
 
-    data: Tensor
-    target: str
+    __slots__ = ("data", "target")
+
+    def __init__(self, data: Tensor, target: str) -> None:
+        self.data, self.target = data, target
 
 
 def _saves_for_reduction(needed: Sequence[bool], op: str, reduce_op: str) -> Sequence[bool]:
