@@ -8,7 +8,7 @@ class _Graph(GraphKernels[HostArray], Protocol):
         """`edge_softmax`, for entries that are grouped by their `ids`."""
 
     def streamed_softmax(self, ids: HostArray, nodes: int, logits: HostArray, out: HostArray, /) -> bool:
-        """The same with no groups. False, having written nothing, if it is better or necessary to have them."""
+        """`edge_softmax` without grouping the entries. False, having written nothing, if they should be grouped."""
 
     def read_rows(self, operand: HostArray, ids: HostArray | None, /) -> int:
         """The exclusive or of the 16-bit words of operand[ids], or of all rows. It is the benchmark's floor."""
@@ -18,7 +18,7 @@ class _Elementwise(ElementwiseKernels, Protocol):
         """Copy into another dtype that `source` promotes to. Both are contiguous, native, apart and of one shape."""
 
     def transpose_into(self, source: HostArray, target: HostArray, /) -> None:
-        """Copy a matrix whose items are closest along axis 0 into one of its dtype whose are closest along axis 1."""
+        """Copy between matrices of one dtype: `source` has its smallest stride along axis 0, `target` along axis 1."""
 
 class _Gnn(GnnKernels[HostArray], FusedArgmaxKernels[HostArray], Protocol): ...
 

@@ -34,7 +34,7 @@ cdef advise(mapping, str advice):
 
 
 cdef class Block:
-    """A writable buffer of that many bytes, starting on a huge page."""
+    """A writable buffer of `size` bytes, starting on a huge page."""
 
     cdef object mapping
     cdef char *start

@@ -41,5 +41,5 @@ def renumbered(indices: Sequence[HostArray]) -> Renumbered[HostArray]:
 
 
 def longest_rows(arrays: Sequence[HostArray], shape: tuple[int, int], compressed: bool) -> tuple[None, None]:
-    """The kernels here find their long rows as they go."""
+    """No bound on the length of a row along either axis: the CPU's kernels find long rows as they go."""
     return None, None

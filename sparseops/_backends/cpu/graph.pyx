@@ -42,7 +42,7 @@ cdef const so_graph_kernels *kernels_for(cnp.ndarray indices, cnp.ndarray out, i
 
 @lru_cache(maxsize=64)
 def runs_of(features, bint dot):
-    """The innermost loop as (width, whether each side advances), and each side's offset at every outer position."""
+    """A message's loops: the innermost one's width, whether each side advances in it, and each side's outer offsets."""
     sizes, strides = features.nest
     outer = len(sizes) if dot else len(sizes) - 1
     offsets = []

@@ -1,4 +1,4 @@
-"""A network's layers: whether one kernel call does all the work, which the fast path can then repeat."""
+"""Linear and convolution layers as one kernel call, which the fast path can repeat, where the operands allow."""
 
 from sparseops._backends.cpu.fast_path import LayerReplay
 from sparseops._backends.cpu.layers import Convolution, Linear

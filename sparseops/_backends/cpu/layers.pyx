@@ -1,6 +1,6 @@
 """The kernel calls of a network's layers, as objects that the fast path can call again on other arrays.
 
-Each takes the values, the input, the bias or None, and the result. All have one dtype, and are aligned.
+Each object takes the weight's values, the input, the bias or None, and the result, all aligned and of one dtype.
 """
 
 from sparseops._backends.interface import Epilogue

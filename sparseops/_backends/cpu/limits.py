@@ -13,7 +13,10 @@ from sparseops._version import __version__
 
 
 class _Unlimited(int):
-    """threadpoolctl ends a limit by setting the count that it had read. The type tells that from a new limit."""
+    """The thread count when there is no limit.
+
+    threadpoolctl ends a limit by setting the count that it had read, and this type tells that from a new limit.
+    """
 
 
 class _Controller:
@@ -34,7 +37,7 @@ class _Controller:
 
 @cache
 def follow_limits() -> None:
-    """Register with threadpoolctl."""
+    """Register a controller with threadpoolctl, once, so that its limits reach our kernels."""
     import threadpoolctl
 
     threadpoolctl.register(type("SparseopsController", (_Controller, threadpoolctl.LibController), {}))

@@ -26,11 +26,11 @@ class Tiles(NamedTuple):
 
     indptr: HostArray
     keys: HostArray
-    holders: HostArray  # For each of those, a bit for each query of the block that attends to it.
+    holders: HostArray  # For each key, a bit for each query of the block that attends to it.
 
 
 class TiledMask:
-    """Each distinct entry is either in `tiles` or in `by_query`."""
+    """A mask as the attention kernels read it. Each distinct entry is in `tiles`, or else scattered, in `by_query`."""
 
     def __init__(self, whole: Tiles, shape: tuple[int, int]) -> None:
         dtype, self._keys = whole.indptr.dtype, shape[1]
@@ -41,7 +41,7 @@ class TiledMask:
         self._by_key: RowGroups[HostArray] | None = None
 
     def by_key(self) -> RowGroups[HostArray]:
-        """The scattered entries the other way round, which only a backward pass needs."""
+        """The scattered entries grouped by key, which only a backward pass needs."""
         if self._by_key is None:
             queries = np.empty_like(self.by_query.indices)
             expand(self.by_query.indptr, queries)
@@ -51,7 +51,7 @@ class TiledMask:
 
 
 class MaskPlans(Plans):
-    """What attention keeps with a pattern, by whether that is transposed."""
+    """The tiled masks that attention keeps with a pattern, keyed by whether the pattern is transposed."""
 
     def __init__(self) -> None:
         Plans.__init__(self)
@@ -60,7 +60,10 @@ class MaskPlans(Plans):
 
 
 def tiled_mask(mask: Mask[HostArray]) -> TiledMask:
-    """A dense mask is read afresh on each call, as nothing could prove that it has not changed."""
+    """A mask in tiled form, which is cached with a kept pattern.
+
+    A dense mask is read afresh on each call, as nothing could prove that it has not changed.
+    """
     if isinstance(mask, np.ndarray) or mask.plans is None:
         return TiledMask(_whole_tiles(mask), mask.shape)
     plans: MaskPlans = mask.plans
@@ -70,7 +73,7 @@ def tiled_mask(mask: Mask[HostArray]) -> TiledMask:
 
 
 def tiled_graph(graph: CheckedPattern[HostArray]) -> TiledMask | None:
-    """The mask whose queries are a graph's destinations, if tiles pay."""
+    """A graph as a tiled mask whose queries are its destinations, or None if tiles would not be faster."""
     plans: MaskPlans = graph.plans or MaskPlans()
     if graph.transposed not in plans.tiled_graphs:
         plans.tiled_graphs[graph.transposed] = _tile_graph(graph)
@@ -99,7 +102,7 @@ def distinct_entries(mask: Mask[HostArray]) -> tuple[HostArray, HostArray]:
 
 
 def _whole_tiles(mask: Mask[HostArray]) -> Tiles:
-    """Tiles that hold every entry."""
+    """Tiles that hold every entry of `mask`, before any is split off as scattered."""
     if isinstance(mask, np.ndarray):
         return _count_and_fill(partial(kernels.tile_dense, mask), len(mask), index_dtype(mask.size, *mask.shape))
     return _tile_entries(mask.groups(1), mask.shape[0])

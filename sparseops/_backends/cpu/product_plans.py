@@ -15,6 +15,7 @@ from sparseops._core.dtypes import INT32, INT64, DType, native
 
 # Fewer entries than this touch so few dense rows that their order hardly matters.
 _WORTH_SORTING = 1 << 15
+# How many pairs of neighbouring entries are compared, to tell whether a mask's indices come in runs.
 _RUN_SAMPLES = 256
 # With fewer entries, a product is over too soon for a choice of kernels to matter.
 _WORTH_TILING = 1 << 10
@@ -49,7 +50,7 @@ class ProductPlans(ValuePlans):
     def __init__(self) -> None:
         ValuePlans.__init__(self)
         self.tilings: dict[int, Tiling | None] = {}  # By the axis of the entries as they are stored.
-        # These two are by whether the pattern is transposed.
+        # `samples` and `ordered_axes` are keyed by whether the pattern is transposed.
         self.samples: dict[bool, _Samples] = {}
         self.ordered_axes: dict[bool, int | None] = {}
 
@@ -74,7 +75,10 @@ def matmul(
 
 
 def _gather_for(a: SparseOperand[HostArray], dtype: DType, value_dtype: DType) -> tuple[Gather, bool]:
-    """The matrix as the kernel reads it, and whether that serves later calls: not if it copied values that change."""
+    """`a` as the gather kernel reads it, and whether later calls may reuse that form.
+
+    They may not if it holds a copy of values that can change.
+    """
     plans: ValuePlans | None = a.plans
     pattern, key = a.pattern, (a.pattern.transposed, dtype)
     if plans is not None and key in plans.gathers:
@@ -89,7 +93,7 @@ def _gather_for(a: SparseOperand[HostArray], dtype: DType, value_dtype: DType) -
 
 
 def tiling_of(pattern: CheckedPattern[HostArray], axis: int, min_entries: int = _WORTH_TILING) -> Tiling | None:
-    """The tiles of the entries grouped by that axis, if the pattern is worth preparing."""
+    """The tiling of a pattern's entries grouped by `axis`, or None if the pattern is not worth preparing."""
     plans: ProductPlans | None = pattern.plans
     if plans is None or pattern.nnz < min_entries:
         return None
@@ -142,7 +146,7 @@ def _mask_tiles(mask: CheckedPattern[HostArray], depth: int, dtype: DType) -> Ti
 
 
 def _tiled_axis(mask: CheckedPattern[HostArray]) -> int | None:
-    """An axis by which the entries are in order. Tiles write their results in that of their rows."""
+    """An axis by which the mask's entries are sorted, or None. Tiles write their results row by row, so need one."""
     plans: ProductPlans | None = mask.plans
     if mask.compressed_axis is not None or plans is None:
         return mask.compressed_axis
@@ -153,7 +157,10 @@ def _tiled_axis(mask: CheckedPattern[HostArray]) -> int | None:
 
 
 def _is_shuffled(mask: CheckedPattern[HostArray]) -> bool:
-    """Shuffled entries miss the cache on both sides. Sorted by one, they cost only a shuffle of the results."""
+    """Whether a mask's coordinates are in no order, and numerous enough to be worth sorting.
+
+    Shuffled entries miss the cache in both operands. Sorted by row, they cost only a shuffle of the results.
+    """
     if mask.compressed_axis is not None or mask.plans is None or mask.nnz < _WORTH_SORTING:
         return False
     step, both = mask.nnz // _RUN_SAMPLES, (mask.ids(0), mask.ids(1))

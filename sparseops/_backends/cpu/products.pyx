@@ -96,7 +96,10 @@ cdef const so_products_kernels *kernels_for(int build, cnp.ndarray out) except N
 
 
 cdef int build_for_rows(int build, cnp.ndarray out, int64_t width) noexcept:
-    """For a gather. Three vectors of AVX2 also beat two of AVX-512 that overlap by half or more."""
+    """The build that gathers rows of `width` items fastest.
+
+    That is the one that `narrowed` gives, except that three vectors of AVX2 beat two of AVX-512 that overlap by half.
+    """
     cdef int64_t size = cnp.PyArray_ITEMSIZE(out)
     cdef bint is_three = size >= 4 and 2 * AVX2_BYTES < width * size <= 3 * AVX2_BYTES
     return SO_AVX2 if build == SO_AVX512 and is_three else narrowed(build, out, width)
@@ -118,7 +121,7 @@ cdef int value_code(cnp.ndarray values) except -1:
 cdef so_gather gather_of(
     so_view view, const void *values, cnp.ndarray x, cnp.ndarray out, const so_epilogue *epilogue
 ) noexcept:
-    """For x and out of one rank: a vector, a matrix or a stack of matrices."""
+    """The kernel's job for out = matrix @ x, where both are vectors, matrices or stacks of matrices."""
     cdef int axis = x.ndim == 3
     return so_gather(
         view=view,
@@ -153,7 +156,7 @@ cdef class SlicedEll:
 
 
 cdef SlicedEll repack(int build, const so_view *view, const void *values, cnp.ndarray out):
-    """None if there is no such form for that build and dtype."""
+    """A matrix repacked as sliced ELL, or None if `build` has no such kernel for the dtype of `out`."""
     cdef const so_products_kernels *kernels = kernels_for(SO_AVX2 if build == SO_AVX512 else build, out)
     if kernels.slice == NULL:
         return None
@@ -246,7 +249,10 @@ def scatter(targets, sources, bint compressed, values, x, out, epilogue):
 
 
 cdef int multiply_structured(int build, const so_structured *job, int64_t vector_run, cnp.ndarray out) except -1:
-    """Times a vector, the kernel works along runs of `vector_run` entries; otherwise along the result's rows."""
+    """Run a DIA or BSR product, in the build that suits its innermost loop.
+
+    Times a vector that loop has `vector_run` entries; otherwise it runs along a row of `out`.
+    """
     cdef int64_t run = vector_run if job.width == parts(out) else out.shape[1]
     cdef const so_products_kernels *kernels = kernels_for(narrowed(build, out, run), out)
     with nogil:

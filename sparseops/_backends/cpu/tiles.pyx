@@ -95,18 +95,18 @@ cdef cnp.dtype BYTE = np.dtype(np.uint8)
 
 
 cdef void *allocate(list memory, int64_t size) except NULL:
-    """Bytes that last as long as the list."""
+    """Allocate `size` bytes, which last as long as the list `memory`."""
     memory.append(empty((size,), BYTE))
     return address(memory[-1])
 
 
 cdef const so_tiles_kernels *kernels_for(int build, cnp.dtype dtype) except? NULL:
-    """NULL for complex and integer types."""
+    """The tile kernels of a build for `dtype`, or NULL if that is complex or an integer."""
     return so_tiles[build][dtype_code(dtype)]
 
 
 cdef int64_t panel_bytes(int64_t width, cnp.dtype dtype) except -1:
-    """Those of a panel's row, in whole cache lines, for dense rows of that many items; 0 for a dtype with no tiles."""
+    """The bytes of a panel's row, in whole cache lines, for dense rows of `width` items; 0 if `dtype` has no tiles."""
     cdef const so_tiles_kernels *kernels = kernels_for(isa, dtype)
     cdef int64_t line = CACHE_LINE, lines = (max(width, 1) * max(dtype.itemsize, 4) + line - 1) // line
     return 0 if kernels == NULL else min(lines * line, kernels.row_bytes)
@@ -117,7 +117,7 @@ cdef so_tile_use use_of(int64_t row_bytes) noexcept:
 
 
 cdef so_strided strided(cnp.ndarray array) noexcept:
-    """For a matrix or a stack of them. The stride of a single column may be anything, and is taken as 1."""
+    """The address and strides of a matrix or a stack. A single column's stride may be anything, and is taken as 1."""
     cdef int axis = array.ndim - 2
     return so_strided(
         address(array), step(array, 0) if axis else 0, step(array, axis),
@@ -135,7 +135,7 @@ cdef bint keeps_pixels(const so_window_axis *axis) noexcept:
 
 
 cdef bint is_own_windows(const so_windows *windows, so_strided image) noexcept:
-    """Whether an image is the matrix of its windows as it lies, with a stride of 1."""
+    """Whether an image can be read in place as the matrix of its windows, contiguous along one axis."""
     cdef bint is_matrix = windows.down.stride == windows.across.size * image.column and 1 in (image.row, image.column)
     return is_matrix and keeps_pixels(&windows.down) and keeps_pixels(&windows.across)
 
@@ -192,7 +192,7 @@ cdef class Tiles:
 
 
 cdef Tiles cut(so_rows pattern, int64_t band):
-    """None unless every row's columns rise."""
+    """A pattern cut into tiles of `band` columns, or None unless every row's columns rise."""
     cdef Tiles tiles = Tiles()
     cdef so_plan *plan = &tiles.plan
     cdef int64_t strips = strips_of(&pattern)
@@ -220,13 +220,13 @@ cdef class VectorForm:
     cdef list memory
 
     cdef bint run(self, const void *values, const void *x, const so_epilogue *epilogue, cnp.ndarray out) except -1:
-        """False if memory ran out."""
+        """out = matrix @ x. Returns False if memory ran out."""
         raise NotImplementedError
 
 
 @cython.final
 cdef class Bitmap(VectorForm):
-    """A bit for each item of a matrix."""
+    """A pattern as one bit for each position of the matrix, which is set where there is an entry."""
 
     cdef so_bitmap bitmap
 
@@ -240,7 +240,7 @@ cdef class Bitmap(VectorForm):
 
 @cython.final
 cdef class Offsets(VectorForm):
-    """A byte for each entry of a matrix."""
+    """A pattern with a byte for each entry: its column's offset from that of an earlier entry, where that fits."""
 
     cdef so_offsets offsets
 
@@ -263,7 +263,7 @@ cdef Offsets encoded(so_rows pattern):
 
 
 cdef Bitmap marked(so_rows pattern):
-    """None unless every row's columns rise."""
+    """A pattern as a bitmap, or None unless every row's columns rise."""
     cdef Bitmap made = Bitmap()
     cdef bint is_sorted
     made.memory, made.bitmap.pattern = [], pattern
@@ -304,7 +304,7 @@ cdef class Tiling:
         return self.forms[band]
 
     cdef VectorForm for_vector(self, cnp.dtype dtype, bint is_constant):
-        """None if other kernels are faster."""
+        """The form for products with one vector of `dtype`, or None if other kernels are faster."""
         cdef const so_tiles_kernels *kernels = kernels_for(isa, dtype)
         if kernels == NULL:
             return None
@@ -319,12 +319,12 @@ cdef class Tiling:
         return self.forms[Offsets]
 
     def for_convolution(self, int64_t windows, cnp.dtype dtype):
-        """The tiles for images with that many windows, which beat a copy of those. None if there can be none."""
+        """The tiles for images with `windows` windows, or None if there can be none. They beat copying windows."""
         cdef int64_t row_bytes = panel_bytes(windows, dtype)
         return self.tiles_for(row_bytes) if row_bytes else None
 
     def for_masked_matmul(self, int64_t depth, cnp.dtype dtype):
-        """The tiles, or None if other kernels are faster."""
+        """The tiles for a masked product of operands with `depth` columns, or None if other kernels are faster."""
         cdef int64_t row_bytes = panel_bytes(depth, dtype) if depth <= MOST_MASKED_DEPTH else 0
         # A dot product costs other kernels more, so narrow panels gain as much as the widest do.
         return self.tiles_for(row_bytes) if row_bytes and self.pays(use_of(panel_bytes(INT32_MAX, dtype))) else None
@@ -337,7 +337,7 @@ cdef class Tiling:
         return self.tiles_for(row_bytes) if pays else None
 
     def multiply(self, cnp.ndarray values, bint is_constant, cnp.ndarray x, cnp.ndarray out, epilogue):
-        """`Gather.run`, if a form here is faster. Returns whether one was."""
+        """out = matrix @ x, if one of these forms is faster than `Gather`'s kernels. Returns whether it was done."""
         cdef so_epilogue room
         if x.ndim > 1 and x.shape[x.ndim - 1] > 1:
             tiles = self.for_matmul(out)

@@ -1,7 +1,7 @@
-"""The linear maps within the layers that have a `forward` of ours.
+"""The linear maps within the layers of `fused.py`.
 
 The gradient of a weight is a small matrix that sums over all nodes. The CPU's BLAS shares out such a product poorly, so
-it is taken in runs of nodes, which are then added.
+it is computed for runs of nodes, and the partial results are added.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from sparseops._integrations.pyg.inspection import is_plain_linear
-from sparseops._integrations.pyg.lazy import is_followed
+from sparseops._integrations.pyg.lazy import bare_apply, is_followed
 
 # Nodes in a run. Shorter runs serve more threads, and leave more to add.
 _RUN = 512
@@ -21,36 +21,37 @@ _SMALL_WEIGHT = 1 << 15
 
 
 def is_tall(x: Tensor, weight: Tensor) -> bool:
-    """Whether the weight's gradient will be wanted, and is better taken in runs."""
+    """Whether `weight` will need a gradient, and `x` has so many rows that it is faster computed in runs of them."""
     is_trained = weight.requires_grad and torch.is_grad_enabled()
     return is_trained and not is_followed() and _has_runs(x, weight.numel())
 
 
 def _has_runs(x: Tensor, size: int) -> bool:
+    """Whether the gradient of a weight with `size` numbers, applied to `x`, is worth computing in runs of rows."""
     return x.is_cpu and x.ndim == 2 and x.shape[0] >= _FEWEST_RUNS * _RUN and size <= _SMALL_WEIGHT
 
 
 def mapped(part: Any, x: Tensor) -> Tensor:
-    """part(x), for any module."""
+    """`part(x)`, for any module. A plain `Linear` gets the faster gradient of its weight."""
     if not is_followed() and _has_runs(x, 0) and is_plain_linear(part, x):
         return product(x, part.weight, part.bias)
     return part(x)
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """PyTorch's `linear`."""
+    """`linear(x, weight, bias)`, with the weight's gradient computed in runs of rows where that is faster."""
     return _apply(x, weight, bias, False) if is_tall(x, weight) else linear(x, weight, bias)
 
 
 def add_product(total: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-    """total + linear(x, weight), for a total that nobody else holds."""
+    """`total + linear(x, weight)`. Nobody else may hold `total`, which may be written in place."""
     if is_followed():  # A transform may need the result to grow an axis, and a checkpoint may have kept it.
         return total.addmm(x, weight.T)
     return _apply(x, weight, total, True) if is_tall(x, weight) else total.addmm_(x, weight.T)
 
 
 def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
-    """grad.T @ x"""
+    """`grad.T @ x`: the gradient of a linear map's weight, from its input `x` and its result's `grad`."""
     if not _has_runs(x, grad.shape[1] * x.shape[1]):
         return grad.t().mm(x)
     whole = x.shape[0] - x.shape[0] % _RUN
@@ -77,5 +78,4 @@ class _Linear(torch.autograd.Function):  # type: ignore[misc]
         return grad.mm(weight) if needed[0] else None, weight_gradient(grad, x), to_addend, None
 
 
-# Without the Python layer of `Function.apply`, which only serves `torch.func`.
-_apply = super(torch.autograd.Function, _Linear).apply
+_apply = bare_apply(_Linear)

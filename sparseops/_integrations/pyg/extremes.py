@@ -16,7 +16,10 @@ _LEAST_CHUNK = 1 << 13
 
 
 class WeightedExtreme(torch.autograd.Function):  # type: ignore[misc]
-    """For float32 or float64 features and weights of one dtype and rank."""
+    """The max or min of x[source] * weights[edge] at each destination.
+
+    `x` and `weights` have the same rank and the same dtype, float32 or float64.
+    """
 
     @staticmethod
     def forward(ctx: Any, pattern: Pattern, reduction: str, x: Tensor, weights: Tensor) -> Tensor:
@@ -42,7 +45,7 @@ class WeightedExtreme(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _chunks(pattern: Pattern, x: Tensor, weights: Tensor, out: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    """For each run of edges: their ends, both factors of their messages, and where those attain the extreme."""
+    """For each run of edges: sources, destinations, rows of `x`, weights, and where their product equals `out`."""
     length = max(len(out), _LEAST_CHUNK // out[0].numel())
     ends = (TORCH.wrap(pattern.ids(axis)).long().split(length) for axis in (0, 1))
     for sources, destinations, factors in zip(*ends, weights.split(length), strict=True):

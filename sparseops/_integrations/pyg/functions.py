@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.index import ptr2index
 
 from sparseops._adapters.torch import TORCH
+from sparseops._backends.interface import EXTREMES
 from sparseops._integrations.pyg import scope
 from sparseops._integrations.pyg.graph import first_outside, graph_of, is_autocasting
 from sparseops._integrations.pyg.inspection import is_stock_decoder, reduces_by_scatter
@@ -34,7 +35,7 @@ _TRAINED_SPMM_FACTOR = 1  # PyTorch's backward pass transposes the matrix each t
 def scatter(
     original: Callable[..., Tensor], src: Any, index: Any, dim: int = 0, dim_size: Any = None, reduce: str = "sum"
 ) -> Tensor:
-    """`utils.scatter`, through which the aggregations and the global pooling functions go too."""
+    """Replaces `utils.scatter`, which the aggregations and the global pooling functions call too."""
     if (within := current_scope()) is None:
         return original(src, index, dim, dim_size, reduce)
     return _scatter(within, original, src, index, dim, dim_size, reduce)
@@ -50,7 +51,7 @@ def reduce(
     dim: int = -2,
     reduce: str = "sum",
 ) -> Tensor:
-    """`Aggregation.reduce`, for a marked module. Any other reaches `scatter` in the scope of its caller."""
+    """Replaces `Aggregation.reduce` for a marked module. An unmarked one reaches `scatter` in its caller's scope."""
     within = scope.mark_of(module)
     if within is None or index is None or (ptr is not None and module._deterministic) or not reduces_by_scatter():
         return original(module, x, index, ptr, dim_size, dim, reduce)
@@ -71,7 +72,7 @@ def _scatter(
         if (out := _scatter_unformed(within, src, groups, axis, size, reduction)) is not None:
             return out
         src = src.deferred.value()
-    factor = _EXTREME_FACTOR if reduction in ("max", "min") and TORCH.expects_backward(src) else _SCATTER_FACTOR
+    factor = _EXTREME_FACTOR if reduction in EXTREMES and TORCH.expects_backward(src) else _SCATTER_FACTOR
     reason = _reason_to_leave(within, src, groups, size, factor)
     if reason is None and reduction is None:
         reason = f"reduce={reduce!r} has no kernel"
@@ -83,6 +84,7 @@ def _scatter(
 
 
 def _scatter_unformed(within: Scope, src: Any, groups: Tensor, axis: int, size: Any, reduction: str) -> Tensor | None:
+    """Scatter a lazy tensor of gathered features straight from the nodes' rows. None if it must be formed first."""
     rows = rows_in(src)
     if rows is None or rows.axis != axis or not rows.can_reduce(reduction):
         return None
@@ -95,7 +97,7 @@ def _scatter_unformed(within: Scope, src: Any, groups: Tensor, axis: int, size: 
 
 
 def _scatter_rows(src: Tensor, groups: Tensor, size: int, reduction: str) -> Tensor:
-    if reduction in ("max", "min") and (TORCH.needs_gradient(src) or TORCH.is_traced(src)):
+    if reduction in EXTREMES and (TORCH.needs_gradient(src) or TORCH.is_traced(src)):
         # Our own `scatter` gives the whole gradient to the first of several ties.
         graph = graph_of(torch.arange(groups.shape[0], device=groups.device), groups, (groups.shape[0], size))
         assert graph is not None
@@ -106,7 +108,7 @@ def _scatter_rows(src: Tensor, groups: Tensor, size: int, reduction: str) -> Ten
 def softmax(
     original: Callable[..., Tensor], src: Any, index: Any = None, ptr: Any = None, num_nodes: Any = None, dim: int = 0
 ) -> Tensor:
-    """`utils.softmax`."""
+    """Replaces `utils.softmax`."""
     within = current_scope()
     if within is None or not _are_groups(src, index, dim):
         return original(src, index, ptr, num_nodes, dim)
@@ -120,7 +122,7 @@ def softmax(
 
 
 def _are_same_groups(ptr: Tensor, groups: Tensor) -> bool:
-    """PyG goes by `ptr` if it is given both."""
+    """Whether the offsets `ptr` describe the index `groups`. Given both, PyG goes by `ptr`, and we by the index."""
     if TORCH.is_traced(groups) or ptr.ndim != 1 or len(ptr) < 2 or ptr[0] != 0 or ptr[-1] != len(groups):
         return False
     return bool(ptr.diff().min() >= 0) and ptr2index(as_plain(ptr)).equal(groups)
@@ -136,7 +138,7 @@ def _softmax_rows(src: Tensor, groups: Tensor, size: int) -> Tensor:
 
 
 def spmm(original: Callable[..., Tensor], src: Any, other: Any, reduce: str = "sum") -> Tensor:
-    """`utils.spmm` of one of PyTorch's sparse tensors, which is how most layers multiply by an `adj_t`."""
+    """Replaces `utils.spmm` for PyTorch's sparse tensors, which is how most layers multiply by an `adj_t`."""
     within = current_scope()
     if within is None or not is_sparse_matrix(src) or not isinstance(other, Tensor) or other.ndim != 2:
         return original(src, other, reduce)
@@ -157,14 +159,14 @@ def spmm(original: Callable[..., Tensor], src: Any, other: Any, reduce: str = "s
 
 def _sparse_product(src: Tensor, indices: tuple[Tensor, Tensor, str], other: Tensor, reduction: str) -> Tensor:
     patterns, operands = (pattern_in(*indices, tuple(src.shape), "adj_t.").T,), (other, src.values().unsqueeze(1))
-    if reduction in ("max", "min"):
+    if reduction in EXTREMES:
         return call(GSPMM_ARGMAX, patterns, operands, ("mul", reduction))[0].clone()
     new_result = partial(other.new_empty, src.shape[0], other.shape[1])
     return routes.run(GSPMM.name, patterns, operands, ("mul", reduction), new_result)
 
 
 def decode(original: Callable[..., Tensor], decoder: Any, z: Any, edge_index: Any, sigmoid: bool = True) -> Tensor:
-    """`InnerProductDecoder.forward`: a dot product on each edge."""
+    """Replaces `InnerProductDecoder.forward`: a dot product on each edge."""
     within, edges = scope.scope_of(decoder), as_plain(edge_index)
     if within is None or not (isinstance(z, Tensor) and isinstance(edges, Tensor)) or (z.ndim, edges.ndim) != (2, 2):
         return original(decoder, z, edge_index, sigmoid)
@@ -182,21 +184,21 @@ def decode(original: Callable[..., Tensor], decoder: Any, z: Any, edge_index: An
 
 
 def is_sparse_matrix(value: Any) -> bool:
-    """Whether it is a 2-D CSR tensor, or a coalesced COO one, with one number for each entry."""
+    """Whether `value` is a 2-D CSR tensor, or a coalesced COO one, with one number for each entry."""
     if type(value) is not Tensor or value.layout not in (torch.sparse_csr, torch.sparse_coo):
         return False
     return value.ndim == 2 and value.dense_dim() == 0 and (value.layout == torch.sparse_csr or value.is_coalesced())
 
 
 def sparse_indices(matrix: Tensor) -> tuple[Tensor, Tensor, str]:
-    """Both index tensors of such a matrix, and its format."""
+    """Both index tensors of a CSR or a coalesced COO matrix, and the name of its format."""
     if matrix.layout == torch.sparse_csr:
         return matrix.crow_indices(), matrix.col_indices(), "csr"
     return matrix.indices()[0], matrix.indices()[1], "coo"
 
 
 def _are_groups(src: Any, index: Any, dim: int) -> bool:
-    """Whether the index has one entry for each position along that axis. PyG broadcasts or refuses anything else."""
+    """Whether `index` has one entry for each position of `src` along `dim`. PyG broadcasts or refuses any other."""
     if not (isinstance(src, Tensor) and isinstance(index, Tensor)) or index.ndim != 1:
         return False
     shape = src.shape
@@ -214,10 +216,10 @@ def _reason_to_leave(within: Scope, src: Tensor, groups: Tensor, size: Any, fact
 
 
 def _size(groups: Tensor, size: Any) -> int:
-    """The number of groups."""
+    """The number of groups: `size`, or if that is None, one more than the largest index in `groups`."""
     return int(groups.max()) + 1 if size is None else scope.as_size(size)
 
 
 def _along(axis: int, function: Callable[..., Tensor], src: Tensor, *args: Any) -> Tensor:
-    """Apply a function that works along the first axis to another."""
+    """Apply `function`, which works along the first axis of its operand, along `axis` of `src`."""
     return function(src.movedim(axis, 0), *args).movedim(0, axis).contiguous() if axis else function(src, *args)

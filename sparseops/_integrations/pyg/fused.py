@@ -1,6 +1,6 @@
-"""The few layers that have a `forward` of our own, because that is much faster than the general way.
+"""The few layers that have a `forward` of our own, which is much faster than the general route of `propagate.py`.
 
-Each one steps aside for the general way if the code of the layer's class is not what it was written for, or if a hook
+Each one calls PyG's `forward` instead if the code of the layer's class is not what it was written for, or if a hook
 would notice that a step is missing.
 """
 
@@ -14,11 +14,12 @@ from torch import Tensor
 from torch.nn.functional import dropout, linear, normalize
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
+from sparseops._backends.interface import EXTREMES
 from sparseops._integrations.pyg import inspection, scope
 from sparseops._integrations.pyg.dense import add_product, is_tall, mapped, product
 from sparseops._integrations.pyg.graph import Graph, graph_of, is_autocasting, raise_node_index_error
 from sparseops._integrations.pyg.heads import features_and_scores, scores_alone
-from sparseops._integrations.pyg.inspection import is_plain_linear
+from sparseops._integrations.pyg.inspection import is_plain_linear, source_row_of
 from sparseops._integrations.pyg.scope import FULL_FLOATS, MARK, as_plain, as_size, scope_of
 from sparseops._ops.attention import ATTENTION
 from sparseops._ops.gnn import ADDITIVE_WEIGHTS
@@ -33,9 +34,9 @@ _LOOPS = ("remove_self_loops", "add_self_loops")
 
 
 class _Written(NamedTuple):
-    """A layer of PyG's that has a `forward` here."""
+    """What our `forward` for one of PyG's layers assumes of that layer, and from what size it gains."""
 
-    functions: Sequence[str]  # Those that its steps call, from its module.
+    functions: Sequence[str]  # The names of the functions of its module that its steps call.
     digest: int  # Of those functions and its steps, in PyG 2.8.
     factor: float  # How many times the threshold a call needs, in edges times features, to repay our overhead.
     node_dim: int
@@ -52,7 +53,7 @@ _WRITTEN_FOR = {
 
 @torch.compiler.assume_constant_result
 def _is_as_written_for(kind: Any, base: Any) -> bool:
-    """Whether a class runs the code that our `forward` for `base`, from which it derives, stands for."""
+    """Whether `kind`, which is PyG's layer `base` or a subclass, runs the code that our `forward` imitates."""
     written, names = _WRITTEN_FOR[base], base.forward.__globals__
     steps = base.forward, kind.message, kind.update, kind.edge_update, *map(names.get, written.functions)
     return _digest_if_stock(kind.propagate, kind.edge_updater, steps) == written.digest
@@ -89,7 +90,7 @@ def _graph_for(
         destinations = stated[1] if destinations is None else destinations
         if stated[0] not in (None, sources) or stated[1] not in (None, destinations):
             return None
-    shape, source = (sources, sources if destinations is None else as_size(destinations)), _source_row(layer)
+    shape, source = (sources, sources if destinations is None else as_size(destinations)), source_row_of(layer)
     if source and shape[0] != shape[1]:  # PyG's layers disagree on which size then belongs to which row.
         return None
     ends = edges[source], edges[1 - source]
@@ -98,22 +99,17 @@ def _graph_for(
     return graph
 
 
-def _source_row(layer: Any) -> int:
-    """The row of `edge_index` that messages come from."""
-    return int(layer.flow == "target_to_source")
-
-
 def _as_pair(x: Tensor | Pair) -> Pair:
     return x if isinstance(x, (tuple, list)) else (x, x)
 
 
 def _is_on_edges(x: Any, edges: Tensor) -> bool:
-    """Whether it is a vector or a matrix with a row for each edge. PyG also broadcasts and flattens other shapes."""
+    """Whether `x` is a vector or a matrix with a row for each edge. PyG also broadcasts and flattens other shapes."""
     return isinstance(x, Tensor) and x.ndim in (1, 2) and x.shape[0] == edges.shape[1]
 
 
 def _padded(rows: Tensor, length: int, filler: Tensor | None = None) -> Tensor:
-    """The rows, and then zeros or a filler up to that length."""
+    """`rows`, extended to `length` rows with zeros or with copies of `filler`."""
     if rows.shape[0] == length:
         return rows
     more = (rows.new_zeros(()) if filler is None else filler).expand(length - rows.shape[0], *rows.shape[1:])
@@ -121,7 +117,7 @@ def _padded(rows: Tensor, length: int, filler: Tensor | None = None) -> Tensor:
 
 
 def gcn(original: Callable[..., Tensor], layer: Any, x: Any, edge_index: Any, edge_weight: Any = None) -> Tensor:
-    """`GCNConv.forward`. The loops and the weights stay with the graph, in the kernel's own order."""
+    """Replaces `GCNConv.forward`. The loops and the weights are cached with the graph, in the kernel's own order."""
     is_usual = layer.normalize and edge_weight is None and not (layer.improved or layer.cached)
     is_usual = is_usual and layer._cached_edge_index is None
     if not is_usual or (graph := _graph_for(gnn.GCNConv, layer, (x, x), edge_index)) is None:
@@ -133,7 +129,7 @@ def gcn(original: Callable[..., Tensor], layer: Any, x: Any, edge_index: Any, ed
 
 
 def sage(original: Callable[..., Tensor], layer: Any, x: Any, edge_index: Any, size: Size = None) -> Tensor:
-    """`SAGEConv.forward`. It skips the nodes that receive nothing, and adds both linear maps in one pass."""
+    """Replaces `SAGEConv.forward`. It skips the nodes that receive nothing, and adds both linear maps in one pass."""
     if (graph := _graph_for(gnn.SAGEConv, layer, pair := _as_pair(x), edge_index, size)) is None:
         return original(layer, x, edge_index, size)
     return scope.run(type(layer).__name__, None, _sage, layer, graph, pair)
@@ -142,7 +138,7 @@ def sage(original: Callable[..., Tensor], layer: Any, x: Any, edge_index: Any, s
 def _sage(layer: Any, graph: Graph, pair: Pair) -> Tensor:
     sources, root = layer.lin(pair[0]).relu() if layer.project else pair[0], pair[1] if layer.root_weight else None
     reduction = inspection.REDUCTIONS[type(layer.aggr_module)]
-    if reduction in ("max", "min") and sources.requires_grad and root is not sources:
+    if reduction in EXTREMES and sources.requires_grad and root is not sources:
         sources = sources.clone()  # The backward pass reads them, and PyG lets the caller write to them before it.
     if is_plain_linear(layer.lin_l, sources):
         out = product(graph.trimmed().reduce(sources, reduction), layer.lin_l.weight, layer.lin_l.bias)
@@ -165,7 +161,7 @@ def gat(
     size: Size = None,
     return_attention_weights: bool | None = None,
 ) -> Any:
-    """`GATConv.forward`."""
+    """Replaces `GATConv.forward`."""
     pair = _as_pair(x)
     graph = _graph_for(gnn.GATConv, layer, pair, edge_index, size, edge_attr)
     count = 0
@@ -187,7 +183,7 @@ def gat_v2(
     edge_attr: Any = None,
     return_attention_weights: bool | None = None,
 ) -> Any:
-    """`GATv2Conv.forward`."""
+    """Replaces `GATv2Conv.forward`."""
     pair = _as_pair(x)
     is_valid = pair[-1] is not None and (edge_attr is None or layer.lin_edge is not None)
     if not is_valid or (graph := _graph_for(gnn.GATv2Conv, layer, pair, edge_index, None, edge_attr)) is None:
@@ -206,7 +202,7 @@ def _additive_attention(
     edge_attr: Tensor | None,
     returns_weights: bool | None,
 ) -> Any:
-    """What GAT and GATv2 do alike. `terms_of` gives the values, and then the operands of `ADDITIVE_WEIGHTS`."""
+    """The `forward` of GAT and of GATv2. `terms_of` gives the values, and then the operands of `ADDITIVE_WEIGHTS`."""
     residual = None if layer.res is None or pair[1] is None else layer.res(pair[1])
     destinations = graph.pattern.shape[1]
     if edge_attr is not None and edge_attr.ndim == 1:
@@ -215,7 +211,7 @@ def _additive_attention(
         graph = graph.with_loops(loop_count, is_exact=_has_dropout(layer))
     elif layer.add_self_loops:
         edge_index, edge_attr = add_self_loops(*remove_self_loops(edge_index, edge_attr), layer.fill_value, loop_count)
-        edges, source = as_plain(edge_index), _source_row(layer)
+        edges, source = as_plain(edge_index), source_row_of(layer)
         graph = graph.with_loops(loop_count, (edges[source], edges[1 - source]))
     values, key, query, on_edges, vector = terms_of(layer, pair, edge_attr, destinations)
     operands = key, _padded(query, max(graph.pattern.shape[1], query.shape[0])), on_edges, vector
@@ -258,7 +254,7 @@ def transformer(
     edge_attr: Any = None,
     return_attention_weights: bool | None = None,
 ) -> Any:
-    """`TransformerConv.forward`."""
+    """Replaces `TransformerConv.forward`."""
     pair, returns_weights = _as_pair(x), isinstance(return_attention_weights, bool)  # PyG does so for False too.
     is_valid = pair[-1] is not None and (edge_attr is None) == (layer.lin_edge is None)
     if not is_valid or (graph := _graph_for(gnn.TransformerConv, layer, pair, edge_index, None, edge_attr)) is None:
@@ -292,7 +288,10 @@ def _transformer(
 
 
 def _projected(steps: list[tuple[Any, Tensor]]) -> list[Tensor]:
-    """Each layer of its input. Plain ones of the last input share a product, unless joining gradients would be dear."""
+    """part(x) for each (part, x) of `steps`.
+
+    Plain `Linear` parts with the last step's input share one product, unless joining their gradients would be slow.
+    """
     last, x = steps[-1]
     if not all(is_plain_linear(part, each) for part, each in steps) or is_tall(x, last.weight):
         return [mapped(part, each) for part, each in steps]
@@ -308,7 +307,10 @@ def _projected(steps: list[tuple[Any, Tensor]]) -> list[Tensor]:
 def _by_edges(
     layer: Any, graph: Graph, query: Tensor, key: Tensor, value: Tensor, edge_attr: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """The heads' results, and their weights before dropout. An edge's attributes add to its key and its value."""
+    """TransformerConv's attention with a score stored for each edge: the heads' results and the undropped weights.
+
+    An edge's attributes add to its key and its value.
+    """
     query = query * layer.out_channels**-0.5
     scores = graph.run(GSDDMM, (key, query), ("dot", "u", "v"))
     if edge_attr is not None:
@@ -335,7 +337,7 @@ def _has_dropout(layer: Any) -> bool:
 
 
 def _dropped(layer: Any, weights: Tensor) -> Tensor:
-    """The weights after the same draws as PyG makes, since the edges are in the same order."""
+    """Attention weights after the layer's dropout. The draws equal PyG's, since the edges are in PyG's order."""
     return dropout(weights, layer.dropout) if _has_dropout(layer) else weights
 
 

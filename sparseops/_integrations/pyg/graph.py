@@ -13,6 +13,7 @@ from sparseops._adapters.torch import TORCH, numpy_dtype
 from sparseops._adapters.torch_private import is_in_forward_mode, is_transforming
 from sparseops._adapters.torch_tracing import is_exporting
 from sparseops._backends.dispatch import backend_of
+from sparseops._backends.interface import EXTREMES
 from sparseops._backends.layout import contiguous
 from sparseops._integrations.torch import routes
 from sparseops._integrations.torch.index_cache import Prepared, prepared_in
@@ -32,18 +33,18 @@ _WORTH_FUSING_BIAS = 1 << 17
 
 
 class NodeIndexError(IndexError, ValueError):
-    """An index that names no node. PyG's callers expect the first kind of error, and ours the second."""
+    """An index that names no node. PyG's callers expect an IndexError, and ours a ValueError."""
 
 
 class Graph(ABC):
-    """What layers ask of a graph."""
+    """A graph with the operations that layers need. Its indices are either checked and cached, or being traced."""
 
     def __init__(self, pattern: AnyPattern) -> None:
         self.pattern = pattern  # Sources by destinations, in the order of the edges.
 
     @abstractmethod
     def with_loops(self, count: int, ends: Sequence[Tensor] | None = None, *, is_exact: bool = True) -> "Graph":
-        """The edges that are not loops, and then a loop at each of the first nodes.
+        """The graph with its edges that are not loops, followed by a loop at each of the first `count` nodes.
 
         A caller that has those edges' `ends` must pass them: a tracer cannot tell that it has counted them twice.
         Unless `is_exact`, the old loops may stay as edges into one more destination.
@@ -51,23 +52,27 @@ class Graph(ABC):
 
     @abstractmethod
     def product(self, x: Tensor, norm: str, bias: Tensor | None = None, *, is_result: bool = False) -> Tensor:
-        """The rows of a float32 or float64 matrix, summed at each destination with weights that degrees give.
+        """At each destination, the sum of its sources' rows of `x`, weighted by degrees, plus `bias`.
 
-        `norm` is "sum", "mean", "symmetric" (over the roots of both ends' degrees) or "looped" (the same, with loops).
-        If it `is_result` of the layer, PyTorch allocates it.
+        `x` is a float32 or float64 matrix. `norm` is "sum" (no weights), "mean", "symmetric" (divided by the roots of
+        both ends' degrees) or "looped" (symmetric, after `with_loops` at every node). With `is_result` the sum may be
+        what the layer returns, so `allocator` supplies its memory.
         """
 
     def run(self, operation: Operation, operands: Sequence[Any], options: Sequence[Any] = ()) -> Any:
-        """An operation on this graph. Autocast leaves it alone, as it does PyG's gathers and sums."""
+        """Run `operation` on the graph's pattern. Autocast leaves it alone, as it does PyG's gathers and sums."""
         return routes.run(operation.name, (self.pattern,), operands, options)
 
     def trimmed(self) -> "Graph":
-        """Perhaps without the last destinations, if they have no edges, as in the last hop of a sampled batch."""
+        """The graph, perhaps without its last destinations if they have no edges, as in a sampled batch's last hop."""
         return self
 
     def reduce(self, x: Tensor, reduction: str, weights: Tensor | None = None, *, is_result: bool = False) -> Tensor:
-        """The sum, mean, max or min of each destination's sources. The first two take weights of the rank of `x`."""
-        if reduction in ("max", "min"):
+        """The sum, mean, max or min of `x` over each destination's sources.
+
+        A sum or a mean may have `weights` for the edges, of the rank of `x`. See `product` for `is_result`.
+        """
+        if reduction in EXTREMES:
             wide = x if x.element_size() > 2 else x.float()
             new_result = self.allocator(wide) if is_result else None
             return routes.run(TIED_EXTREME.name, (self.pattern,), (wide,), (reduction,), new_result).to(x.dtype)
@@ -78,7 +83,10 @@ class Graph(ABC):
         return routes.run(GSPMM.name, (self.pattern,), (x, weights), options, new_result)
 
     def allocator(self, x: Tensor, other: Tensor | None = None) -> Callable[[], Tensor] | None:
-        """For a result that reaches the user, who may resize it: x's rows, broadcast with another's, or with a bias."""
+        """A function that makes a tensor for a result which the user may resize. None if any result can be resized.
+
+        The tensor has a row for each destination, like those of `x` broadcast with `other`: edge weights or a bias.
+        """
         return None
 
 
@@ -107,7 +115,7 @@ class PreparedGraph(Graph):
         return routes.run(ADDMM.name, (pattern.T,), (weights, x, bias), (1.0, 1.0), new_result)
 
     def matrix(self, norm: str, dtype: torch.dtype) -> tuple[Pattern, Owned | None]:
-        """The transpose of the matrix by which `product` multiplies."""
+        """The pattern, sources by destinations, and the weights of its edges for one of `product`'s norms."""
         if norm == "looped":
             return self.with_loops(self.pattern.shape[0]).matrix("symmetric", dtype)
         if norm != "sum" and (norm, dtype) not in self._forms:
@@ -195,7 +203,7 @@ class _TracedGraph(Graph):
 
 
 def graph_of(sources: Tensor, destinations: Tensor, shape: tuple[int, int]) -> Graph | None:
-    """The graph with those edges, from the cache if it is there. None if an index names no node."""
+    """The graph of edges from `sources` to `destinations`, cached if possible. None if an index names no node."""
     if TORCH.is_traced(destinations):
         # `torch.jit.trace` gives sizes as tensors, but records an operator's as constants.
         rows, columns = (int(each) if isinstance(each, Tensor) else each for each in shape)
@@ -221,7 +229,10 @@ def first_outside(index: Tensor, nodes: int) -> int:
 
 
 def raise_node_index_error(ends: Sequence[Tensor], shape: tuple[int, int], source_row: int) -> None:
-    """Name the first index that is out of range, in an `edge_index` that has the sources in that row."""
+    """Raise for the first index in `ends`, the sources and the destinations, that names no node.
+
+    The message places it in an `edge_index` whose row `source_row` holds the sources.
+    """
     for index, nodes, row in zip(ends, shape, (source_row, 1 - source_row), strict=True):
         if (place := first_outside(index, nodes)) >= 0:
             value = int(index[place])

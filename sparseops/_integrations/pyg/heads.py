@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sparseops._integrations.pyg.dense import weight_gradient
 from sparseops._integrations.pyg.inspection import is_plain_linear
-from sparseops._integrations.pyg.lazy import is_followed
+from sparseops._integrations.pyg.lazy import bare_apply, is_followed
 
 
 def features_and_scores(part: Any, x: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
@@ -23,7 +23,10 @@ def features_and_scores(part: Any, x: Tensor, *vectors: Tensor) -> Sequence[Tens
 
 
 def scores_alone(part: Any, x: Tensor, vector: Tensor) -> Tensor:
-    """The scores alone. For a plain `Linear` the features are never formed."""
+    """The (n, heads, 1) dot products of part(x) with a (1, heads, width) vector.
+
+    For a plain `Linear` with no bias, part(x) is never formed.
+    """
     if not is_plain_linear(part, x) or part.bias is not None:
         return features_and_scores(part, x, vector)[1]
     rows = vector.transpose(0, 1) @ part.weight.unflatten(0, (vector.shape[1], -1))
@@ -31,7 +34,7 @@ def scores_alone(part: Any, x: Tensor, vector: Tensor) -> Tensor:
 
 
 class _Scored(torch.autograd.Function):  # type: ignore[misc]
-    """One step of autograd in place of a dozen, and with no temporary of the features' size."""
+    """`features_and_scores` as one step of autograd in place of a dozen, with no temporary of the features' size."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, *vectors: Tensor) -> tuple[Tensor, ...]:
@@ -60,5 +63,4 @@ def _blocks(vectors: Sequence[Tensor]) -> Tensor:
     return torch.cat(vectors).mT.diag_embed(0, 1, 2).flatten(2)
 
 
-# Without the Python layer of `Function.apply`, which only serves `torch.func`.
-_apply = super(torch.autograd.Function, _Scored).apply
+_apply = bare_apply(_Scored)

@@ -27,11 +27,11 @@ REDUCTIONS = {
 _GATHERING_METHODS = frozenset(("_collect", "_lift", "_index_select", "_index_select_safe", "collect"))
 # A tuple, since the compiler of PyTorch 2.6 fails on a loop over a frozenset.
 _STEPS = (*sorted(_GATHERING_METHODS), "message", "aggregate", "update", "edge_update", "edge_updater")
-# The `digest` of `MessagePassing.aggregate` and of those aggregations' `forward`, in PyG 2.8.
+# Each `digest` is of PyG 2.8's code. For a reduction it covers `MessagePassing.aggregate` and the module's `forward`.
 _AGGREGATE_DIGESTS = {"sum": 0xC16D26FB, "mean": 0x483CE143, "max": 0xDB2BAE4B, "min": 0x06345966}
-_REDUCE_DIGEST = 0xFDA4CBF1  # That of `Aggregation.reduce`.
-_DECODER_DIGEST = 0x6E8C1DC9  # That of `InnerProductDecoder.forward`.
-_LINEAR_DIGEST = 0x6BCDB8BC  # That of `Linear.forward`.
+_REDUCE_DIGEST = 0xFDA4CBF1  # Of `Aggregation.reduce`.
+_DECODER_DIGEST = 0x6E8C1DC9  # Of `InnerProductDecoder.forward`.
+_LINEAR_DIGEST = 0x6BCDB8BC  # Of `Linear.forward`.
 
 # Instructions that can neither write to a tensor nor keep one, in any supported Python. Calls are judged apart.
 _HARMLESS = re.compile(
@@ -54,6 +54,11 @@ def digest(*functions: Any) -> int | None:
     return zlib.crc32(re.sub(r'(?s:r?""".*?""")|#.*|\s', "", text).encode())
 
 
+def source_row_of(layer: Any) -> int:
+    """The row of `edge_index` that a layer's messages come from."""
+    return int(layer.flow == "target_to_source")
+
+
 def is_observed(layer: Any) -> bool:
     """Whether an explainer or a hook expects to see the layer's messages, and perhaps their gradients."""
     before = layer._message_forward_pre_hooks or layer._aggregate_forward_pre_hooks
@@ -61,7 +66,7 @@ def is_observed(layer: Any) -> bool:
 
 
 def has_step_hooks(layer: Any) -> bool:
-    """Whether the layer is observed, or has a hook on any other step of `propagate` or `edge_updater`."""
+    """Whether a layer is being explained, or has a hook on any step of `propagate` or `edge_updater`."""
     around = layer._propagate_forward_pre_hooks or layer._propagate_forward_hooks or layer._aggregate_forward_hooks
     return bool(
         is_observed(layer) or around or layer._edge_update_forward_pre_hooks or layer._edge_update_forward_hooks
@@ -69,7 +74,10 @@ def has_step_hooks(layer: Any) -> bool:
 
 
 def basic_reduction(layer: Any) -> str | None:
-    """The layer's "sum", "mean", "max" or "min", if it runs its class's steps and nobody watches that aggregation."""
+    """The layer's "sum", "mean", "max" or "min". None if it aggregates otherwise, or if a hook would see that.
+
+    Also None if any step has been replaced on the layer itself, or if its class gathers or aggregates in its own way.
+    """
     aggregation, own = layer._modules.get("aggr_module"), layer.__dict__
     if type(aggregation) not in REDUCTIONS or has_own_hooks(aggregation) or has_global_hooks():
         return None
@@ -108,7 +116,7 @@ def _reduces_by_scatter(reduce: Any, scatter: Any) -> bool:
 
 @torch.compiler.assume_constant_result
 def only_scales(kind: Any) -> bool:
-    """Whether gathered features reach only the class's `message`, which at most reshapes and multiplies them."""
+    """Whether gathered features reach only the `message` of class `kind`, which at most reshapes and multiplies."""
     return _only_scales(kind, kind.message, kind.update, kind.edge_update)
 
 
@@ -201,9 +209,10 @@ def _home(function: Any) -> str:
 
 
 def is_plain_linear(linear: Any, x: Any) -> bool:
-    """Whether nobody would notice if it were given only some rows of `x`, or if its weight were used without it.
+    """Whether `linear` is PyG's own `Linear`, with ordinary parameters and no hooks.
 
-    A lazy one draws its weights now, as it would in a call on `x`.
+    Nobody would then notice if it were given only some rows of `x`, or if its weight were used without calling it.
+    A lazy `Linear` draws its weights now, as it would in a call on `x`.
     """
     if type(linear) is not gnn.Linear or "forward" in linear.__dict__ or not _is_pygs_linear():
         return False

@@ -47,8 +47,13 @@ def is_followed() -> bool:
     return is_recording() or has_dispatch_mode() or is_transforming() or is_in_forward_mode()
 
 
+def bare_apply(function: Any) -> Callable[..., Any]:
+    """An `autograd.Function`'s `apply` without its layer of Python, which only serves `torch.func`."""
+    return super(torch.autograd.Function, function).apply
+
+
 class Formula(NamedTuple):
-    """A function, and its operands: formulas, or tensors that nobody else holds."""
+    """How to compute a lazy tensor: a function, and operands that are formulas or tensors which nobody else holds."""
 
     function: Callable[..., Tensor]
     operands: Sequence["Formula | Tensor"]
@@ -58,7 +63,7 @@ class Formula(NamedTuple):
             yield from each.leaves() if isinstance(each, Formula) else (each,)
 
     def evaluate(self, leaves: Iterator[Tensor]) -> Tensor:
-        """The result, with the given tensors in place of the leaves."""
+        """Compute the formula with `leaves` in place of its own tensors, in the order of `Formula.leaves`."""
         return self.function(
             *[each.evaluate(leaves) if isinstance(each, Formula) else next(leaves) for each in self.operands]
         )
@@ -85,7 +90,7 @@ class Deferred:
             parent._children.append(weakref.ref(self))
 
     def as_tensor(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-        """The lazy tensor. Call this once."""
+        """Make the lazy tensor that has this state. Call it only once."""
         leaves = list(self.formula.leaves())
         if self.autograd_state[0] and any(each.requires_grad for each in leaves):
             tensor = _with_gradient((self.formula, shape, dtype), *leaves)
@@ -95,17 +100,20 @@ class Deferred:
         return tensor
 
     def bypass(self) -> None:
-        """Note that a rule has worked from the description."""
+        """Note that a rule has made a result from the description, so that its gradient will miss the lazy tensor."""
         self.is_bypassed = True
         for parent in self._parents():
             parent.bypass()
 
     def depends_on(self, other: "Deferred") -> bool:
-        """Whether this is the other's state, or that of a tensor that was made from the other's."""
+        """Whether the lazy tensor is that of `other`, or was made from that of `other`."""
         return self is other or any(parent.depends_on(other) for parent in self._parents())
 
     def value(self) -> Tensor:
-        """The real tensor, into which the lazy one turns. Those made from it follow, before it can be written."""
+        """Compute the real tensor, with its history, and turn the lazy one into it.
+
+        Lazy tensors that were made from it are computed too, before anything can write to it.
+        """
         if self._value is None and self._contents is None:
             operands = [each.value() if isinstance(each, Deferred) else each for each in self.operands]
         if self._value is None:
@@ -128,7 +136,7 @@ class Deferred:
         return self._value
 
     def contents(self) -> Tensor:
-        """The numbers alone, for an operator that autograd has already recorded on the lazy tensor."""
+        """The tensor's numbers with no history, for an operator that autograd has recorded on the lazy tensor."""
         if self._value is None and self._contents is None:
             operands = [each.contents() if isinstance(each, Deferred) else each for each in self.operands]
         if self._value is None and self._contents is None:
@@ -153,7 +161,10 @@ class Deferred:
         return [child for each in self._children if (child := each()) is not None]
 
     def _as_when_made(self) -> ExitStack:
-        """Autograd's state of that time. A checkpoint must not count what is saved, as its second run would not."""
+        """A context with autograd's state of when the lazy tensor was made.
+
+        A checkpoint must not count the tensors that are saved within it, as its second run would not.
+        """
         stack, (is_grad_enabled, is_inference, _) = ExitStack(), self.autograd_state
         if is_followed():
             stack.enter_context(outside_tracers())
@@ -167,7 +178,7 @@ class Deferred:
 
 
 class LazyTensor(Tensor):  # type: ignore[misc]
-    """See the module's description."""
+    """A CPU tensor with no memory, whose `deferred` computes its contents when something first reads them."""
 
     deferred: Deferred
 
@@ -213,7 +224,7 @@ def pending(value: Any) -> Deferred | None:
 
 
 def is_held_by(layer: Any, deferred: Deferred) -> bool:
-    """Whether a layer keeps the lazy tensor or one that it was made from, and so may yet ask for their gradients."""
+    """Whether `layer` keeps the lazy tensor of `deferred`, or one it was made from, and so may want its gradient."""
     kept: list[Any] = []
     for value in vars(layer).values():
         kept += value[-8:] if type(value) in (list, tuple) else value.values() if type(value) is dict else (value,)
@@ -225,7 +236,7 @@ def _autograd_state() -> tuple[bool, bool, Any]:
 
 
 def _replaced(value: Any, replacement: Callable[[Deferred], Tensor]) -> Any:
-    """An argument, with a replacement for each lazy tensor in it."""
+    """An argument, or a nested list or tuple of them, with each lazy tensor replaced by `replacement(its state)`."""
     if type(value) is LazyTensor:
         return replacement(value.deferred)
     if not isinstance(value, (tuple, list)):
@@ -247,7 +258,7 @@ def _unpack(packed: tuple[Tensor, int]) -> Tensor:
 
 
 class _WithGradient(torch.autograd.Function):  # type: ignore[misc]
-    """Makes a lazy tensor. The backward pass runs only for what was given the tensor without showing it."""
+    """Makes a lazy tensor that has a gradient function, for its uses that `__torch_function__` does not show."""
 
     @staticmethod
     def forward(ctx: Any, described: tuple[Formula, Sequence[int], torch.dtype], *leaves: Tensor) -> Tensor:
@@ -267,7 +278,7 @@ class _WithGradient(torch.autograd.Function):  # type: ignore[misc]
 
 
 class _Attached(torch.autograd.Function):  # type: ignore[misc]
-    """Gives contents that an operator may have written the history that autograd recorded on their lazy tensor."""
+    """Joins a lazy tensor's contents, which an operator may have written, to the history recorded on that tensor."""
 
     @staticmethod
     def forward(ctx: Any, lazy: Tensor, contents: list[Tensor]) -> Tensor:
@@ -278,5 +289,4 @@ class _Attached(torch.autograd.Function):  # type: ignore[misc]
         return grad, None
 
 
-# Without the Python layer of `Function.apply`, which only serves `torch.func`.
-_with_gradient = super(torch.autograd.Function, _WithGradient).apply
+_with_gradient = bare_apply(_WithGradient)

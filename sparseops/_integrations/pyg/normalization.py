@@ -31,13 +31,18 @@ class _Sparse(NamedTuple):
 
 
 class _Remembered(NamedTuple):
+    """Copies of the weights that a normalising function was given, and of the edges and weights it returned."""
+
     given_weights: Tensor | None
     edges: Tensor | _Sparse | None  # None if the function returned the edges that it was given.
     weights: Tensor | None
 
 
 def normalize(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A function of `edge_index`, `edge_weight`, `num_nodes` and options, which returns edges and their weights."""
+    """Replaces `gcn_norm` and `get_laplacian`.
+
+    Each takes `edge_index`, `edge_weight`, `num_nodes` and options, and returns edges and their weights.
+    """
     within = None if torch.compiler.is_dynamo_compiling() else scope.current_scope()
     if within is None:
         return original(*args, **kwargs)
@@ -55,7 +60,7 @@ def normalize(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _remembered_for(within: scope.Scope, edges: Any, weights: Any, options: dict[str, Any]) -> dict[Any, Any] | None:
-    """Where the cache keeps this graph's results, or None if this call's result is not to be kept."""
+    """The dict in which the cache keeps results for the graph `edges`, or None if this result is not to be kept."""
     nodes = options.get("num_nodes")
     if is_sparse_matrix(edges) and weights is None:
         (first, second, format), shape, weights = sparse_indices(edges), tuple(edges.shape), edges.values()
@@ -78,7 +83,10 @@ def _remembered_for(within: scope.Scope, edges: Any, weights: Any, options: dict
 def _recall(
     remembered: dict[Any, Any], key: Any, edges: Tensor, weights: Tensor | None, compute: Callable[[], Any]
 ) -> tuple[Tensor, Tensor | None]:
-    """A result is kept from the second call on, so that graphs which never return cost no copies."""
+    """A copy of the result that is remembered under `key` for these weights, or else `compute()`.
+
+    A result is kept from the second call on, so that graphs which never return cost no copies.
+    """
     known = remembered.get(key)
     if known is not None and _are_equal(known.given_weights, weights):
         return edges if known.edges is None else _restored(known.edges), _copy(known.weights)

@@ -29,14 +29,14 @@ _LAZY_FACTOR = 20
 
 
 def call_layer(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`MessagePassing.__call__`. The functions that a marked layer calls are in its scope too."""
+    """Replaces `MessagePassing.__call__`, so that the functions which a marked layer calls are in its scope too."""
     if is_dynamo_compiling() or (marked := layer.__dict__.get(MARK)) is None:
         return super(gnn.MessagePassing, layer).__call__(*args, **kwargs)
     return scope.run_within(marked, super(gnn.MessagePassing, layer).__call__, *args, **kwargs)
 
 
 def index_select(original: Callable[..., Tensor], layer: Any, src: Tensor, index: Tensor) -> Any:
-    """`MessagePassing._index_select`."""
+    """Replaces `MessagePassing._index_select`. In place of gathered features it may give `Rows` or a `LazyTensor`."""
     within, dim = scope_of(layer), layer.node_dim
     if within is None or not isinstance(index, Tensor) or not -src.ndim <= dim < src.ndim or index.ndim != 1:
         return original(layer, src, index)
@@ -54,12 +54,15 @@ def index_select(original: Callable[..., Tensor], layer: Any, src: Tensor, index
     if reason := reason or _reason_not_to_defer(within, layer, src, plain, axis, work):
         scope.count(f"{type(layer).__name__} message", reason)
         return original(layer, src, index)
-    is_on_destinations = (plain.storage_offset() > 0) == (layer.flow == "source_to_target")
+    is_on_destinations = (plain.storage_offset() > 0) != inspection.source_row_of(layer)
     return lazy_rows(Rows(layer, src.clone(), plain.clone(), axis, is_on_destinations))
 
 
 def lift(original: Callable[..., Tensor], layer: Any, src: Tensor, edge_index: Any, dim: int) -> Any:
-    """`MessagePassing._lift`, which bypasses `_index_select` for an `adj_t` where PyG could generate no `propagate`."""
+    """Replaces `MessagePassing._lift`, to gather for an `adj_t` through `_index_select`, which PyG's bypasses.
+
+    Only a layer for which PyG could generate no `propagate` comes here.
+    """
     if scope_of(layer) is None or not is_sparse_matrix(edge_index) or dim not in (0, 1):
         return original(layer, src, edge_index, dim)
     first, second, format = sparse_indices(edge_index)
@@ -83,19 +86,19 @@ def _reason_not_to_defer(within: Scope, layer: Any, x: Tensor, index: Tensor, ax
 def aggregate(
     original: Callable[..., Tensor], layer: Any, inputs: Any, index: Tensor, ptr: Any = None, dim_size: Any = None
 ) -> Tensor:
-    """`MessagePassing.aggregate`. A lazy tensor goes on through PyG's code, until it reaches `scatter`."""
+    """Replaces `MessagePassing.aggregate`, to reduce `Rows`. A lazy tensor goes on through PyG's code to `scatter`."""
     if not isinstance(inputs, Rows):
         return original(layer, inputs, index, ptr, dim_size)
     name, reduction, destinations = type(layer).__name__, inspection.basic_reduction(layer), as_plain(index)
     if reduction is None or not inputs.can_reduce(reduction):
         reason = "a weighted max or min is taken only in float32 and float64, and not under a tracer or torch.func"
-    elif ptr is not None and (dim_size != len(ptr) - 1 or (reduction[0] == "m" and layer.aggr_module._deterministic)):
+    elif ptr is not None and (dim_size != len(ptr) - 1 or (reduction != "sum" and layer.aggr_module._deterministic)):
         reason = "PyG reduces sorted edges by rules of its own while deterministic algorithms are on"
     elif graph := graph_of(inputs.index, destinations, shape := (inputs.x.shape[inputs.axis], as_size(dim_size))):
         return scope.run(name, None, inputs.reduced, graph, reduction, True)
     else:
         if MARK in layer.__dict__:
-            raise_node_index_error((inputs.index, destinations), shape, int(layer.flow == "target_to_source"))
+            raise_node_index_error((inputs.index, destinations), shape, inspection.source_row_of(layer))
         reason = scope.OUT_OF_RANGE
     scope.count(f"{name} message", reason)
     return original(layer, inputs.formed(), index, ptr, dim_size)

@@ -18,13 +18,13 @@ def _forward(*args: Any, _replacement: Callable[..., Any], **kwargs: Any) -> Any
 
 
 def can_reroute(function: object) -> bool:
-    """Whether it is a plain function. A closure's code cannot be exchanged."""
+    """Whether `function` is a Python function with no closure. A closure's code cannot be exchanged."""
     return isinstance(function, FunctionType) and function.__closure__ is None
 
 
 @cache
 def original_of(function: FunctionType) -> FunctionType:
-    """A copy of the function that keeps its own code."""
+    """A copy of `function` that keeps the original code while `function` is rerouted."""
     copy = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
     copy.__kwdefaults__ = function.__kwdefaults__
     update_wrapper(copy, function)
@@ -40,12 +40,12 @@ def _forwarding_code(function: FunctionType) -> CodeType:
 
 
 def is_rerouted(function: object) -> bool:
-    """Whether calls of the function now reach a replacement."""
+    """Whether calls of `function` now reach a replacement."""
     return getattr(getattr(function, "__code__", None), "co_filename", None) == _forward.__code__.co_filename
 
 
 def reroute(function: FunctionType, replacement: Callable[..., Any]) -> None:
-    """Make the function call `replacement(original, *its arguments)`. Each step leaves it fit for other threads."""
+    """Make `function` call `replacement(original, *its arguments)`. Other threads may call it between any two steps."""
     original = original_of(function)
     vars(function)["__wrapped__"] = original
     function.__kwdefaults__ = {**(original.__kwdefaults__ or {}), "_replacement": partial(replacement, original)}
@@ -53,7 +53,7 @@ def reroute(function: FunctionType, replacement: Callable[..., Any]) -> None:
 
 
 def restore(function: FunctionType) -> None:
-    """Undo `reroute`."""
+    """Give a rerouted function its own code back."""
     original = original_of(function)
     function.__code__ = original.__code__
     function.__kwdefaults__ = original.__kwdefaults__

@@ -9,13 +9,14 @@ from torch import Tensor
 
 from sparseops._adapters.torch import TORCH
 from sparseops._adapters.torch_private import is_in_forward_mode
+from sparseops._backends.interface import EXTREMES
 from sparseops._integrations.pyg.extremes import WeightedExtreme
 from sparseops._integrations.pyg.graph import Graph
 from sparseops._integrations.pyg.scope import FLOATS, FULL_FLOATS, is_plain, is_surely
 from sparseops._ops.call import call
 from sparseops._ops.groups import GATHER
 
-# Numbers. With fewer, our gather's overhead exceeds what it saves.
+# With fewer numbers in the result, our gather's overhead exceeds what it saves.
 _LARGE_GATHER = 2_000_000
 _MULTIPLICATIONS = (Tensor.mul, Tensor.__mul__, Tensor.__rmul__, torch.mul)
 
@@ -38,15 +39,15 @@ class Rows:
 
     @property
     def width(self) -> int:
-        """The numbers in each edge's message."""
+        """How many numbers each edge's message has."""
         return prod(self.shape[: self.axis] + self.shape[self.axis + 1 :])
 
     def on(self, x: Tensor) -> "Rows":
-        """The same rows of other features, with no weights."""
+        """A gather from the features `x` by the same index, with no weights."""
         return Rows(self.layer, x, self.index, self.axis, self.is_on_destinations)
 
     def times(self, factor: Any) -> "Rows | None":
-        """The product with a number, or with a tensor that has an entry for each edge. None for anything else."""
+        """The messages times a number, or times a tensor that has an entry for each edge. None for any other factor."""
         if isinstance(factor, (int, float)):
             factor = self.x.new_full((), factor, dtype=torch.promote_types(self.dtype, torch.float32))
         if self.is_reshaped or not is_plain(factor) or factor.ndim > len(self.shape):
@@ -85,24 +86,24 @@ class Rows:
         return self._with(self.weights, (edges, *sizes[1:]), self.dtype, True)
 
     def can_reduce(self, reduction: str) -> bool:
-        """Whether `reduced` works. The gradient of a weighted extreme is neither traced nor found in half precision."""
+        """Whether `reduced` can run. A weighted max or min has no gradient under a tracer or in half precision."""
         if self.weights is None or reduction in ("sum", "mean"):
             return True
-        is_followed = TORCH.is_traced(self.x) or is_in_forward_mode()
-        return not is_followed and self.dtype in FULL_FLOATS
+        is_traced = TORCH.is_traced(self.x) or is_in_forward_mode()
+        return not is_traced and self.dtype in FULL_FLOATS
 
     def reduced(self, graph: Graph, reduction: str, is_shared: bool = False) -> Tensor:
-        """The sum, mean, max or min at each destination of a graph whose sources are `index`.
+        """The sum, mean, max or min of the messages at each destination of a graph whose sources are `index`.
 
-        If `x` `is_shared` with the layer, that may write to it before the backward pass, as PyG lets it.
+        `is_shared` says that the layer holds `x` too, and may write to it before the backward pass, as PyG lets it.
         """
         x, weights = self.x if self.x.dtype == self.dtype else self.x.to(self.dtype), self.weights
         is_weighed = weights is not None and weights.requires_grad
-        if is_shared and torch.is_grad_enabled() and (is_weighed or (x.requires_grad and reduction in ("max", "min"))):
+        if is_shared and torch.is_grad_enabled() and (is_weighed or (x.requires_grad and reduction in EXTREMES)):
             x = x.clone()
         if self.axis:
             x, weights = x.movedim(self.axis, 0), None if weights is None else weights.movedim(self.axis, 0)
-        if weights is not None and reduction in ("max", "min"):
+        if weights is not None and reduction in EXTREMES:
             out = WeightedExtreme.apply(graph.pattern, reduction, x, weights)
         else:
             out = graph.reduce(x, reduction, weights, is_result=True)
@@ -111,7 +112,7 @@ class Rows:
         return out.view(out.shape[0], *self.shape[1:]) if self.is_reshaped else out
 
     def formed(self) -> Tensor:
-        """The tensor itself, as PyG would have gathered it, errors included."""
+        """The messages as an ordinary tensor, gathered as PyG would, with its errors for a bad index."""
         if torch.compiler.is_compiling():
             rows = self.x.index_select(self.axis, self.index)
         else:
@@ -167,7 +168,7 @@ def gather(x: Tensor, index: Tensor, axis: int) -> Tensor:
 
 
 def unsqueezed(shape: Sequence[int], dim: int) -> tuple[int, ...]:
-    """The shape with an axis of length 1 at `dim`. It is empty if that would be the first axis, or out of range."""
+    """`shape` with an axis of length 1 inserted at `dim`; or () if that would be the first axis, or out of range."""
     place = dim + len(shape) + 1 if dim < 0 else dim
     return (*shape[:place], 1, *shape[place:]) if 0 < place <= len(shape) else ()
 

@@ -32,7 +32,7 @@ class _Pair(NamedTuple):
 
 
 class _Joined(NamedTuple):
-    """Describes a `cat` along the features of matrices, which are the operands."""
+    """Describes a `cat` of matrices along their features. The matrices are the operands of the `Deferred`."""
 
     widths: list[int]
     dtype: torch.dtype
@@ -45,14 +45,20 @@ def lazy_rows(rows: Rows) -> Tensor:
 
 
 def rows_in(value: Any) -> Rows | None:
-    """The description of a lazy tensor that is gathered features, perhaps times weights."""
+    """The `Rows` that describe `value`, if it is a lazy tensor of gathered features, perhaps times weights."""
     deferred = pending(value)
     return deferred.description if deferred and isinstance(deferred.description, Rows) else None
 
 
 def _unweighted_rows_in(value: Any) -> Rows | None:
-    rows = rows_in(value)
-    return rows if rows and rows.weights is None and rows.axis == 0 else None
+    return _unweighted(rows_in(value))
+
+
+def _unweighted(description: object) -> Rows | None:
+    """A lazy tensor's description, if that is of a gather along the first axis with no weights."""
+    if isinstance(description, Rows) and description.weights is None and description.axis == 0:
+        return description
+    return None
 
 
 def _rule(*functions: Any) -> Callable[[_Rule], _Rule]:
@@ -63,7 +69,8 @@ def _rule(*functions: Any) -> Callable[[_Rule], _Rule]:
     return register
 
 
-def _is_plain(value: Any) -> bool:
+def _is_cpu_tensor(value: Any) -> bool:
+    """Whether `value` is a dense tensor or a parameter on the CPU, of no other subclass."""
     return type(value) in (Tensor, Parameter) and value.layout == torch.strided and value.is_cpu
 
 
@@ -83,13 +90,13 @@ def _multiply(left: Any = None, right: Any = None, /, **options: Any) -> Tensor 
         return lazy_rows(rows.on(rows.x * right))
     if (other := pending(right)) is not None:
         right = other.value()
-    right = right.clone() if _is_plain(right) else right
+    right = right.clone() if _is_cpu_tensor(right) else right
     return _scaled(left, torch.mul, right, right)
 
 
 def _is_same_for_all_edges(factor: Any, rows: Rows) -> bool:
     """Whether a factor is a floating tensor with an entry for each feature, which can then scale the nodes' rows."""
-    if not _is_plain(factor) or factor.numel() < 2 or factor.dtype not in scope.FLOATS:
+    if not _is_cpu_tensor(factor) or factor.numel() < 2 or factor.dtype not in scope.FLOATS:
         return False
     return factor.ndim < len(rows.shape) or (factor.ndim == len(rows.shape) and factor.shape[0] == 1)
 
@@ -101,7 +108,7 @@ def _divide(left: Any = None, right: Any = None, /, **options: Any) -> Tensor | 
         return None
     if isinstance(right, (int, float)):
         return _scaled(left, torch.div, right, 1 / right) if right else None
-    if not _is_plain(right) or right.numel() * 2 > prod(rows.shape):
+    if not _is_cpu_tensor(right) or right.numel() * 2 > prod(rows.shape):
         return None
     dtype = torch.result_type(rows.x.new_empty(1, dtype=rows.dtype), right)
     divisor = right.clone()
@@ -114,9 +121,12 @@ def _negate(value: Any = None, /, **options: Any) -> Tensor | None:
 
 
 def _scaled(value: Any, function: Callable[..., Tensor], operand: Any, factor: Any) -> Tensor | None:
-    """A lazy ``function(value, operand)``, which is `value` times `factor`. Nobody else may hold those two."""
+    """A lazy ``function(value, operand)``, which equals `value * factor`; or None if `Rows` cannot describe that.
+
+    Nobody else may hold `operand` or `factor`.
+    """
     rows = rows_in(value)
-    if rows is None or not (_is_plain(factor) or isinstance(factor, (int, float))):
+    if rows is None or not (_is_cpu_tensor(factor) or isinstance(factor, (int, float))):
         return None
     if (product := rows.times(factor)) is None:
         return None
@@ -143,7 +153,7 @@ def _unsqueeze(value: Any = None, /, dim: Any = None, **options: Any) -> Tensor 
 
 
 def _like(name: str, value: Any, /, *args: Any, **options: Any) -> Tensor | None:
-    """A method that makes a new tensor needs only the dtype."""
+    """The rule for `new_zeros` and its relatives, called `name`, which need only the lazy tensor's dtype."""
     return getattr(torch.empty(0, dtype=value.dtype, device="cpu"), name)(*args, **options) if pending(value) else None
 
 
@@ -152,6 +162,7 @@ for _name in ("new_empty", "new_full", "new_ones", "new_zeros"):
 
 
 def _pairwise(op: str, left: Any = None, right: Any = None, /, *more: Any, **options: Any) -> Tensor | None:
+    """The rule for the sum, difference or product of two gathers of one shape."""
     first, second = _unweighted_rows_in(left), _unweighted_rows_in(right)
     if more or options or not (first and second) or (first.shape, first.dtype) != (second.shape, second.dtype):
         return None
@@ -167,7 +178,7 @@ _rule(torch.sub, Tensor.sub, Tensor.__sub__)(partial(_pairwise, "sub"))
 
 
 def _on_edges(pair: _Pair, left: Tensor, right: Tensor) -> Tensor:
-    """The pair's operation on those node features, in one pass."""
+    """For each edge, `pair.op` of a row of `left` and a row of `right`, chosen by the pair's indices, in one pass."""
     ends, targets = [(pair.left.index, len(left)), (pair.right.index, len(right))], "uv"
     if pair.left.is_on_destinations:  # The graph is then the one that the aggregation will ask the cache for.
         ends, targets = ends[::-1], "vu"
@@ -178,7 +189,7 @@ def _on_edges(pair: _Pair, left: Tensor, right: Tensor) -> Tensor:
 
 @_rule(torch.sum, Tensor.sum)
 def _sum(value: Any = None, /, dim: Any = None, keepdim: bool = False, **options: Any) -> Tensor | None:
-    """A sum over the last axis of gathered features is taken for each node. That of a product is a dot product."""
+    """The rule for a sum over the last axis: of a gather it is taken for each node, and of a product it is a dot."""
     deferred = pending(value)
     if (rows := _unweighted_rows_in(value)) and not options and dim in (-1, rows.x.ndim - 1):
         value.deferred.bypass()
@@ -197,7 +208,7 @@ def _cat(parts: Any = (), /, dim: Any = 0, **options: Any) -> Tensor | None:
     if options or first is None or dim not in (1, -1) or first.dtype not in scope.FULL_FLOATS:
         return None
     for part in parts:
-        if not (pending(part) or _is_plain(part)) or part.dtype != first.dtype:
+        if not (pending(part) or _is_cpu_tensor(part)) or part.dtype != first.dtype:
             return None
         if len(shape := part.shape) != 2 or shape[0] != first.shape[0]:
             return None
@@ -212,16 +223,16 @@ def _cat_features(*parts: Tensor) -> Tensor:
 
 @_rule(torch.matmul, Tensor.matmul, Tensor.__matmul__)
 def _matmul(value: Any = None, weight: Any = None, /, **options: Any) -> Tensor | None:
-    return _linear(value, weight.T) if not options and _is_plain(weight) and weight.ndim == 2 else None
+    return _linear(value, weight.T) if not options and _is_cpu_tensor(weight) and weight.ndim == 2 else None
 
 
 @_rule(linear)
 def _linear(value: Any = None, weight: Any = None, /, bias: Any = None, **options: Any) -> Tensor | None:
-    """A linear map of gathered features is a gather of mapped ones. That of a `cat` is a sum over its parts."""
+    """The rule for a linear map: of a gather it is a gather of mapped rows, and of a `cat` a sum over the parts."""
     deferred = pending(value)
-    if options or deferred is None or not _is_plain(weight) or weight.ndim != 2 or weight.shape[1] != value.shape[-1]:
+    if options or deferred is None or not _is_cpu_tensor(weight) or weight.shape[1:] != value.shape[-1:]:
         return None
-    if not (bias is None or (_is_plain(bias) and bias.shape == weight.shape[:1])):
+    if not (bias is None or (_is_cpu_tensor(bias) and bias.shape == weight.shape[:1])):
         return None
     if rows := _unweighted_rows_in(value):
         if not _may_map_all_nodes(rows, weight):
@@ -240,14 +251,19 @@ def _linear(value: Any = None, weight: Any = None, /, bias: Any = None, **option
 
 
 def _mappable_rows(part: Deferred | Tensor, weight: Tensor) -> Rows | None:
-    """A difference is not among these: mapping its sides first would lose digits where they are close."""
-    rows = part.description if isinstance(part, Deferred) else None
-    is_gather = isinstance(rows, Rows) and rows.weights is None and rows.axis == 0
-    return rows if rows and is_gather and _may_map_all_nodes(rows, weight) else None
+    """The `Rows` of a part of a `cat`, if it is a plain gather whose linear map can be taken for each node.
+
+    A difference of two gathers is not: mapping its sides first would lose digits where they are close.
+    """
+    rows = _unweighted(part.description) if isinstance(part, Deferred) else None
+    return rows if rows and _may_map_all_nodes(rows, weight) else None
 
 
 def _may_map_all_nodes(rows: Rows, weight: Tensor) -> bool:
-    """A node that no edge reads may hold NaN, which must not reach the gradient of the weight."""
+    """Whether `weight` may be applied to every node's features before they are gathered.
+
+    A node that no edge reads may hold NaN, which must not reach the gradient of the weight.
+    """
     return not (weight.requires_grad and torch.is_grad_enabled()) or bool(rows.x.detach().sum().isfinite())
 
 

@@ -21,6 +21,7 @@ from sparseops._adapters.torch_tracing import is_exporting, is_recording
 from sparseops._api.runtime import info
 from sparseops._core.dtypes import has_bfloat16
 from sparseops._integrations import decision
+from sparseops._integrations.reasons import NEEDS_ML_DTYPES
 
 _T = TypeVar("_T")
 
@@ -50,11 +51,11 @@ class Scope:
         return self
 
     def is_small(self, work: int, factor: float = 1) -> bool:
-        """Whether that many edges times features are too few for a route whose overhead is `factor` times the least."""
+        """Whether `work`, in edges times features, is too little for a route that needs `factor` thresholds."""
         return is_surely(work < max(int(self.threshold * factor), 1))
 
     def reason_to_leave(self, x: Any, index: Any, work: int, *, on_gpu: bool = False) -> str | None:
-        """Why the kernels do not take these features and indices, or None. `on_gpu` admits large graphs there."""
+        """Why the kernels do not take the features `x` and `index`, or None. `on_gpu` admits large graphs on a GPU."""
         if not (is_plain(x) and is_plain(index)):
             return "the features or indices are not plain tensors"
         if x.layout != torch.strided or x.is_nested or index.layout != torch.strided:
@@ -62,7 +63,7 @@ class Scope:
         if x.dtype not in FLOATS:
             return f"the features are {x.dtype}, and only floats are taken"
         if x.dtype == torch.bfloat16 and not _has_bfloat16():
-            return "bfloat16 needs the package ml_dtypes"
+            return NEEDS_ML_DTYPES
         if index.dtype not in _INDEX_DTYPES:
             return f"the indices are {index.dtype}, and only int32 and int64 are taken"
         if x.is_cpu and index.is_cpu:
@@ -75,7 +76,7 @@ class Scope:
 
 
 class _Running(threading.local):
-    scope: Scope | None = None  # That of the marked layer, or of the checkpoint, that this thread is running.
+    scope: Scope | None = None  # The scope of the marked layer, or the checkpoint, that this thread is running.
 
 
 class _Switch:
@@ -93,12 +94,18 @@ def scope_of(module: Any) -> Scope | None:
 
 
 def mark_of(module: Any) -> Scope | None:
-    """A marked module's scope. `torch.compile` notes that an attribute is missing, but not a key of `__dict__`."""
+    """The scope of a module that `pyg.accelerate` has marked, or None.
+
+    `torch.compile` guards against a missing attribute that appears later, but not against such a key of `__dict__`.
+    """
     return getattr(module, MARK, None) if is_dynamo_compiling() else module.__dict__.get(MARK)
 
 
 def current_scope() -> Scope | None:
-    """The scope of a function's call. A program that is traced under the switch must load without sparseops."""
+    """The scope of a call of one of PyG's functions, or None if PyG is to run it unreported.
+
+    The switch leaves a call that is being traced or exported: the saved program must load without sparseops.
+    """
     if is_dynamo_compiling():
         return Scope(_switch_threshold(), False) if SWITCH.is_on and not is_exporting() else None
     if RUNNING.scope is not None or not SWITCH.is_on:
@@ -116,7 +123,7 @@ def current_scope() -> Scope | None:
 
 
 def run_within(scope: Scope, function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
-    """Call a function, with all of PyG's calls within it in that scope."""
+    """Call `function`, with every call of PyG's that it makes on this thread in `scope`."""
     outer, RUNNING.scope = RUNNING.scope, scope
     try:
         return function(*args, **kwargs)
@@ -125,7 +132,7 @@ def run_within(scope: Scope, function: Callable[..., _T], /, *args: Any, **kwarg
 
 
 class _Recomputation:
-    """A checkpoint's second run, which takes the same calls as its first did."""
+    """A checkpoint's second run, in the scope of its first, so that both take the same calls."""
 
     def __init__(self, function: Callable[..., Any], scope: Scope) -> None:
         self._function, self._scope = function, scope
@@ -136,18 +143,18 @@ class _Recomputation:
 
 
 def run(operation: str, reason: str | None, function: Callable[..., _T], /, *args: Any) -> _T:
-    """`decision.run` for PyG. A compiled program cannot report."""
+    """Call `function`, and report the call as taken, or as left for `reason`. Compiled programs do not report."""
     return function(*args) if is_dynamo_compiling() else decision.run("PyG", operation, reason, function, *args)
 
 
 def count(operation: str, reason: str | None) -> None:
-    """`decision.count` for PyG."""
+    """Report a call that the caller runs itself as taken, or as left for `reason`. Compiled programs do not report."""
     if not is_dynamo_compiling():
         decision.count("PyG", operation, reason)
 
 
 def is_surely(condition: Any) -> bool:
-    """A condition on sizes. It is false if a compiler cannot tell, as for the number of edges that a mask has kept."""
+    """Whether a condition on sizes is known to hold. A compiler may not know, say, how many edges a mask has kept."""
     if is_dynamo_compiling():
         return _is_known_to_compiler(condition)
     return statically_known_true(condition) if isinstance(condition, torch.SymBool) else bool(condition)
@@ -164,7 +171,7 @@ def as_plain(indices: Any) -> Any:
 
 
 def as_size(size: Any) -> Any:
-    """A number of nodes, which PyG also takes as a tensor or as one of NumPy's integers."""
+    """A number of nodes as an int, or as a compiler's symbol. PyG also takes a tensor or one of NumPy's integers."""
     return size if isinstance(size, (int, torch.SymInt)) else int(size)
 
 
@@ -185,5 +192,5 @@ def _usable_gpus() -> Collection[str]:
 
 @torch.compiler.assume_constant_result
 def _has_kernels(ordinal: int) -> bool:
-    """PyTorch can use a GPU that we cannot, as when PyCUDA is missing."""
+    """Whether sparseops can use the GPU `ordinal`. PyTorch may use one that we cannot, as when PyCUDA is missing."""
     return f"cuda:{ordinal}" in _usable_gpus()

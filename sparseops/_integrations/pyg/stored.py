@@ -1,4 +1,4 @@
-"""The classes that pickles of commit 70d2180 name. Loading one gives PyG's own module, accelerated."""
+"""The classes that pickles of release 70d2180 name. Loading one gives PyG's own module, accelerated."""
 
 from functools import cache
 from typing import Any
@@ -10,7 +10,7 @@ from sparseops._integrations.pyg.switch import mark
 
 @cache
 def stored_class(name: str) -> type:
-    """The stand-in for PyG's class of that name. It serves as the `__getattr__` of the modules that pickles name."""
+    """The stand-in for PyG's class `name`. This is the `__getattr__` of the modules that old pickles name."""
     if not name.endswith(("Conv", "Aggregation")):
         raise AttributeError(name)
     plain = getattr(gnn, name)

@@ -1,6 +1,6 @@
-"""The table of PyG's functions that we take, for the switch and for `accelerate`.
+"""The table of PyG's functions that we take, for the switch and for `pyg.accelerate`.
 
-Both reroute the same functions. `accelerate` does so for good, and marks the modules whose calls are then in scope.
+Both reroute the same functions. `pyg.accelerate` does so for good, and marks the modules whose calls are in scope.
 """
 
 import os
@@ -51,7 +51,7 @@ _users = 0
 
 @contextmanager
 def rerouted() -> Iterator[None]:
-    """PyG's functions are rerouted while any such block lasts."""
+    """A context that keeps PyG's functions rerouted. They are restored when the last user of them has left."""
     _add_user()
     try:
         yield

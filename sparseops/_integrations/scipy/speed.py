@@ -12,20 +12,20 @@ from sparseops._integrations.decision import Small, settings
 
 
 class _Route(NamedTuple):
-    """What a kernel needs in order to gain."""
+    """What a product of a sparse and a dense operand needs in order to gain on one of our kernels."""
 
     thresholds: float  # The multiple of the threshold that repays our overhead.
-    rows_per_entry: float  # With more, passing over the result takes most of the time, and SciPy is as quick at that.
+    rows_per_entry: float  # With more rows, passing over the result takes most of the time, as it does in SciPy.
 
 
 _GATHER, _WIDE_GATHER = _Route(1.25, 10), _Route(2.5, 10)  # With indices of 32 and 64 bits.
-_SCATTER, _VECTOR_SCATTER = _Route(2.5, 10), _Route(2.5, 0.75)  # They also merge their threads' sums.
-_DIAGONALS = _Route(10, 0.5)  # SciPy's loop is in vectors too.
+_SCATTER, _VECTOR_SCATTER = _Route(2.5, 10), _Route(2.5, 0.75)  # A scatter also merges its threads' sums.
+_DIAGONALS = _Route(10, 0.5)  # SciPy's loop over diagonals is vectorised, like ours.
 _BLOCKS, _TRANSPOSED_BLOCKS = _Route(2.5, 0.5), _Route(15, 0.5)
-# Integers need that many times the work, since we multiply them one at a time, as SciPy does.
+# Integers need this many times the work of floats, since we multiply them one at a time, as SciPy does.
 _INTEGER_FACTOR = 4
 # A scatter into rows shorter than a vector gains only from long columns, or if each thread sums a copy of the result.
-# A complex vector always needs the former.
+# A scatter of a complex vector always needs long columns.
 _VECTOR_BYTES, _LONG_COLUMN, _COPIED_ENTRIES_PER_ROW, _COPIED_BYTES = 32, 12, 4, 2 << 20
 # With fewer columns, transposing a BSR matrix takes most of the time.
 _TRANSPOSING_WIDTH = 8
@@ -33,20 +33,23 @@ _TRANSPOSING_WIDTH = 8
 _COLUMN_COST = 0.5
 # From this width of a real result, vectors wider than SSE2's repay a copy of the indices in 32 bits.
 _NARROWING_ROW_BYTES = 128
-# The multiples of the threshold that repay a sparse product's overhead, also if SciPy's sums stay in L1.
+# The multiples of the threshold that repay a sparse product's overhead. It takes more if the result has so few items
+# that SciPy's sums stay in the L1 cache.
 _SPARSE_THRESHOLDS, _CACHED_SPARSE_THRESHOLDS, _CACHED_ITEMS = 5, 16, 20_000
 # We sort each row of a sparse product, and SciPy does not. That is repaid by long rows, or by skipping empty ones.
 _TERMS_PER_ROW, _SKIPPED_ROWS_PER_ENTRY = 14, 30
-# We also check every entry, even of rows that are never read.
+# A sparse product checks every entry, even of rows that it never reads. One term repays this many checks.
 _CHECKS_PER_TERM = 20
 # The terms that repay converting an entry of a COO matrix on the left, or of a BSR matrix on the right.
 _COO_TERMS, _BSR_TERMS = 2, 14
 # The items of a dense result that are cleared in the time of one multiplication.
 _CLEARED_PER_TERM = 4
+# A sparse product with a dense result must repay the time of this many checks for each entry.
+_DENSE_RESULT_CHECKS = 8
 
 
 def check_sparse(a: Any, b: Any) -> str | None:
-    """Why a @ b would be no faster, or None."""
+    """Why the product of the sparse matrices `a` and `b` would be no faster than in SciPy, or None."""
     (rows, summed), left, right = a.shape, _entries(a), _entries(b)
     terms, is_cached = left * right / summed, rows * b.shape[1] < _CACHED_ITEMS
     if terms < (_CACHED_SPARSE_THRESHOLDS if is_cached else _SPARSE_THRESHOLDS) * settings.threshold:
@@ -60,7 +63,7 @@ def check_sparse(a: Any, b: Any) -> str | None:
 
 
 def check_dense(a: Any, x: Any, reflected: bool) -> str | None:
-    """Why a @ x, or if `reflected` x @ a, would be no faster, or None."""
+    """Why a @ x, or if `reflected` x @ a, for a sparse `a` and a dense `x`, would be no faster, or None."""
     (rows, summed), entries = a.shape[::-1] if reflected else a.shape, a.data.size
     width = x.size // summed
     row_bytes = width * max(a.data.itemsize, x.itemsize)
@@ -95,7 +98,7 @@ def _barely_large(format: str) -> Small:
 
 
 def _entries(a: Any) -> int:
-    """Without a DIA matrix's items that lie outside its shape, nor duplicates beyond what that can hold."""
+    """The number of stored entries of `a`, up to as many as its shape holds. A DIA matrix's padding is left out."""
     if a.format != "dia":
         return min(a.data.size, a.shape[0] * a.shape[1])
     ends = np.minimum(a.offsets.astype(np.int64) + a.shape[0], min(a.shape[1], a.data.shape[1]))
@@ -105,7 +108,8 @@ def _entries(a: Any) -> int:
 def check_dense_result(a: Any, b: Any) -> str | None:
     """Why a @ b with a dense result would be no faster, or None."""
     work = a.data.size * b.data.size / a.shape[1] + a.shape[0] * b.shape[1] / _CLEARED_PER_TERM
-    return None if work * _CHECKS_PER_TERM >= 8 * (a.data.size + b.data.size) else "as fast: few terms for each entry"
+    checks = _DENSE_RESULT_CHECKS * (a.data.size + b.data.size)
+    return None if work * _CHECKS_PER_TERM >= checks else "as fast: few terms for each entry"
 
 
 def regroups_left(a: Any, b: Any) -> bool:
@@ -118,5 +122,5 @@ def regroups_left(a: Any, b: Any) -> bool:
 
 
 def repays_narrowing(out: Any) -> bool:
-    """Whether to copy 64-bit indices into 32 bits for a product with that result."""
+    """Whether a product with the result `out` gains from a copy of its 64-bit indices in 32 bits."""
     return out.dtype.kind == "c" or (out.ndim == 2 and out[0].nbytes >= _NARROWING_ROW_BYTES)
