@@ -289,6 +289,31 @@ def test_a_number_beyond_half_precision_scales_a_message(call, dtype):
     torch.testing.assert_close(*found, rtol=0.05, atol=0.5)
 
 
+@pytest.mark.parametrize("aggr", ["sum", "max"])
+@pytest.mark.parametrize("scale", [1e-21, 1e25])
+def test_a_quotient_of_extreme_weights_has_its_gradient(call, scale, aggr):
+    """As in a softmax that does not subtract the maximum. The scale cancels, so the layer without it is right."""
+    x, edges, w = call[0].float(), call[1], call[2].float().abs() + 0.5
+    plain = Own(lambda s, x_i, x_j, w: x_j * w / w.exp(), aggr)
+    ours = with_twin(Own(lambda s, x_i, x_j, w: x_j * (w * scale) / (w.exp() * scale), aggr))[1]
+    torch.testing.assert_close(results_of(ours, x, edges, w), results_of(plain, x, edges, w), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda s, x_i, x_j, w: x_j * 1e-39 / torch.full_like(w, 1e-39),
+        lambda s, x_i, x_j, w: x_j * 1e-39 / 1e-39,
+        lambda s, x_i, x_j, w: x_j * 1e39,
+    ],
+    ids=["tensor divisor", "number divisor", "number factor"],
+)
+def test_a_factor_beyond_float32_gives_pygs_result(call, rule):
+    x, edges, w = call[0].float().abs() + 1, call[1], call[2].float()
+    plain, ours = with_twin(Own(rule))
+    torch.testing.assert_close(ours(x, edges, w), plain(x, edges, w))
+
+
 def test_a_method_that_has_the_name_of_a_tensors_is_given_a_tensor(call):
     class Reshaping(Weighted):
         def reshape(self, x):

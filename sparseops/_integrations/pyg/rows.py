@@ -18,6 +18,7 @@ from sparseops._ops.groups import GATHER
 
 # With fewer numbers in the result, our gather's overhead exceeds what it saves.
 _LARGE_GATHER = 2_000_000
+_LARGEST_FLOAT32 = torch.finfo(torch.float32).max
 _MULTIPLICATIONS = (Tensor.mul, Tensor.__mul__, Tensor.__rmul__, torch.mul)
 
 
@@ -49,6 +50,8 @@ class Rows:
     def times(self, factor: Any) -> "Rows | None":
         """The messages times a number, or times a tensor that has an entry for each edge. None for any other factor."""
         if isinstance(factor, (int, float)):
+            if is_surely(abs(factor) > _LARGEST_FLOAT32):  # A product becomes infinite, but `new_full` would raise.
+                return None
             factor = self.x.new_full((), factor, dtype=torch.promote_types(self.dtype, torch.float32))
         if self.is_reshaped or not is_plain(factor) or factor.ndim > len(self.shape):
             return None

@@ -22,6 +22,10 @@ from sparseops._ops.messages import GSDDMM
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
+# A quotient is taken as a product with the reciprocal, whose gradient squares it. Between this divisor and its
+# inverse, that square is a normal float32.
+_LEAST_DIVISOR = 2.0**-62
+
 
 class _Pair(NamedTuple):
     """Describes the "add", "sub" or "mul" of two gathers that have one shape and no weights."""
@@ -107,12 +111,19 @@ def _divide(left: Any = None, right: Any = None, /, **options: Any) -> Tensor | 
     if options or rows is None or rows.dtype not in scope.FULL_FLOATS:
         return None
     if isinstance(right, (int, float)):
-        return _scaled(left, torch.div, right, 1 / right) if right else None
+        return _scaled(left, torch.div, right, 1 / right) if _is_invertible(right) else None
     if not _is_cpu_tensor(right) or right.numel() * 2 > prod(rows.shape):
         return None
     dtype = torch.result_type(rows.x.new_empty(1, dtype=rows.dtype), right)
     divisor = right.clone()
-    return _scaled(left, torch.div, divisor, divisor.to(dtype).reciprocal())
+    promoted = divisor.to(dtype)
+    return _scaled(left, torch.div, divisor, promoted.reciprocal()) if _is_invertible(promoted.detach()).all() else None
+
+
+def _is_invertible(divisor: Any) -> Any:
+    """Whether multiplying by the reciprocal of a number, or of each item of a tensor, is as accurate as dividing."""
+    size = abs(divisor)
+    return (size >= _LEAST_DIVISOR) & (size <= 1 / _LEAST_DIVISOR)
 
 
 @_rule(torch.neg, Tensor.neg, Tensor.__neg__)
