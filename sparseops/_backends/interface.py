@@ -233,6 +233,9 @@ class PatternKernels(Protocol[A]):
     def first_outside(self, indices: A, limit: int, /) -> int:
         """The position of the first index not in [0, limit), or -1."""
 
+    def copy_in_range(self, indices: A, limit: int, dtype: DType, /) -> A | None:
+        """A contiguous copy, in `dtype`, of any vector of integers. None if one of them is not in [0, limit)."""
+
     def first_decrease(self, indptr: A, /) -> int:
         """The first i with indptr[i + 1] < indptr[i], or -1."""
 

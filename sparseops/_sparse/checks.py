@@ -22,23 +22,22 @@ def checked_pattern(parts: Parts, prefix: str = "", *, kept: bool = True) -> Pat
     """Check a matrix's index arrays, and return their pattern.
 
     Errors put `prefix` before the arrays' names. A pattern that is not `kept` serves one call, and may use the arrays
-    in place.
+    in place. One that is kept holds the very copies that were checked, whatever the caller writes meanwhile.
     """
     (rows, columns), transposed = checked_shape(parts.shape), parts.format == "csc"
     sizes, axes = ((columns, rows), ("columns", "rows")) if transposed else ((rows, columns), ("rows", "columns"))
     first_name, second_name = (prefix + name for name in INDEX_NAMES[parts.format])
     first, second = _index_array(parts.first, first_name), _index_array(parts.second, second_name)
     require_device(second, second_name, first.device, first_name)
-    # Copied before they are checked, so that no write by the caller can come in between.
-    dtype, convert = narrowest_index_dtype(first, second), copy_of if kept else contiguous
-    first, second = convert(first, dtype), convert(second, dtype)
+    dtype = narrowest_index_dtype(first, second)
     if parts.format != "coo":
+        first = copy_of(first, dtype) if kept else contiguous(first, dtype)
         _check_indptr(first, first_name, sizes[0], axes[0], second.shape[0], second_name)
     elif first.shape != second.shape:
         raise ValueError(f"{first_name} has {first.shape[0]} entries, but {second_name} has {second.shape[0]}")
     else:
-        _check_range(first, first_name, sizes[0], axes[0])
-    _check_range(second, second_name, sizes[1], axes[1])
+        first = _checked_indices(first, dtype, first_name, sizes[0], axes[0], kept)
+    second = _checked_indices(second, dtype, second_name, sizes[1], axes[1], kept)
     return Pattern(Entries((first, second), sizes, compressed=parts.format != "coo", kept=kept), transposed)
 
 
@@ -74,10 +73,8 @@ def checked_blocks(parts: Parts, prefix: str = "", *, kept: bool = True) -> tupl
 
 def checked_order(order: object, nnz: int, choices: int) -> Dense:
     """A checked int64 copy of `order`, which picks one of `choices` values for each of `nnz` entries."""
-    dense = copy_of(_index_array(order, "order"), INT64)
-    require_shape(dense, "order", (nnz,))
-    _check_range(dense, "order", choices, "entries")
-    return dense
+    require_shape(dense := _index_array(order, "order"), "order", (nnz,))
+    return _checked_indices(dense, INT64, "order", choices, "entries", True)
 
 
 def checked_shape(shape: Any, rank: int = 2) -> Shape:
@@ -129,6 +126,14 @@ def _check_indptr(indptr: Dense, name: str, size: int, axis: str, nnz: int, indi
     require_rising(indptr, name)
     if (end := index_at(indptr, size)) != nnz:
         raise ValueError(f"{name} ends at {end}, but {indices_name} has {nnz} entries")
+
+
+def _checked_indices(indices: Dense, dtype: DType, name: str, size: int, axis: str, kept: bool) -> Dense:
+    if kept and (copy := backend_of(indices.device).pattern.copy_in_range(indices, size, dtype)) is not None:
+        return copy
+    indices = copy_of(indices, dtype) if kept else contiguous(indices, dtype)
+    _check_range(indices, name, size, axis)
+    return indices
 
 
 def _check_range(indices: Dense, name: str, size: int, axis: str) -> None:

@@ -44,7 +44,16 @@ STAGE bool run_differs(const so_given_indices *given, const index_t *copy, int64
 STAGE bool copied_run_is_outside(const so_given_indices *given, index_t *copy, int64_t i, int64_t end,
                                  uint64_t limit) {
     u64v signs = {0};
-    if (given->step == 1 && given->is_wide)
+    if (given->step == 1 && !given->is_wide && sizeof(index_t) == 4) {
+        const u32v largest = (u32v){0} + (uint32_t)smaller((int64_t)limit - 1, INT32_MAX);
+        u32v narrow, narrow_signs = {0};
+        for (; i + INDEX_LANES <= end; i += INDEX_LANES) {
+            memcpy(&narrow, (const int32_t *)given->data + i, sizeof narrow);
+            narrow_signs |= narrow | (largest - narrow);
+            memcpy(copy + i, &narrow, sizeof narrow);
+        }
+        signs = (u64v)narrow_signs | (u64v)narrow_signs << 32;
+    } else if (given->step == 1 && given->is_wide) {
         for (; i + WIDE_LANES <= end; i += WIDE_LANES) {
             u64v wide;
             memcpy(&wide, (const int64_t *)given->data + i, sizeof wide);
@@ -52,6 +61,7 @@ STAGE bool copied_run_is_outside(const so_given_indices *given, index_t *copy, i
             const index_per_wide_lane narrow = __builtin_convertvector(wide, index_per_wide_lane);
             memcpy(copy + i, &narrow, sizeof narrow);
         }
+    }
     uint64_t sign = 0;
     for (; i < end; i++) {
         const uint64_t index = (uint64_t)given_at(given, i);

@@ -44,6 +44,6 @@ static void copy_bytes_task(const void *job_, int64_t task) {
 }
 
 static void copy_bytes(const so_team *team, const void *source, int64_t bytes, void *target) {
-    const bytes_job job = {source, target, bytes, task_count((double)bytes / 16)};
+    const bytes_job job = {source, target, bytes, task_count((double)bytes / 8)};
     team->run(copy_bytes_task, &job, job.tasks);
 }

@@ -95,6 +95,29 @@ def test_corrupt_patterns_are_refused(device, kind, arrays, message):
         kind(*(device.put(np.array(array)) for array in arrays), shape=(2, 3))
 
 
+@pytest.mark.parametrize("dtype", ["i2", "u2", "i4", ">i4", "u4", "i8", "u8"])
+@pytest.mark.parametrize("step", [1, -2])
+def test_an_index_is_copied_and_checked_wherever_it_lies(rng, dtype, step):
+    row, col = np.zeros(70, np.int32), rng.integers(300, size=140).astype(dtype)[::step][:70]
+    np.testing.assert_array_equal(so.COO(row, col, shape=(1, 300)).col, col)
+    for position in range(70):
+        for bad in (300, np.iinfo(dtype).max, np.iinfo(dtype).min or 301):
+            good, col[position] = col[position], bad
+            with pytest.raises(ValueError, match=rf"col\[{position}\] is"):
+                so.COO(row, col, shape=(1, 300))
+            col[position] = good
+
+
+def test_narrow_indices_are_checked_against_any_size():
+    indices = np.full(64, 2**31 - 1, np.int32)
+    assert so.COO(indices, indices, shape=(2**31, 2**40)).nnz == 64
+    for shape in [(2**31 - 1, 2**40), (0, 0)]:
+        with pytest.raises(ValueError, match=r"row\[0\] is 2147483647"):
+            so.COO(indices, indices, shape=shape)
+    with pytest.raises(ValueError, match=r"col\[0\] is -2147483647"):
+        so.COO(indices, -indices, shape=(2**31, 2**40))
+
+
 def test_float_indices_are_refused():
     with pytest.raises(TypeError, match="row must hold integers"):
         so.COO([0.0], [0], shape=(1, 1))

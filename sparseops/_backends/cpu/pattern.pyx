@@ -97,7 +97,7 @@ def first_decrease(cnp.ndarray indptr):
 
 
 def is_index_vector(array):
-    """Whether an array is one that the next three functions read: 1-D, aligned, and of native int32 or int64."""
+    """Whether an array can be hashed or compared where it lies: 1-D, aligned, and of native int32 or int64."""
     return (
         cnp.PyArray_Check(array) and cnp.PyArray_NDIM(array) == 1 and cnp.PyArray_ISSIGNED(array)
         and cnp.PyArray_ITEMSIZE(array) >= 4 and cnp.PyArray_ISBEHAVED_RO(array)
@@ -134,7 +134,8 @@ def equals_copy(cnp.ndarray indices, cnp.ndarray copy):
 
 
 def copy_in_range(cnp.ndarray indices, int64_t limit, cnp.dtype dtype):
-    """A contiguous copy in a dtype that holds `limit` - 1. None if an index is outside [0, limit)."""
+    """A contiguous copy in a dtype that holds the indices, or `limit` - 1. None if one is outside [0, limit)."""
+    indices = indices if is_index_vector(indices) else indices.astype(dtype)
     cdef so_given_indices given = as_given(indices)
     cdef cnp.ndarray copy = empty((given.count,), dtype)
     cdef bint are_inside
