@@ -47,7 +47,7 @@ static bool forward_by_rows(const attention_call *call) {
     const double head_bytes = (double)p.heads * REAL_BYTES, rows = (double)view->rows;
     p.far = is_far(view->columns, p.heads * (p.depth + p.width) * (int64_t)sizeof(stored_t));
     p.streams =
-        p.width % LANES == 0 &&
+        (p.width % LANES == 0 || unshifted_shape(&p).vectors) &&
         streaming_pays(p.out.data, rows * (double)p.width * head_bytes,
                        (rows * (double)p.depth + (double)view->columns * (double)(p.depth + p.width)) *
                            head_bytes);

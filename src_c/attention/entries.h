@@ -2,7 +2,7 @@
  * begun, with the loops of the products. A row longer than a batch keeps a running softmax. */
 #pragma once
 
-#include "common/long_sums.h"
+#include "batch.h"
 #include "unshifted.h"
 
 static double entry_cycles(const plane *p) {
@@ -86,7 +86,7 @@ KERNEL void drop_entries(const dropout *d, const entry_batch *e, bool by_key, re
 STAGE void sum_values(const plane *p, entry_batch *e, head_block b, so_array out) {
     if (p->dropout.is_on)
         drop_entries(&p->dropout, e, false, e->t.weights);
-    sum_entries(&p->queries, e, b, e->t.weights, p->keys.weighed, out, p->streams);
+    sum_entries(&p->queries, e, b, e->t.weights, p->keys.weighed, out, p->streams && p->width % LANES == 0);
 }
 
 static void scale_sums(int64_t width, real_t *sums, head_block b, const vec *factors) {
@@ -124,13 +124,12 @@ STAGE bool is_interrupted(const plane *p, int64_t entries_done) {
 }
 
 /* `continue_batch` for a part of one row. False, with nothing changed, if the unshifted softmax fails. */
-KERNEL bool continue_unshifted(const plane *p, entry_batch *e, pass_shape s, head_block b,
+KERNEL bool continue_unshifted(const plane *p, pass_shape s, head_block b, int64_t row, const index_t span[2],
                                running_softmax *softmax, real_t *sums) {
     real_t part[LANES * MOST_PASSED_VECTORS * LANES];
     running_softmax later = {splat(0), splat(1)};
     vec factors[2];
-    list_entries(e, &p->queries);
-    if (!attend_unshifted(p, e, s, b, (so_array){part, .is_accumulator = true}, &later.peak))
+    if (!attend_unshifted(p, s, b, row, 1, span, (so_array){part, .is_accumulator = true}, &later.peak))
         return false;
     join_softmax(softmax, later, factors);
     scale_sums(p->width, sums, b, &factors[0]);
@@ -141,13 +140,16 @@ KERNEL bool continue_unshifted(const plane *p, entry_batch *e, pass_shape s, hea
 
 static void continue_span(const plane *p, int64_t row, const index_t span[2], head_block b,
                           running_softmax *softmax, so_array sums) {
-    pass_shape s = unshifted_shape(p);
-    entry_batch e;
-    for (int64_t at = span[0]; at < span[1] && !is_interrupted(p, at - span[0]); at += TILE) {
+    const pass_shape s = unshifted_shape(p);
+    int64_t at = span[0];
+    /* Once a part has failed, the next would probably fail too. */
+    for (; s.vectors && at < span[1] && !is_interrupted(p, at - span[0]); at += UNSHIFTED_ENTRIES) {
+        const index_t part[2] = {(index_t)at, (index_t)smaller(at + UNSHIFTED_ENTRIES, span[1])};
+        if (!continue_unshifted(p, s, b, row, part, softmax, sums.data))
+            break;
+    }
+    for (entry_batch e; at < span[1] && !is_interrupted(p, at - span[0]); at += TILE) {
         cover_part(&e.t, row, at, span[1]);
-        if (s.heads && continue_unshifted(p, &e, s, b, softmax, sums.data))
-            continue;
-        s.heads = 0; /* The next batches would probably fail too. */
         continue_batch(p, &e, b, softmax, sums);
     }
 }
@@ -214,25 +216,37 @@ static void attend_batch(const plane *p, entry_batch *e, head_block b) {
     sum_values(p, e, b, from_row(p->out, t->first_row));
 }
 
-/* The same for any number of rows. `sums` has room for one of them. */
+/* Takes rows from `row` on with the unshifted softmax, until one is too long, and returns where it stopped.
+ * If some fail, the next would probably fail too, so the shape then loses its vectors. */
+static int64_t attend_short_rows(const plane *p, pass_shape *s, int64_t row, int64_t end) {
+    const index_t *indptr = p->queries.view.indptr;
+    for (int64_t rows; s->vectors && row < end; row += rows) {
+        rows = row_at(indptr + row, smaller(end - row, UNSHIFTED_ENTRIES), 0,
+                      (int64_t)indptr[row] + UNSHIFTED_ENTRIES);
+        if (!rows)
+            break;
+        for (head_block b = first_block(p->heads); b.size; b = next_block(b, p->heads)) {
+            so_array out = from_row(p->out, row);
+            out.data = (stored_t *)out.data + b.first * p->width;
+            if (!attend_unshifted(p, *s, b, row, rows, indptr + row, out, NULL))
+                return s->vectors = 0, row;
+        }
+    }
+    return row;
+}
+
+/* Writes the result of the rows [row, end), which have no tiles. `sums` has room for one of them. */
 static void attend_rows(const plane *p, int64_t row, int64_t end, real_t *sums) {
     const index_t *indptr = p->queries.view.indptr;
     pass_shape s = unshifted_shape(p);
-    entry_batch e;
-    for (; row < end; row += larger(e.t.rows, 1)) {
-        const bool fits =
-            cover_rows(&e.t, indptr, row, s.heads ? smaller(row + most_unshifted_rows(s), end) : end);
+    for (entry_batch e; (row = attend_short_rows(p, &s, row, end)) < end; row += larger(e.t.rows, 1)) {
+        const bool fits = cover_rows(&e.t, indptr, row, end);
         if (fits)
             list_entries(&e, &p->queries);
         else
             memset(sums, 0, (size_t)(p->heads * p->width) * sizeof *sums);
         for (head_block b = first_block(p->heads); b.size; b = next_block(b, p->heads)) {
-            so_array out = from_row(p->out, row);
-            out.data = (stored_t *)out.data + b.first * p->width;
-            if (fits && s.heads && attend_unshifted(p, &e, s, b, out, NULL))
-                continue;
             if (fits) {
-                s.heads = 0; /* The next batches would probably fail too. */
                 attend_batch(p, &e, b);
                 continue;
             }

@@ -1,168 +1,220 @@
-/* The forward pass for the shapes that graph networks use most: heads that together fill 4 or 8 vectors.
+/* The forward pass for the shapes that graph networks use most: heads of a half to eight whole vectors.
  *
  * Its softmax subtracts no peak. A weight is 2^64 exp(score), which needs nothing from the rest of its row.
- * So one loop, with no branch on where rows end, scores an entry and adds an earlier one to its row's sums.
- * Keys and values are then asked for at an even pace, and the arithmetic hides behind the wait for them.
+ * So entries are scored, weighed and added at once, while their row's query and sums stay in registers. Most
+ * lanes of each exp are wasted, but the arithmetic hides behind the wait for later keys and values.
  *
  * That is as exact as the usual softmax if nothing overflows and each row's total is at least 1, as it is for
- * peaks between about -40 and 40. Both are checked, and the caller takes a batch that fails the usual way. */
+ * peaks between about -40 and 40. Both are checked, and the caller takes rows that fail the usual way. */
 #pragma once
 
-#include "batch.h"
+#include "common/long_sums.h"
 #include "common/prefetch.h"
+#include "graph/softmax.h"
+#include "plane.h"
 #include "products/totals.h"
 
 enum {
-    /* Fewer vectors leave too little to hide an entry's exp behind, and more leave a batch too few rows. */
-    FEWEST_PASSED_VECTORS = 4,
+    /* Fewer vectors leave too little to hide an exp behind, and more do not fit the registers. */
+    FEWEST_PASSED_VECTORS = 2,
     MOST_PASSED_VECTORS = 8,
-    /* More heads than fit take several passes, which pay only with this many in each. */
-    FEWEST_PASSED_HEADS = 4,
-    /* The sums of a batch's rows, which should stay in L1 beside the keys and values in flight. */
-    BATCH_SUMS = (12 << 10) / VECTOR_BYTES,
+    /* The entries that are taken in one go, of whole rows or of a part of one. */
+    UNSHIFTED_ENTRIES = LONGEST_CHAIN / 2,
     /* The bytes of keys, and those of values, that have been prefetched and not yet used. */
-    BYTES_IN_FLIGHT = 8 << 10,
-    /* Entries between a score and the use of its weight: whole vectors of them, and enough to hide an exp. */
-    WEIGHT_LAG = 32,
+    BYTES_IN_FLIGHT = 5 << 10,
 };
 
-/* The heads that one pass over a batch takes, and the vectors of each. */
+/* The vectors that one pass takes of each row, and the dot products that they make. Each of those is a head,
+ * or if the heads `are_halves` is two, which keep to their own halves of every vector. */
 typedef struct {
-    int heads, head_vectors;
+    int vectors, dots;
+    bool are_halves;
 } pass_shape;
 
-STAGE int vectors_of(pass_shape s) { return s.heads * s.head_vectors; }
-
-/* It has no heads if this loop does not suit the plane. Otherwise they divide every block of heads. */
+/* It has no vectors if this loop does not suit the plane. Otherwise its heads divide every block of heads. */
 static pass_shape unshifted_shape(const plane *p) {
-    const int64_t n = p->width / LANES;
+    const bool are_halves = 2 * p->width == LANES;
+    const int64_t n = are_halves ? 1 : p->width % LANES ? 0 : p->width / LANES;
     if (VECTOR_BYTES == 16 || p->depth != p->width || p->bias.data || p->softmax.data || p->dropout.is_on ||
-        !n || p->width % LANES || MOST_PASSED_VECTORS % n)
+        !n || MOST_PASSED_VECTORS % n)
         return (pass_shape){0};
-    const int64_t heads = smaller(smaller(p->heads & -p->heads, MOST_PASSED_VECTORS / n), LANES);
-    const bool pays = heads * n >= FEWEST_PASSED_VECTORS && heads >= smaller(p->heads, FEWEST_PASSED_HEADS);
-    return (pass_shape){pays ? (int)heads : 0, (int)n};
+    const int64_t dots = smaller(smaller((p->heads & -p->heads) >> are_halves, MOST_PASSED_VECTORS / n),
+                                 are_halves ? LANES / 4 : LANES);
+    return (pass_shape){dots * n >= FEWEST_PASSED_VECTORS ? (int)(dots * n) : 0, (int)dots, are_halves};
 }
 
-/* How many rows a batch may have. Each takes its sums, and one more vector for its heads' totals. */
-STAGE int64_t most_unshifted_rows(pass_shape s) { return BATCH_SUMS / (vectors_of(s) + 1); }
+/* Some rows, with every array beginning at the first of them and at the pass's first head. */
+typedef struct {
+    const index_t *indptr; /* [rows + 1], into `keys` */
+    int64_t rows;
+    const index_t *keys;
+    int64_t last_entry, ahead; /* The last of all, and how far ahead to prefetch: 0 for not at all. */
+    so_array query, key, value, out;
+    real_t scale;
+    ivec joins_halves; /* All ones, or zeros. */
+    bool far, streams;
+} row_pass;
 
-/* The row of keys or values for a batch's entry. A later entry's is prefetched. */
-STAGE const stored_t *gathered_row(const plane *p, const entry_batch *e, pass_shape s, so_array rows,
-                                   int64_t i) {
-    const int64_t items = vectors_of(s) * LANES, ahead = BYTES_IN_FLIGHT / (vectors_of(s) * VECTOR_BYTES);
-    const stored_t *data = rows.data;
-    const index_t *ids = p->queries.view.indices;
-    if (p->queries.prefetch)
-        prefetch_gathered(data + ids[smaller(e->t.begin + i + ahead, p->queries.view.nnz - 1)] * rows.row,
-                          items, items, p->far);
-    return data + e->others[i] * rows.row;
+/* What a pass holds in registers. The scores of a step take the lanes in turn, and then repeat. */
+typedef struct {
+    vec query[MOST_PASSED_VECTORS], sums[MOST_PASSED_VECTORS];
+    vec lowest, highest; /* Of all scores so far. */
+} row_state;
+
+/* From lanes that repeat after `period`: that one of each period, in all of the period's lanes. */
+STAGE vec repeated_lane(vec x, int period, int lane) {
+#ifdef __clang__
+    vec result;
+    UNROLL for (int i = 0; i < LANES; i++) result[i] = x[(i & -period) + lane];
+    return result;
+#else
+    return __builtin_shuffle(x, (LANE_NUMBERS & -period) + lane);
+#endif
 }
 
-/* For each head, a vector whose lanes add up to the entry's dot product. */
-STAGE void score_entry(const plane *p, const entry_batch *e, pass_shape s, int64_t i, vec *terms) {
-    const stored_t *query = (const stored_t *)p->queries.scored.data + e->rows[i] * p->queries.scored.row;
-    const stored_t *key = gathered_row(p, e, s, p->keys.scored, i);
-    vec sum = {0};
-    UNROLL for (int v = 0; v < vectors_of(s); v++) {
-        const vec x = load(query + v * LANES), y = load(key + v * LANES);
-        sum = v % s.head_vectors ? sum + x * y : x * y;
-        if ((v + 1) % s.head_vectors == 0)
-            terms[v / s.head_vectors] = sum;
+STAGE const stored_t *gathered_row(const row_pass *p, so_array rows, int64_t entry) {
+    return (const stored_t *)rows.data + p->keys[entry] * rows.row;
+}
+
+STAGE vec scores_of(const row_pass *p, pass_shape s, const vec *query, int64_t entry, int entries) {
+    const int n = s.vectors / s.dots, count = entries * s.dots;
+    vec terms[LANES];
+    UNROLL for (int i = 0; i < count; i++) {
+        const int first = i % s.dots * n;
+        const stored_t *key = gathered_row(p, p->key, entry + i / s.dots);
+        terms[i] = query[first] * load(key + first * LANES);
+        UNROLL for (int v = first + 1; v < first + n; v++) terms[i] += query[v] * load(key + v * LANES);
     }
-}
-
-/* Adds an entry's weighted values, and then its weights, to the sums of its row. */
-STAGE void add_entry(const plane *p, const entry_batch *e, pass_shape s, int64_t i, vec *sums) {
-    const stored_t *value = gathered_row(p, e, s, p->keys.weighed, i);
-    const real_t *weights = e->t.weights + i * s.heads;
-    vec *own = sums + e->rows[i] * (vectors_of(s) + 1);
-    UNROLL for (int v = 0; v < vectors_of(s); v++) own[v] +=
-        weights[v / s.head_vectors] * load(value + v * LANES);
-    own[vectors_of(s)] += load_real(weights);
-}
-
-/* False if a score is out of range. */
-STAGE bool sum_unshifted(const plane *p, entry_batch *e, pass_shape s, vec *sums) {
-    const int64_t count = e->t.count, step = LANES / s.heads;
-    ivec is_in_range = ~(ivec){0};
-    vec terms[BATCH];
-    int64_t i = 0;
-    for (; i < count; i += step) {
-        for (int64_t k = 0; k < step; k++) {
-            score_entry(p, e, s, smaller(i + k, count - 1), terms + k * s.heads);
-            if (i >= WEIGHT_LAG)
-                add_entry(p, e, s, i + k - WEIGHT_LAG, sums);
-        }
-        vec weights = batch_totals(terms) * p->scale;
-        is_in_range &= (weights >= RAISED_LOWEST) & (weights <= RAISED_HIGHEST);
-        raised_exp(&weights, 1);
-        store_real(e->t.weights + i * s.heads, weights);
+    UNROLL for (int level = 0; level < 4; level++) {
+        UNROLL for (int i = 0; i < count >> (level + 1); i++) terms[i] =
+            fold(terms[2 * i], terms[2 * i + 1], 1 << level);
     }
-    store_real(e->t.weights + i * s.heads, splat(0));
-    for (i = larger(i - WEIGHT_LAG, 0); i < count; i++)
-        add_entry(p, e, s, i, sums);
-    return !any_lane((u8v)~is_in_range);
+    vec x = terms[0];
+    if (n > 1 || 4 * s.dots > LANES)
+        return over_entries(x, count, false) * p->scale;
+    x = LANES > 8 ? JOIN_BIT(x, 4, count, false) : x;
+    x = LANES > 4 ? JOIN_BIT(x, 2, count, false) : x;
+    x = JOIN_BIT(x, 1, count, false);
+    return (x + (vec)((ivec)SHUFFLE(x, x, FLIP, LANES / 2) & p->joins_halves)) * p->scale;
 }
 
-/* Divides each row's sums by its totals. False if a total or a result is out of range. */
-STAGE bool finish_unshifted(const plane *p, const softmax_tile *t, pass_shape s, const vec *sums) {
-    const int64_t items = vectors_of(s) * LANES;
-    const bool streams = !IS_HALF && p->streams && !p->out.is_accumulator;
-    ivec is_wrong = {0};
-    for (int64_t r = 0; r < t->rows; r++, sums += vectors_of(s) + 1) {
-        /* The next batch's queries: the hardware's prefetcher falls behind among the other misses. */
-        prefetch_items(row_of(p->queries.scored, t->rows + r), items, items);
-        const vec totals = sums[vectors_of(s)] + (real_t)(t->indptr[r] == t->indptr[r + 1]);
-        const vec inverses = 1 / divisor_of(totals);
-        is_wrong |= (LANE_NUMBERS < s.heads) & ((totals < 1) | (totals > REAL_MAX / 4));
-        UNROLL for (int v = 0; v < vectors_of(s); v++) {
-            const vec result = sums[v] * inverses[v / s.head_vectors];
-            const int64_t at = r * p->out.row + v * LANES;
-            is_wrong |= result - result != 0;
-            streams ? stream_bytes((stored_t *)p->out.data + at, (u8v)result)
-                    : store_as(p->out.data, at, result, LANES, p->out.is_accumulator);
+/* Adds that many entries to their row's sums, and returns their weights. */
+STAGE vec take_step(const row_pass *p, pass_shape s, row_state *state, int64_t entry, int entries) {
+    const int64_t items = s.vectors * LANES;
+    UNROLL for (int i = 0; i < entries; i++) {
+        const int64_t later = smaller(entry + i + p->ahead, p->last_entry);
+        if (p->ahead) {
+            prefetch_gathered(gathered_row(p, p->key, later), items, items, p->far);
+            prefetch_gathered(gathered_row(p, p->value, later), items, items, p->far);
         }
     }
-    return !any_lane((u8v)is_wrong);
+    vec weights = scores_of(p, s, state->query, entry, entries);
+    state->lowest = vec_min(state->lowest, weights), state->highest = vec_max(state->highest, weights);
+    raised_exp(&weights, 1);
+    UNROLL for (int i = 0; i < entries; i++) {
+        const stored_t *value = gathered_row(p, p->value, entry + i);
+        UNROLL for (int v = 0; v < s.vectors; v++) state->sums[v] +=
+            repeated_lane(weights, entries * s.dots, i * s.dots + v * s.dots / s.vectors) *
+            load(value + v * LANES);
+    }
+    return weights;
 }
 
-/* Takes a copy of the plane, which stores cannot alias. */
-STAGE bool run_pass(const plane p, entry_batch *e, pass_shape s, vec *sums) {
-    return sum_unshifted(&p, e, s, sums) && finish_unshifted(&p, &e->t, s, sums);
+/* Returns the totals of the weights. Two entries share an exp where the lanes have room. */
+STAGE vec sum_row(const row_pass *p, pass_shape s, row_state *state, int64_t entry, int64_t end) {
+    vec totals = {0};
+    if (s.dots < LANES) {
+        for (; entry + 1 < end; entry += 2)
+            totals += take_step(p, s, state, entry, 2);
+        totals += s.dots == 1   ? SHUFFLE(totals, totals, FLIP, 1)
+                  : s.dots == 2 ? SHUFFLE(totals, totals, FLIP, 2)
+                  : s.dots == 4 ? SHUFFLE(totals, totals, FLIP, 4 % LANES)
+                                : SHUFFLE(totals, totals, FLIP, 8 % LANES);
+        return entry < end ? totals + take_step(p, s, state, entry, 1) : totals;
+    }
+    for (; entry < end; entry++)
+        totals += take_step(p, s, state, entry, 1);
+    return totals;
 }
 
-STAGE bool run_pass_of(const plane *p, entry_batch *e, int heads, int vectors, vec *sums) {
-    if (heads == 1)
-        return run_pass(*p, e, (pass_shape){1, vectors}, sums);
-    if (heads == 2)
-        return run_pass(*p, e, (pass_shape){2, vectors / 2}, sums);
-    if (heads == 4 || vectors < 8 || LANES < 8)
-        return run_pass(*p, e, (pass_shape){4, vectors / 4}, sums);
-    return run_pass(*p, e, (pass_shape){8, 1}, sums);
+/* False if a score, a total or a result is out of range. `last_totals` gets those of the last row. It takes a
+ * copy of the pass, which stores cannot alias. */
+STAGE bool run_pass(const row_pass p, pass_shape s, vec *last_totals) {
+    row_state state;
+    vec totals = {0}, least = splat(1), most = {0}, zeros = {0};
+    state.lowest = state.highest = splat(0);
+    for (int64_t r = 0; r < p.rows; r++) {
+        const stored_t *query = (const stored_t *)p.query.data + r * p.query.row;
+        UNROLL for (int v = 0; v < s.vectors; v++) {
+            state.query[v] = load(query + v * LANES), state.sums[v] = splat(0);
+            /* The hardware's prefetcher falls behind among the other misses. */
+            __builtin_prefetch(query + PREFETCH_AHEAD * p.query.row + v * LANES);
+            if (!p.streams)
+                __builtin_prefetch((stored_t *)p.out.data + (r + PREFETCH_AHEAD / 2) * p.out.row + v * LANES);
+        }
+        totals =
+            sum_row(&p, s, &state, p.indptr[r], p.indptr[r + 1]) + (real_t)(p.indptr[r] == p.indptr[r + 1]);
+        least = vec_min(least, totals), most = vec_max(most, totals);
+        const vec inverses = 1 / totals;
+        vec probe = {0}; /* Anything but a number spoils it. */
+        UNROLL for (int v = 0; v < s.vectors; v++) {
+            const vec result = state.sums[v] * repeated_lane(inverses, s.dots, v * s.dots / s.vectors);
+            const int64_t at = r * p.out.row + v * LANES;
+            probe += result * 0;
+            !IS_HALF &&p.streams ? stream_bytes((stored_t *)p.out.data + at, (u8v)result)
+                                 : store_as(p.out.data, at, result, LANES, p.out.is_accumulator);
+        }
+        zeros += probe;
+    }
+    *last_totals = totals;
+    return !any_lane((u8v)((zeros != 0) | (least < 1) | (most > REAL_MAX / 4) |
+                           (state.lowest < RAISED_LOWEST) | (state.highest > RAISED_HIGHEST)));
 }
 
-/* Writes a block of heads of a listed batch to `out`, which begins at their first item; false if it is
- * spoilt. Unless it is NULL, `log_totals` gets the logarithm of the first row's sum of exp(score), for each
- * head. */
-KERNEL bool attend_unshifted(const plane *whole, entry_batch *e, pass_shape s, head_block b, so_array out,
-                             vec *log_totals) {
+STAGE bool run_pass_of(const row_pass *p, int vectors, int dots, vec *totals) {
+    if (dots == 1)
+        return run_pass(*p, (pass_shape){vectors, .dots = 1}, totals);
+    if (dots == 2 || vectors == 2)
+        return run_pass(*p, (pass_shape){vectors, .dots = 2}, totals);
+    if (dots == 4 || vectors == 4 || LANES < 8)
+        return run_pass(*p, (pass_shape){vectors, .dots = 4}, totals);
+    return run_pass(*p, (pass_shape){8, .dots = 8}, totals);
+}
+
+/* Writes a block of heads for the rows from `first` on, whose entries `indptr[rows + 1]` bounds. `out` begins
+ * at the first item of those. False if the result is spoilt. Unless it is NULL, `log_totals` gets the
+ * logarithm of the last row's sum of exp(score), for each head. */
+KERNEL bool attend_unshifted(const plane *whole, pass_shape s, head_block b, int64_t first, int64_t rows,
+                             const index_t *indptr, so_array out, vec *log_totals) {
     if (VECTOR_BYTES == 16)
         return false;
-    vec sums[BATCH_SUMS];
-    for (int64_t head = 0; head < b.size; head += s.heads) {
-        plane p = *whole;
-        p.queries.scored = from_row(p.queries.scored, e->t.first_row), p.out = out;
-        so_array *arrays[] = {&p.queries.scored, &p.keys.scored, &p.keys.weighed};
+    const int64_t row_bytes = s.vectors * LANES * (int64_t)sizeof(stored_t), heads = s.dots << s.are_halves;
+    for (int64_t head = 0; head < b.size; head += heads) {
+        row_pass p = {.indptr = indptr,
+                      .rows = rows,
+                      .keys = whole->queries.view.indices,
+                      .last_entry = whole->queries.view.nnz - 1,
+                      .ahead = whole->queries.prefetch ? BYTES_IN_FLIGHT / row_bytes : 0,
+                      .query = from_row(whole->queries.scored, first),
+                      .key = whole->keys.scored,
+                      .value = whole->keys.weighed,
+                      .out = out,
+                      .scale = whole->scale,
+                      .joins_halves = (ivec){0} - !s.are_halves,
+                      .far = whole->far,
+                      .streams = whole->streams && !out.is_accumulator};
+        so_array *arrays[] = {&p.query, &p.key, &p.value};
         UNROLL for (int i = 0; i < 3; i++) arrays[i]->data =
-            (stored_t *)arrays[i]->data + (b.first + head) * p.width;
-        p.out.data = item_at(out.data, head * p.width, out.is_accumulator);
-        memset(sums, 0, (size_t)(e->t.rows * (vectors_of(s) + 1)) * sizeof *sums);
-        if (vectors_of(s) == MOST_PASSED_VECTORS ? !run_pass_of(&p, e, s.heads, MOST_PASSED_VECTORS, sums)
-                                                 : !run_pass_of(&p, e, s.heads, FEWEST_PASSED_VECTORS, sums))
+            (stored_t *)arrays[i]->data + (b.first + head) * whole->width;
+        p.out.data = item_at(out.data, head * whole->width, out.is_accumulator);
+        vec totals;
+        if (!(s.vectors == 8   ? run_pass_of(&p, 8, s.dots, &totals)
+              : s.vectors == 4 ? run_pass_of(&p, 4, s.dots, &totals)
+                               : run_pass_of(&p, 2, s.dots, &totals)))
             return false;
-        for (int i = 0; log_totals && i < s.heads; i++)
-            (*log_totals)[head + i] = (real_t)log(sums[vectors_of(s)][i] * 0x1p-64);
+        for (int i = 0; log_totals && i < heads; i++)
+            (*log_totals)[head + i] =
+                (real_t)log(totals[s.are_halves ? i / 2 + i % 2 * (LANES / 2) : i] * 0x1p-64);
     }
     return true;
 }

@@ -213,15 +213,35 @@ def test_a_graph_is_tiled_unless_it_has_parallel_edges(rng, same_bits_with_any_t
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("shape", [(2, 16), (2, 32), (2, 64), (4, 4), (4, 8), (4, 16), (8, 8), (8, 16), (12, 8)])
-def test_heads_that_fill_a_few_vectors_with_scores_far_apart(rng, shape, dtype):
+@pytest.mark.parametrize(
+    ("heads", "widths"),
+    [
+        (1, (8, 16, 32, 64, 128)),
+        (2, (8, 16, 32, 64)),
+        (4, (2, 4, 8, 16, 32)),
+        (8, (4, 8, 16)),
+        (12, (8,)),
+        (20, (4, 8)),
+    ],
+)
+def test_heads_that_fill_a_few_vectors_with_scores_far_apart(rng, heads, widths, dtype):
     """Scores are exact, so that only the softmax rounds. Some rows are empty, and a hub is cut among tasks."""
     edges = samples.with_hubs(rng, 200, 400, 3000)
-    query, key, value, _ = graph_operands(rng, edges, *shape, shape[1], dtype)
-    query, key, g = np.round(query).astype(dtype), np.round(key).astype(dtype), edges.matrix("coo")
-    for scale in (0.25, 4.0, 2.0**40):
-        expected = reference.attention(edges, query, key, value, scale, None)
-        assert_close(so.attention(g, query, key, value, scale=scale), expected, dtype, scale=32)
+    for width in widths:
+        query, key, value, _ = graph_operands(rng, edges, heads, width, width, dtype)
+        query, key, g = np.round(query).astype(dtype), np.round(key).astype(dtype), edges.matrix("coo")
+        for scale in (0.25, 4.0, 2.0**40):
+            expected = reference.attention(edges, query, key, value, scale, None)
+            assert_close(so.attention(g, query, key, value, scale=scale), expected, dtype, scale=32)
+
+
+@pytest.mark.parametrize("scale", [0.25, 64.0])
+@pytest.mark.parametrize("shape", [(4, 16), (8, 8)])
+def test_a_graph_whose_keys_are_prefetched_and_whose_result_is_streamed(rng, shape, scale):
+    edges = samples.uniform(rng, 26_000, 26_000, 12_000)
+    query, key, value = (np.round(each) for each in graph_operands(rng, edges, *shape, shape[1])[:3])
+    expected = reference.attention(edges, query, key, value, scale, None)
+    assert_close(so.attention(edges.matrix("coo"), query, key, value, scale=scale), expected, "f4", scale=32)
 
 
 @pytest.mark.parametrize(("dtype", "size"), [("f4", 1e-36), ("f4", 1), ("f4", 1e34), ("f8", 1e-300), ("f8", 1e300)])

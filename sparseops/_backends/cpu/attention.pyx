@@ -131,6 +131,7 @@ cdef class Call:
 
     cdef so_attend job
     cdef const so_attention_kernels *kernels
+    cdef const so_attention_kernels *forward_kernels
     cdef list kept_alive
 
     def __init__(
@@ -143,9 +144,12 @@ cdef class Call:
         cdef int build = build_for(by_query.indptr)
         if bias is not None:
             biases = so_array(address(bias), step(bias, 0), step(bias, 1) if bias.shape[1] > 1 else 0, False)
-        if tiles is None:
-            build = narrowed(build, key, max(depth, width))
-        self.kernels, self.kept_alive = so_attention[build][dtype_code(<cnp.dtype>cnp.PyArray_DESCR(key))], alive
+        cdef int code = dtype_code(<cnp.dtype>cnp.PyArray_DESCR(key))
+        cdef int narrow = narrowed(build, key, max(depth, width)) if tiles is None else build
+        # The forward pass can fill a vector with two heads: see src_c/attention/unshifted.h.
+        cdef bint pairs_heads = bias is None and heads % 4 == 0 and depth == width == 32 // max(key.itemsize, 4)
+        self.forward_kernels = so_attention[build if pairs_heads else narrow][code]
+        self.kernels, self.kept_alive = so_attention[narrow][code], alive
         self.job = so_attend(
             view_of(by_query, key.shape[key.ndim - 2]), tiles_of(tiles), plane_count(query),
             plane_count(query) // plane_count(key), heads, depth, width, planes_of(query, alive),
@@ -155,7 +159,7 @@ cdef class Call:
     def forward(self):
         cdef bint done
         with nogil:
-            done = self.kernels.forward(team, &self.job)
+            done = self.forward_kernels.forward(team, &self.job)
         require_memory(done)
 
     def backward(self, by_key, to_out, to_query, to_key, to_value, cnp.ndarray to_bias):
