@@ -49,7 +49,7 @@ FAMILIES = {
     "tiles": Family(ISAS, FLOATS, ("-ffp-contract=fast",), ("choice", "plan", "bitmap", "offsets")),
     # GCC would load ids as vectors, only to take them apart again.
     "graph": Family(SPARSE_BUILDS, FLOATS, ("-ffp-contract=fast", "-fno-tree-vectorize")),
-    "groups": Family(SPARSE_BUILDS, (*FLOATS, "int64"), ("-ffp-contract=fast",)),
+    "groups": Family(SPARSE_BUILDS, (*FLOATS, "int64"), ("-ffp-contract=fast", "-fopenmp-simd")),
     # Unfused, so that terms which cancel give an exact zero, as in SciPy.
     "spgemm": Family(SPARSE_BUILDS, (*FLOATS, *COMPLEX, "int64"), UNFUSED),
     "gnn": Family(SPARSE_BUILDS, ("float32", "float64"), ("-ffp-contract=fast",)),

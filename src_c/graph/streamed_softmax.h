@@ -112,7 +112,7 @@ KERNEL void add_owned_edges(const streamed_job *job, double *table, share s, int
     const so_index index = {job->ids, sizeof *ids == 8};
     const int64_t heads = job->heads;
     while (begin < end) {
-        const int64_t count = list_owned(index, &begin, end, s, edges);
+        const int64_t count = list_owned(index, (updates){job->logits, heads, heads}, &begin, end, s, edges);
         for (int64_t i = 0; i < count; i++) {
             ids[i] = job->ids[edges[i]];
             if (IS_HALF)

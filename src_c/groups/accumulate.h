@@ -16,6 +16,8 @@ enum {
     ENOUGH_PARTS = 8,
     /* Between two questions about Ctrl-C. */
     POLLED_ITEMS = 1 << 20,
+    /* Rows between the prefetch of a group's place in the table and its use. */
+    GROUPS_AHEAD = 64,
 };
 
 typedef struct {
@@ -88,34 +90,66 @@ STAGE void take_lanes(bool extreme, ivec bits, real_t *table, index_t *argmax, i
     }
 }
 
-/* The rows [begin, end), or those that are listed at these places. */
-STAGE void take_rows(const accumulate_job *job, bool extreme, int64_t width, int64_t part,
-                     const index_t *list, int64_t begin, int64_t end) {
-    const so_group_reduction r = job->r;
+/* The rows that a task takes next. The groups go on beyond them, for prefetching. */
+typedef struct {
+    int64_t count;
+    bool are_consecutive;
+    index_t rows[LISTED_POSITIONS], groups[LISTED_POSITIONS + GROUPS_AHEAD];
+} row_list;
+
+STAGE void copy_groups(so_index index, int64_t first, int64_t count, index_t *groups) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        groups[i] = (index_t)group_of(index, first + i);
+}
+
+/* Lists the share's next rows in [*begin, end), and advances `begin`. */
+KERNEL void list_rows(const accumulate_job *job, share s, int64_t *begin, int64_t end, row_list *list) {
+    const so_group_reduction *r = &job->r;
     const so_index index = job->index;
+    const int64_t first = *begin;
+    int64_t known;
+    list->are_consecutive = s.count == 1;
+    if (list->are_consecutive) {
+        list->count = smaller(LISTED_POSITIONS, end - first), *begin += list->count;
+        known = smaller(list->count + GROUPS_AHEAD, r->rows - first);
+#pragma omp simd
+        for (int i = 0; i < LISTED_POSITIONS; i++)
+            list->rows[i] = (index_t)((uint64_t)first + (uint64_t)i);
+        index.is_64_bit ? copy_groups((so_index){index.data, true}, first, known, list->groups)
+                        : copy_groups((so_index){index.data, false}, first, known, list->groups);
+    } else {
+        known = list->count =
+            list_owned(index, (updates){r->src, r->stride, r->width}, begin, end, s, list->rows);
+        for (int64_t i = 0; i < known; i++)
+            list->groups[i] = (index_t)group_of(index, list->rows[i]);
+    }
+    memset(list->groups + known, 0, (size_t)(list->count + GROUPS_AHEAD - known) * sizeof *list->groups);
+}
+
+STAGE void take_rows(const accumulate_job *job, bool extreme, int64_t width, int64_t part,
+                     const row_list *list) {
+    const so_group_reduction r = job->r;
     const ivec bits = key_bits(&r);
     const int64_t whole = width - width % LANES;
-    const bool prefetch = table_items(&r) * REAL_BYTES > CACHED_BYTES;
+    /* Rows that were picked out have been prefetched. */
+    const int64_t stream_ahead = list->are_consecutive * STREAM_AHEAD_BYTES;
     real_t *table = table_of(job, part);
-    index_t *counts = job->counts + part * count_items(&r), *argmax = argmax_of(job, part);
-    for (int64_t i = begin, last = (list ? end : r.rows) - 1; i < end; i++) {
-        const int64_t row = id_at(list, i), group = group_of(index, row);
+    index_t *counts = job->counts + part * count_items(&r), *argmax = extreme ? argmax_of(job, part) : NULL;
+    for (int64_t i = 0, count = list->count; i < count; i++) {
+        const int64_t row = list->rows[i], at = list->groups[i] * width;
         const stored_t *source = (const stored_t *)r.src + row * r.stride;
-        if (prefetch) {
-            const int64_t ahead = group_of(index, id_at(list, smaller(i + 2 * PREFETCH_AHEAD, last))) * width;
-            __builtin_prefetch(table + ahead);
-            if (extreme && argmax)
-                __builtin_prefetch(argmax + ahead);
-        }
-        if (r.reduce != SO_GROUP_SUM)
-            counts[group]++;
+        __builtin_prefetch(table + list->groups[i + GROUPS_AHEAD] * width);
+        if (argmax)
+            __builtin_prefetch(argmax + list->groups[i + GROUPS_AHEAD] * width);
+        if (extreme || r.reduce != SO_GROUP_SUM)
+            counts[list->groups[i]]++;
         for (int64_t column = 0; column < whole; column += LANES) {
-            prefetch_stream(source + column);
-            take_lanes(extreme, bits, table, argmax, group * width + column, row, source + column, LANES);
+            __builtin_prefetch((const char *)(source + column) + stream_ahead);
+            take_lanes(extreme, bits, table, argmax, at + column, row, source + column, LANES);
         }
         if (whole < width)
-            take_lanes(extreme, bits, table, argmax, group * width + whole, row, source + whole,
-                       width - whole);
+            take_lanes(extreme, bits, table, argmax, at + whole, row, source + whole, width - whole);
     }
 }
 
@@ -128,18 +162,30 @@ STAGE void add_numbers(const accumulate_job *job, so_index index, int64_t part, 
         load_one(source + row * stride);
 }
 
-KERNEL void take_any_rows(const accumulate_job *job, int64_t part, const index_t *list, int64_t begin,
-                          int64_t end) {
+STAGE void take_rows_of_width(const accumulate_job *job, bool extreme, int64_t part, const row_list *list) {
     const int64_t width = job->r.width;
-    if (width == 1 && !list && job->r.reduce == SO_GROUP_SUM && job->r.groups * REAL_BYTES <= CACHED_BYTES)
+    if (width == 1)
+        take_rows(job, extreme, 1, part, list);
+    else if (width == LANES)
+        take_rows(job, extreme, LANES, part, list);
+    else
+        take_rows(job, extreme, width, part, list);
+}
+
+/* Takes the share's rows in [begin, end). */
+KERNEL void take_share(const accumulate_job *job, int64_t part, share s, int64_t begin, int64_t end) {
+    const so_group_reduction *r = &job->r;
+    if (r->width == 1 && s.count == 1 && r->reduce == SO_GROUP_SUM &&
+        r->groups * REAL_BYTES <= CACHED_BYTES) {
         job->index.is_64_bit ? add_numbers(job, (so_index){job->index.data, true}, part, begin, end)
                              : add_numbers(job, (so_index){job->index.data, false}, part, begin, end);
-    else if (is_extreme(job->r.reduce))
-        width == 1 ? take_rows(job, true, 1, part, list, begin, end)
-                   : take_rows(job, true, width, part, list, begin, end);
-    else
-        width == 1 ? take_rows(job, false, 1, part, list, begin, end)
-                   : take_rows(job, false, width, part, list, begin, end);
+        return;
+    }
+    for (row_list list; begin < end;) {
+        list_rows(job, s, &begin, end, &list);
+        is_extreme(r->reduce) ? take_rows_of_width(job, true, part, &list)
+                              : take_rows_of_width(job, false, part, &list);
+    }
 }
 
 static void clear_groups(const accumulate_job *job, int64_t part, int64_t first, int64_t groups) {
@@ -170,16 +216,13 @@ static void part_task(const void *job_, int64_t task) {
     for (int64_t group = 0; group < r->groups; group += OWNED_BLOCK)
         if (owns(s, group))
             clear_groups(job, part, group, smaller(OWNED_BLOCK, r->groups - group));
-    index_t list[LISTED_POSITIONS];
     const int64_t drawn = drawn_groups(r, job->parts), step = ceil_div(POLLED_ITEMS, r->width);
     carries c = start_carries(job->carried + task * drawn * drawn_row_bytes(r->width), drawn, r->width);
     int64_t row = part_start(r->rows, job->parts, part);
     for (int64_t poll_at = row + step, carry_at = drawn ? row + LONGEST_CHAIN : end;;) {
         const int64_t stop = smaller(smaller(poll_at, carry_at), end);
-        if (s.count == 1)
-            take_any_rows(job, part, NULL, row, stop), row = stop;
-        while (row < stop)
-            take_any_rows(job, part, list, 0, list_owned(job->index, &row, stop, s, list));
+        take_share(job, part, s, row, stop);
+        row = stop;
         if (row == end || (row == poll_at && (poll_at += step, job->team->interrupted())))
             break;
         if (!LIMITS_CHAINS || row < carry_at)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "common/bits.h"
+#include "common/prefetch.h"
 #include "lanes.h"
 
 enum {
@@ -12,6 +13,8 @@ enum {
     /* Every task reads every id, so more of them than this would gain nothing. */
     MOST_SHARES = 16,
     LISTED_POSITIONS = 512,
+    /* Those of a whole list must stay in L2. */
+    PREFETCHED_UPDATE_BYTES = 256,
 };
 
 typedef struct {
@@ -52,8 +55,15 @@ STAGE uint64_t owned_bits(so_index index, int64_t at, share s) {
     return matching_bits((const uint16_t *)joined, s.number);
 }
 
-/* Lists the share's next positions in [*begin, end), and advances `begin`. Returns how many there are. */
-KERNEL int64_t list_owned(so_index index, int64_t *begin, int64_t end, share s,
+/* What is added to the table: `width` items for each id, `stride` apart. */
+typedef struct {
+    const stored_t *data;
+    int64_t stride, width;
+} updates;
+
+/* Lists the share's next positions in [*begin, end), and advances `begin`. Returns how many there are. It
+ * prefetches their updates, which are too far apart for the hardware to follow. */
+KERNEL int64_t list_owned(so_index index, updates u, int64_t *begin, int64_t end, share s,
                           index_t list[LISTED_POSITIONS]) {
     index_t *next = list, *const full = list + LISTED_POSITIONS - WORD_BITS;
     int64_t at = *begin;
@@ -61,6 +71,9 @@ KERNEL int64_t list_owned(so_index index, int64_t *begin, int64_t end, share s,
         next = list_bits(owned_bits(index, at, s), (index_t)at, next);
     for (const bool has_room = next <= full; has_room && at < end; next += owns(s, group_of(index, at++)))
         *next = (index_t)at;
+    const int64_t items = smaller(u.width, PREFETCHED_UPDATE_BYTES / sizeof *u.data);
+    for (const index_t *position = list; position < next; position++)
+        prefetch_gathered(u.data + *position * u.stride, items, items, true);
     *begin = at;
     return next - list;
 }

@@ -132,7 +132,7 @@ def test_empty_operands(device):
     assert device.scatter(nothing, nothing, size=2, reduce="logsumexp").tolist() == [-np.inf] * 2
 
 
-@pytest.mark.parametrize(("width", "index_dtype"), [(1, "i4"), (1, "i8"), (9, "i8")])
+@pytest.mark.parametrize(("width", "index_dtype"), [(1, "i4"), (1, "i8"), (8, "i4"), (9, "i8"), (16, "i8")])
 def test_threads_that_share_a_table_of_many_groups(rng, same_bits_with_any_threads, width, index_dtype):
     rows, size = 100_003, 30_001
     src, index = rng.random((rows, width), np.float32), rng.integers(size, size=rows).astype(index_dtype)
