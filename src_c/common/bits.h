@@ -31,6 +31,12 @@ STAGE uint64_t matching_bits(const uint16_t *items, uint16_t wanted) {
     return word;
 }
 
+#if VECTOR_BYTES == 64
+STAGE uint64_t sign_bits(i32v x) { return _mm512_movepi32_mask((x86_int)x); }
+#elif VECTOR_BYTES == 32
+STAGE uint64_t sign_bits(i32v x) { return (uint64_t)_mm256_movemask_ps((f32v)x); }
+#endif
+
 /* Writes `base` plus the position of each set bit, rising, and anything to the rest of list[WORD_BITS].
  * Returns the end of what was listed. */
 STAGE index_t *list_bits(uint64_t word, index_t base, index_t *list) {

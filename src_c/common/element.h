@@ -36,6 +36,7 @@ typedef int32_t lane_int;
 typedef VECTOR_OF(real_t) vec;
 typedef VECTOR_OF(lane_int) ivec;
 #define LANES (VECTOR_BYTES / REAL_BYTES)
+#define QUIET_NAN ((real_t)(SO_DTYPE == SO_INT64 ? 0 : NAN))
 
 /* EACH_LANE(f, a) is f(0, a), f(1, a), ... for every lane. */
 #define LANES_2(f, a) f(0, a), f(1, a)

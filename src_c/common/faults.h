@@ -42,12 +42,17 @@ STAGE int64_t find_fault(const index_t *indices, int64_t begin, int64_t end, int
     return -1;
 }
 
+STAGE void report_fault(bool *fault) {
+    if (fault)
+        __atomic_store_n(fault, true, __ATOMIC_RELAXED);
+}
+
 /* For a kernel that checks indices just before it uses them, while they pass through the cache. With no
  * `fault` to report to, they have been checked already. */
 static inline bool admit_indices(const index_t *indices, int64_t begin, int64_t end, int64_t limit,
                                  bool *fault) {
     if (!fault || find_fault(indices, begin, end, limit, false) < 0)
         return true;
-    __atomic_store_n(fault, true, __ATOMIC_RELAXED);
+    report_fault(fault);
     return false;
 }

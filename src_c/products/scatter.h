@@ -17,6 +17,9 @@
 enum {
     /* A part must clear and add its own copy, so it needs about this many entries for each row. */
     PART_DENSITY = 16,
+    /* Parts are all that a real vector has for more cores, so they may be sparser if they are this long. */
+    VECTOR_PART_DENSITY = 8,
+    LONG_PART = 1 << 18,
     MAX_PARTS = 16,
     /* With rows of one cache line at most, picking an entry out costs as much as adding it. Parts then pay
      * for sparser and larger results. */
@@ -27,10 +30,9 @@ enum {
     WATCHED_TERMS = 1 << 20,
     /* Each range reads every index, which bounds how many can pay. */
     MAX_RANGES = 16,
-    MAX_PART_RANGES = 4,
-    /* Ranges are balanced on a histogram of this many sampled targets. */
-    RANGE_SAMPLES = 512,
-    RANGE_BUCKETS = 256,
+    /* Ranges are balanced on a histogram of sampled targets, with this many samples and buckets for each. */
+    RANGE_SAMPLES = 256,
+    RANGE_BUCKETS = 128,
 };
 
 typedef struct {
@@ -42,6 +44,7 @@ typedef struct {
     real_t *parts; /* [part_count - 1][rows][width] */
     char *carried; /* Room for the rows that each task draws, one task after another: see carries.h. */
     int64_t bounds[MAX_RANGES + 1];
+    scatter_loop *add;
     bool prefetch;
 } scatter_job;
 
@@ -56,7 +59,7 @@ STAGE void carry_drawn(const so_scatter *s, const scatter_share *share, carries 
 }
 
 /* `first_drawn` counts the rows that earlier tasks have room for in job->carried. */
-static void add_share(const scatter_job *job, scatter_loop *add, scatter_share share, int64_t first_drawn) {
+static void add_share(const scatter_job *job, scatter_share share, int64_t first_drawn) {
     const so_scatter *s = &job->s;
     const int64_t end = share.end, step = ceil_div(WATCHED_TERMS, s->width);
     carries c = start_carries(job->carried + first_drawn * drawn_row_bytes(s->width),
@@ -65,7 +68,7 @@ static void add_share(const scatter_job *job, scatter_loop *add, scatter_share s
     share.column = s->compressed ? row_at(s->sources, s->columns, 0, share.begin) : 0;
     for (; share.begin < end; share.begin = share.end) {
         share.end = smaller(smaller(poll_at, carry_at), end);
-        if ((share.column = add(s, &share)) < 0 || share.end == end)
+        if ((share.column = job->add(s, &share)) < 0 || share.end == end)
             break;
         if (LIMITS_CHAINS && share.end == carry_at)
             carry_drawn(s, &share, &c), carry_at += LONGEST_CHAIN;
@@ -86,53 +89,60 @@ static int64_t drawn_before(const scatter_job *job, int64_t range) {
 
 STAGE bool is_real_vector(const so_scatter *s) { return !IS_COMPLEX && s->width == 1; }
 
-static void part_task(const void *job_, int64_t task) {
-    const scatter_job *job = job_;
-    const so_scatter *s = &job->s;
-    const int64_t part = task / job->ranges, range = task % job->ranges;
-    const int64_t low = job->bounds[range], high = job->bounds[range + 1];
-    real_t *sums = (part ? job->parts + (part - 1) * s->rows * s->width : job->sums) + low * s->width;
-    const int64_t begin = part_start(s->nnz, job->part_count, part),
-                  end = part_start(s->nnz, job->part_count, part + 1);
-    memset(sums, 0, (size_t)((high - low) * s->width) * sizeof *sums);
-    const scatter_share share = {begin, end, low, high, sums, job->prefetch, 0};
-    scatter_loop *add = is_real_vector(s) ? add_vector : suits_columns(s) ? add_columns : add_picked;
-    add_share(job, add, share, part * drawn_before(job, job->ranges) + drawn_before(job, range));
-}
-
 STAGE void finish_rows(const scatter_job *job, int64_t first, int64_t end) {
     const result_block block = {first, end - first, job->column, job->s.width, job->out_row};
     if (needs_buffer(job->s.epilogue))
         store_block(job->s.epilogue, job->sums + (first - job->first) * block.width, block, job->s.out);
 }
 
-static void merge_task(const void *job_, int64_t task) {
+static void share_task(const void *job_, int64_t task) {
     const scatter_job *job = job_;
-    const int64_t rows = job->s.rows, first = part_start(rows, job->merge_tasks, task);
-    const int64_t end = part_start(rows, job->merge_tasks, task + 1), width = job->s.width;
-    for (int64_t part = 0; part < job->part_count - 1; part++)
-        add_reals(job->sums + first * width, job->parts + (part * rows + first) * width,
-                  (end - first) * width);
-    finish_rows(job, first, end);
+    const so_scatter *s = &job->s;
+    const int64_t part = task / job->ranges, range = task % job->ranges;
+    const int64_t low = job->bounds[range], high = job->bounds[range + 1];
+    real_t *table = part ? job->parts + (part - 1) * s->rows * s->width : job->sums;
+    real_t *sums = table + (low - job->first) * s->width;
+    const int64_t begin = part_start(s->nnz, job->part_count, part),
+                  end = part_start(s->nnz, job->part_count, part + 1);
+    memset(sums, 0, (size_t)((high - low) * s->width) * sizeof *sums);
+    const scatter_share share = {
+        begin, end, low, high, sums, job->prefetch, job->part_count > 1 && job->ranges == 1, 0};
+    add_share(job, share, part * drawn_before(job, job->ranges) + drawn_before(job, range));
+    if (job->part_count == 1)
+        finish_rows(job, low, high);
 }
 
-static void range_task(const void *job_, int64_t task) {
-    const scatter_job *job = job_;
-    const int64_t low = job->bounds[task], high = job->bounds[task + 1];
-    real_t *sums = job->sums + (low - job->first) * job->s.width;
-    memset(sums, 0, (size_t)((high - low) * job->s.width) * sizeof *sums);
-    const scatter_share share = {0, job->s.nnz, low, high, sums, job->prefetch, 0};
-    add_share(job, suits_columns(&job->s) ? add_columns : add_picked, share, drawn_before(job, task));
-    finish_rows(job, low, high);
+/* All NaNs are made the same. Which of two a sum keeps depends on how its loop was compiled, and a whole part
+ * has a loop of its own. */
+STAGE vec merged_parts(const scatter_job *job, int64_t at, int64_t count) {
+    vec sum = count == LANES ? load_real(job->sums + at) : load_real_first(job->sums + at, count);
+    const real_t *part = job->parts + at;
+    for (int64_t i = 1; i < job->part_count; i++, part += job->s.rows * job->s.width)
+        sum += count == LANES ? load_real(part) : load_real_first(part, count);
+    return SELECT(sum != sum, splat(QUIET_NAN), sum);
+}
+
+static void merge_task(const void *job_, int64_t task) {
+    const scatter_job copy = *(const scatter_job *)job_, *job = &copy; /* Which stores cannot alias. */
+    const int64_t rows = job->s.rows, first = part_start(rows, job->merge_tasks, task);
+    const int64_t end = part_start(rows, job->merge_tasks, task + 1), width = job->s.width;
+    int64_t at = first * width;
+    for (; at + LANES <= end * width; at += LANES)
+        store_real(job->sums + at, merged_parts(job, at, LANES));
+    if (at < end * width)
+        store_real_first(job->sums + at, merged_parts(job, at, end * width - at), end * width - at);
+    finish_rows(job, first, end);
 }
 
 /* Each result row sums its entries in stored order, so these bounds may depend on the number of threads. */
 static void choose_ranges(scatter_job *job) {
     const so_scatter *s = &job->s;
-    const int64_t rows = job->end - job->first, bucket_rows = ceil_div(rows, RANGE_BUCKETS);
-    const int64_t samples = job->ranges > 1 ? smaller(RANGE_SAMPLES, s->nnz) : 0;
+    const int64_t rows = job->end - job->first, buckets = RANGE_BUCKETS * job->ranges;
+    const int64_t bucket_rows = ceil_div(rows, buckets);
+    const int64_t samples = job->ranges > 1 ? smaller(RANGE_SAMPLES * job->ranges, s->nnz) : 0;
     const double sample_weight = (double)s->nnz / (double)larger(samples, 1);
-    int32_t counts[RANGE_BUCKETS] = {0};
+    int16_t counts[RANGE_BUCKETS * MAX_RANGES];
+    memset(counts, 0, (size_t)buckets * sizeof *counts);
     double total = (double)rows, work = 0;
     for (int64_t i = 0; i < samples; i++) {
         const int64_t target = ((const index_t *)s->targets)[i * (s->nnz / samples)];
@@ -141,7 +151,7 @@ static void choose_ranges(scatter_job *job) {
     }
     job->bounds[0] = job->first;
     for (int64_t task = 1, bucket = 0; task < job->ranges; task++) {
-        for (; bucket < RANGE_BUCKETS && work < total * (double)task / (double)job->ranges; bucket++)
+        for (; bucket < buckets && work < total * (double)task / (double)job->ranges; bucket++)
             work += (double)bucket_rows + counts[bucket] * sample_weight;
         job->bounds[task] = job->first + smaller(bucket * bucket_rows, rows);
     }
@@ -162,7 +172,10 @@ static real_t *allocate_scratch(scatter_job *job, int64_t sums, int64_t drawn) {
 
 /* `room` is the number of sums that fit the scratch limit. */
 static bool scatter_by_parts(const so_team *team, const so_scatter *s, int64_t room) {
-    const int64_t parts = s->nnz < s->rows ? 1 : 2 + 2 * (s->nnz / s->rows / PART_DENSITY);
+    const int64_t density = s->nnz / s->rows;
+    const int64_t long_parts =
+        is_real_vector(s) ? smaller(density / VECTOR_PART_DENSITY, s->nnz / LONG_PART / 2) : 0;
+    const int64_t parts = density ? 2 + 2 * larger(density / PART_DENSITY, long_parts) : 1;
     const int64_t size = s->rows * s->width, own = needs_buffer(s->epilogue) ? size : 0;
     const int64_t fitting = 1 + (room - own) / size;
     scatter_job job = {.team = team, .s = *s, .end = s->rows, .out_row = s->width};
@@ -170,7 +183,7 @@ static bool scatter_by_parts(const so_team *team, const so_scatter *s, int64_t r
     job.part_count = smaller(smaller(useful_tasks(s), parts), smaller(larger(fitting & -2, 1), MAX_PARTS));
     /* With a real vector, picking an entry out would cost more than adding it. */
     const int64_t threads = is_real_vector(s) ? 1 : smaller(useful_tasks(s), team->size());
-    job.ranges = larger(smaller(threads / job.part_count, MAX_PART_RANGES), 1);
+    job.ranges = larger(smaller(threads / job.part_count, MAX_RANGES), 1);
     choose_ranges(&job);
     real_t *scratch = allocate_scratch(&job, own + (job.part_count - 1) * size,
                                        job.part_count * drawn_before(&job, job.ranges));
@@ -180,8 +193,9 @@ static bool scatter_by_parts(const so_team *team, const so_scatter *s, int64_t r
     job.parts = scratch + own;
     job.prefetch = s->width > 1 && prefetch_pays(s->targets, s->nnz, s->rows, s->width * REAL_BYTES);
     job.merge_tasks = task_count((double)size * (double)job.part_count / 2);
-    team->run(part_task, &job, job.part_count * job.ranges);
-    team->run(merge_task, &job, job.merge_tasks);
+    job.add = is_real_vector(s) ? add_vector : add_picked;
+    if (team->run(share_task, &job, job.part_count * job.ranges) && job.part_count > 1)
+        team->run(merge_task, &job, job.merge_tasks);
     free(scratch);
     return true;
 }
@@ -191,7 +205,7 @@ static bool scatter_by_ranges(const so_team *team, const so_scatter *s, int64_t 
     const bool halves = IS_HALF && s->rows * s->width > room;
     const int64_t rows = halves && s->rows >= s->width ? ceil_div(s->rows, 2) : s->rows;
     const int64_t width = halves && s->rows < s->width ? ceil_div(s->width, 2) : s->width;
-    scatter_job job = {.team = team, .s = *s, .part_count = 1, .out_row = s->width};
+    scatter_job job = {.team = team, .s = *s, .part_count = 1, .out_row = s->width, .add = add_picked};
     job.ranges = smaller(useful_tasks(s), smaller(team->size(), MAX_RANGES));
     real_t *scratch = allocate_scratch(&job, needs_buffer(s->epilogue) ? rows * width : 0,
                                        smaller(job.ranges * most_drawn(s->nnz, rows), rows));
@@ -206,7 +220,7 @@ static bool scatter_by_ranges(const so_team *team, const so_scatter *s, int64_t 
         for (job.first = 0; job.first < s->rows; job.first = job.end) {
             job.end = smaller(job.first + rows, s->rows);
             choose_ranges(&job);
-            team->run(range_task, &job, job.ranges);
+            team->run(share_task, &job, job.ranges);
         }
     }
     free(scratch);

@@ -1,7 +1,8 @@
-/* The inner loops of a scatter with a matrix. Long columns keep their dense row in registers. Otherwise the
- * entries of a share are first picked out of a tile, with no branch. */
+/* The inner loops of a scatter with a matrix. The entries of a share are first picked out of a tile, with no
+ * branch. Long columns then keep their dense row in registers. */
 #pragma once
 
+#include "common/bit_table.h"
 #include "scatter_share.h"
 
 enum {
@@ -64,55 +65,78 @@ STAGE void add_held(real_t *sums, const stored_t *value, const vec *held, int ve
     store_real(sums + width - LANES, last);
 }
 
-/* No `vectors` stands for a part of one. A sorted column passes through a range once, so the test of each
- * target is well predicted. */
-STAGE int64_t add_columns_of(so_scatter s, scatter_share share, int vectors, int piece) {
-    const index_t *targets = s.targets, *indptr = s.sources;
-    const uint64_t rows = (uint64_t)(share.high - share.low);
+/* The entries of a tile that a share has picked out, by their places in it. After those come places that are
+ * a tile too high: they end a loop, and can still be prefetched. */
+typedef struct {
+    const index_t *targets, *sources;
+    const stored_t *values;
+    int64_t begin, count;
+    index_t places[SCATTER_TILE + PREFETCH_AHEAD];
+} picked_entries;
+
+/* Asks for the sums of the entry that comes some way after that place, up to `most` and the last. */
+STAGE void prefetch_sums(scatter_share share, const index_t *targets, const index_t *place, int64_t most,
+                         int64_t width) {
+    if (!share.prefetch)
+        return;
+    /* Unsigned, since that target may not have been checked yet. */
+    const uint64_t row = (uint64_t)targets[place[PREFETCH_AHEAD] & (SCATTER_TILE - 1)] - (uint64_t)share.low;
+    const uintptr_t row_bytes = (uintptr_t)width * REAL_BYTES, sums = (uintptr_t)share.sums + row * row_bytes;
+    UNROLL for (int64_t at = 0; at < most * REAL_BYTES; at += CACHE_LINE)
+        __builtin_prefetch((const void *)(sums + at));
+    __builtin_prefetch((const void *)(sums + row_bytes - 1));
+}
+
+/* No `vectors` stands for a part of one. Returns the column of the last entry, or -1 after a fault.
+ * A share that `takes_all` rows needs no list, and checks its targets as it goes. */
+STAGE int64_t add_columns_of(so_scatter s, scatter_share share, const picked_entries *picked, bool takes_all,
+                             int vectors, int piece) {
+    const index_t *targets = picked->targets, *ends = (const index_t *)s.sources + 1;
+    const index_t *places = takes_all ? NULL : picked->places;
+    const stored_t *values = picked->values;
+    const int64_t begin = picked->begin, count = picked->count, low = takes_all ? 0 : share.low;
     int64_t column = share.column;
-    for (int64_t e = share.begin; e < share.end; column++) {
+    for (int64_t i = 0; i < count;) {
+        while (ends[column] - begin <= id_at(places, i))
+            column++;
         const stored_t *x = (const stored_t *)s.dense.data + column * s.dense.row;
         vec held[HELD_VECTORS];
         if (!vectors && !piece)
             held[0] = load_first(x, s.width);
-        UNROLL for (int i = 0; i < vectors; i++) held[i] =
-            load(x + (i < vectors - 1 ? i * LANES : s.width - LANES));
-        for (const int64_t stop = smaller(indptr[column + 1], share.end); e < stop; e++) {
-            const uint64_t row = (uint64_t)targets[e] - (uint64_t)share.low;
-            if (row >= rows) {
-                if (UNLIKELY((uint64_t)targets[e] >= (uint64_t)s.rows) && s.fault)
-                    __atomic_store_n(s.fault, true, __ATOMIC_RELAXED);
-                continue;
-            }
-            if (share.prefetch) {
-                const uint64_t next =
-                    (uint64_t)targets[smaller(e + PREFETCH_AHEAD, s.nnz - 1)] - (uint64_t)share.low;
-                const real_t *ahead = share.sums + (next < rows ? next : row) * s.width;
-                __builtin_prefetch(ahead);
-                __builtin_prefetch(ahead + s.width - 1);
-            }
-            real_t *sums = share.sums + row * s.width;
-            const stored_t *value = (const stored_t *)s.values + e * PARTS;
-            piece ? add_pieces(sums, value, x, s.width, piece)
-                  : add_held(sums, value, held, vectors, s.width);
+        UNROLL for (int v = 0; v < vectors; v++) held[v] =
+            load(x + (v < vectors - 1 ? v * LANES : s.width - LANES));
+        const int64_t stop = smaller(ends[column] - begin, takes_all ? count : SCATTER_TILE);
+        for (int64_t e; (e = id_at(places, i)) < stop; i++) {
+            if (takes_all && UNLIKELY((uint64_t)targets[e] >= (uint64_t)s.rows))
+                return report_fault(s.fault), -1;
+            prefetch_sums(share, targets, picked->places + i, larger(vectors * LANES, 1), s.width);
+            real_t *sums = share.sums + (targets[e] - low) * s.width;
+            piece ? add_pieces(sums, values + e * PARTS, x, s.width, piece)
+                  : add_held(sums, values + e * PARTS, held, vectors, s.width);
         }
     }
-    return column - 1;
+    return column;
 }
 
-KERNEL int64_t add_columns(const so_scatter *s, const scatter_share *share) {
+STAGE int64_t add_any_columns(const so_scatter *s, const scatter_share *share, const picked_entries *picked,
+                              bool takes_all) {
     switch (piece_for(s->width)) {
-    case 2: return add_columns_of(*s, *share, 0, 2);
-    case 4: return add_columns_of(*s, *share, 0, 4);
-    case 8: return add_columns_of(*s, *share, 0, 8);
+    case 2: return add_columns_of(*s, *share, picked, takes_all, 0, 2);
+    case 4: return add_columns_of(*s, *share, picked, takes_all, 0, 4);
+    case 8: return add_columns_of(*s, *share, picked, takes_all, 0, 8);
     }
     switch (s->width < LANES ? 0 : ceil_div(s->width, LANES)) {
-    case 0: return add_columns_of(*s, *share, 0, 0);
-    case 1: return add_columns_of(*s, *share, 1, 0);
-    case 2: return add_columns_of(*s, *share, 2, 0);
-    case 3: return add_columns_of(*s, *share, 3, 0);
-    default: return add_columns_of(*s, *share, HELD_VECTORS, 0);
+    case 0: return add_columns_of(*s, *share, picked, takes_all, 0, 0);
+    case 1: return add_columns_of(*s, *share, picked, takes_all, 1, 0);
+    case 2: return add_columns_of(*s, *share, picked, takes_all, 2, 0);
+    case 3: return add_columns_of(*s, *share, picked, takes_all, 3, 0);
+    default: return add_columns_of(*s, *share, picked, takes_all, HELD_VECTORS, 0);
     }
+}
+
+KERNEL int64_t add_columns(const so_scatter *s, const scatter_share *share, const picked_entries *picked) {
+    return share->is_whole_part ? add_any_columns(s, share, picked, true)
+                                : add_any_columns(s, share, picked, false);
 }
 
 /* The sources of the entries [begin, end). `column` carries the position from one tile to the next. */
@@ -142,24 +166,12 @@ STAGE void add_row(real_t *sums, const stored_t *weight, const stored_t *x, int6
     store_real(sums + last, end);
 }
 
-/* The entries of a tile that a share has picked out. */
-typedef struct {
-    const index_t *targets, *sources;
-    const stored_t *values;
-    int64_t count;
-    uint16_t places[SCATTER_TILE + PREFETCH_AHEAD];
-} picked_entries;
-
 STAGE void add_entries_of(so_array dense, scatter_share share, const picked_entries *picked, bool weighted,
                           int64_t width, int piece) {
     const index_t *targets = picked->targets, *sources = picked->sources;
     const stored_t *values = picked->values;
-    for (const uint16_t *at = picked->places, *end = at + picked->count; at < end; at++) {
-        if (share.prefetch) {
-            const real_t *next = share.sums + (targets[at[PREFETCH_AHEAD]] - share.low) * width;
-            __builtin_prefetch(next);
-            __builtin_prefetch(next + width - 1);
-        }
+    for (const index_t *at = picked->places, *end = at + picked->count; at < end; at++) {
+        prefetch_sums(share, targets, at, 1, width);
         const int64_t e = *at;
         stored_t weight[2] = {0};
         if (weighted)
@@ -187,31 +199,55 @@ KERNEL void add_entries(const so_scatter *s, const scatter_share *share, const p
         add_entries_of(s->dense, *share, picked, true, s->width, 0);
 }
 
-static int64_t add_picked(const so_scatter *s, const scatter_share *share) {
-    const int64_t low = share->low, high = share->high;
+/* Lists the positions of those of ids[count] that are in [low, high), and returns how many there are. No id
+ * is negative. */
+STAGE int64_t list_in_range(const index_t *ids, int64_t count, int64_t low, int64_t high, index_t *list) {
+    index_t *next = list;
+    int64_t at = 0;
+#if VECTOR_BYTES > 16
+    for (; at + WORD_BITS <= count; at += WORD_BITS) {
+        uint64_t word = 0;
+        UNROLL for (int i = 0; i < WORD_BITS; i += INDEX_LANES) {
+            const index_vec some = load_indices(ids + at + i);
+            word |= sign_bits(~(some - (index_t)low) & (some - (index_t)high)) << i;
+        }
+        next = list_many_bits(word, (index_t)at, next);
+    }
+#endif
+    _Pragma("GCC unroll 4") for (; at < count; at++) {
+        *next = (index_t)at;
+        next += (uint64_t)(ids[at] - low) < (uint64_t)(high - low);
+    }
+    return next - list;
+}
+
+static int64_t add_picked(const so_scatter *s, const scatter_share *whole) {
+    scatter_share share = *whole;
+    const int64_t low = share.low, high = share.high;
     index_t tile[SCATTER_TILE + ID_RUN];
     picked_entries picked;
-    const bool has_all_rows = high - low == s->rows;
-    for (uint16_t i = 0; has_all_rows && i < SCATTER_TILE; i++)
+    const bool has_all_rows = high - low == s->rows, by_columns = suits_columns(s);
+    for (index_t i = 0; has_all_rows && i < SCATTER_TILE; i++)
         picked.places[i] = i;
-    int64_t column = share->column;
-    for (int64_t begin = share->begin; begin < share->end; begin += SCATTER_TILE) {
+    for (int64_t begin = share.begin; begin < share.end; begin += SCATTER_TILE) {
         const index_t *targets = (const index_t *)s->targets + begin;
-        const int64_t size = smaller(SCATTER_TILE, share->end - begin);
-        if (!admit_indices(targets, 0, size, s->rows, s->fault))
+        const int64_t size = smaller(SCATTER_TILE, share.end - begin);
+        if (!(share.is_whole_part && by_columns) && !admit_indices(targets, 0, size, s->rows, s->fault))
             return -1;
-        int64_t count = has_all_rows ? size : 0;
-        _Pragma("GCC unroll 4") for (int64_t i = count; i < size; i++) {
-            picked.places[count] = (uint16_t)i;
-            count += (uint64_t)(targets[i] - low) < (uint64_t)(high - low);
-        }
+        const int64_t count = has_all_rows ? size : list_in_range(targets, size, low, high, picked.places);
         if (!count)
             continue;
-        UNROLL for (int i = 0; i < PREFETCH_AHEAD; i++) picked.places[count + i] = picked.places[0];
-        picked.count = count, picked.targets = targets;
-        picked.sources = tile_sources(s, &column, begin, begin + size, tile);
+        UNROLL for (int i = 0; i < PREFETCH_AHEAD; i++) picked.places[count + i] =
+            picked.places[0] | SCATTER_TILE;
+        picked.begin = begin, picked.count = count, picked.targets = targets;
         picked.values = s->values ? (const stored_t *)s->values + begin * PARTS : NULL;
-        add_entries(s, share, &picked);
+        if (by_columns) {
+            if ((share.column = add_columns(s, &share, &picked)) < 0)
+                return -1;
+        } else {
+            picked.sources = tile_sources(s, &share.column, begin, begin + size, tile);
+            add_entries(s, &share, &picked);
+        }
     }
-    return column;
+    return share.column;
 }

@@ -14,7 +14,8 @@ typedef struct {
     int64_t begin, end, low, high;
     real_t *sums; /* [high - low][width] */
     bool prefetch;
-    int64_t column; /* In a compressed matrix, where the walk through its indptr has got to. */
+    bool is_whole_part; /* Whether it has all the rows of one of several copies, which will be merged. */
+    int64_t column;     /* In a compressed matrix, where the walk through its indptr has got to. */
 } scatter_share;
 
 /* Adds a share's entries to its sums. Returns the `column` for the next entries, or -1 after a fault. */

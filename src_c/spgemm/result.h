@@ -3,8 +3,6 @@
 
 #include "terms.h"
 
-#define QUIET_NAN ((real_t)(SO_DTYPE == SO_INT64 ? 0 : NAN))
-
 /* Turns each task's size, in first_entry[task + 1], into where the next begins. */
 static inline void place_tasks(so_cut *cut) {
     cut->first_entry[0] = 0;
