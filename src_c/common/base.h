@@ -33,6 +33,14 @@ STAGE int64_t part_start(int64_t total, int64_t parts, int64_t part) {
     return total / parts * part + ceil_div(total % parts * part, parts);
 }
 
+STAGE bool is_intel(void) {
+#ifdef __x86_64__
+    return __builtin_cpu_is("intel");
+#else
+    return false;
+#endif
+}
+
 /* Uninitialised memory on a cache line boundary, for free(); NULL if there is not that much. */
 static inline void *allocate(int64_t count, int64_t item_bytes) {
     int64_t bytes;

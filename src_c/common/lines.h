@@ -7,14 +7,6 @@
 
 #include "element.h"
 
-STAGE bool is_intel(void) {
-#ifdef __x86_64__
-    return __builtin_cpu_is("intel");
-#else
-    return false;
-#endif
-}
-
 #define CAN_SHIFT (VECTOR_BYTES == 64 && IS_FLOAT && !IS_HALF)
 
 #if CAN_SHIFT

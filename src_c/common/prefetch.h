@@ -5,7 +5,7 @@
  * AMD's L1 can wait for enough of them. */
 #pragma once
 
-#include "lines.h"
+#include "element.h"
 
 /* From this size, a good part of an operand is in no cache. */
 enum { FAR_BYTES = 8 << 20 };

@@ -14,8 +14,9 @@ enum {
     SO_TRANSPOSED_BYTES = 16,
 };
 
-/* SO_STREAMED is SO_BOTH_VARY, with leave to write past the cache. The caller then finishes the streaming. */
-typedef enum { SO_BOTH_VARY, SO_RIGHT_CONSTANT, SO_LEFT_CONSTANT, SO_STREAMED } so_form;
+/* The last two are SO_BOTH_VARY: with no need to prefetch, and with leave to write past the cache. The caller
+ * then finishes the streaming. */
+typedef enum { SO_BOTH_VARY, SO_RIGHT_CONSTANT, SO_LEFT_CONSTANT, SO_CACHED, SO_STREAMED } so_form;
 
 /* out[i] = x[i] op y[i] for contiguous items of any alignment, where a constant operand is one item. `out` is
  * either an operand itself or apart from it. True if an integer divisor was zero. */

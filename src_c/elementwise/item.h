@@ -35,7 +35,7 @@ STAGE void prefetch(const char *now, int64_t ahead) {
 /* For a loop that is `at` bytes into its run. With four vectors to a cache line, it costs more than it gains.
  */
 STAGE void prefetch_operands(const char *x, const char *y, const char *out, int64_t at, so_form form) {
-    if (VECTOR_BYTES == 16)
+    if (VECTOR_BYTES == 16 || form == SO_CACHED)
         return;
     if (form != SO_LEFT_CONSTANT)
         prefetch(x + at, PREFETCH_BYTES);

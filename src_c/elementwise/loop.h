@@ -46,6 +46,8 @@ KERNEL bool SO_PASTE(OPERATION, loop)(const char *x, const char *y, char *out, i
 #ifdef IS_CHEAP
     if (VECTOR_BYTES > 16 && form == SO_STREAMED && (uintptr_t)out % CACHE_LINE == 0)
         return SO_PASTE(OPERATION, form)(x, y, out, count, SO_STREAMED);
+    if (VECTOR_BYTES > 16 && form == SO_CACHED)
+        return SO_PASTE(OPERATION, form)(x, y, out, count, SO_CACHED);
 #endif
     switch (form) {
 #ifdef BY_CONSTANT

@@ -8,7 +8,7 @@ typedef struct {
     const so_elementwise_call *call;
     char *const *data;
     bool only_searches; /* For a zero in y. */
-    bool streams;
+    so_form form;       /* Where neither operand is constant. */
     boxes cut;
     int64_t counts[SO_MAX_LOOPS]; /* Boxes along each loop. */
     int64_t total, tasks;
@@ -64,8 +64,7 @@ static bool compute_box(const walk *w, char *const starts[SO_OPERANDS], const in
                   length = box_items(&result, cut->run_first);
     const so_form form = cut->constant[SO_Y]   ? SO_RIGHT_CONSTANT
                          : cut->constant[SO_X] ? SO_LEFT_CONSTANT
-                         : w->streams          ? SO_STREAMED
-                                               : SO_BOTH_VARY;
+                                               : w->form;
     char *first_row[SO_OPERANDS];
     int64_t row_strides[SO_OPERANDS];
     for (int operand = SO_X; operand < SO_OPERANDS; operand++) {
@@ -138,14 +137,23 @@ static double item_cycles(const walk *w) {
     return arithmetic + bytes / 8 + staged * (bytes + spread / 4) / 8;
 }
 
-/* Writing past the cache saves reading each line of the result first, but is several times as slow if the
- * call would have fitted. Few processors give a core more cache than this. */
-enum { STREAMED_BYTES = 96 << 20 };
+/* For the three operands together. */
+enum {
+    /* From L3, AMD's own prefetcher keeps up, and ours would only take load slots. */
+    CACHED_CALL_BYTES = 24 << 20,
+    /* Writing past the cache saves reading each line of the result first, but is several times as slow if the
+     * call would have fitted. Few processors give a core more cache than this. */
+    STREAMED_BYTES = 96 << 20,
+};
 
-static bool should_stream(const walk *w, double items) {
+static so_form varying_form(const walk *w, double items) {
     char *const *data = w->data;
-    return SO_OPERANDS * items * (double)item_bytes(w->call, SO_OUT) >= STREAMED_BYTES && w->cut.rank == 1 &&
-           !w->cut.staged[SO_OUT] && data[SO_OUT] != data[SO_X] && data[SO_OUT] != data[SO_Y];
+    const double bytes = SO_OPERANDS * items * (double)item_bytes(w->call, SO_OUT);
+    if (bytes <= CACHED_CALL_BYTES && !is_intel())
+        return SO_CACHED;
+    const bool streams = bytes >= STREAMED_BYTES && w->cut.rank == 1 && !w->cut.staged[SO_OUT] &&
+                         data[SO_OUT] != data[SO_X] && data[SO_OUT] != data[SO_Y];
+    return streams ? SO_STREAMED : SO_BOTH_VARY;
 }
 
 static bool run_walk(const so_team *team, const so_elementwise_call *call, char *const data[SO_OPERANDS],
@@ -172,7 +180,7 @@ static bool run_walk(const so_team *team, const so_elementwise_call *call, char 
         items *= (double)w.cut.loops[loop].size;
     }
     w.tasks = w.total > 1 ? smaller(w.total, task_count(items * item_cycles(&w))) : 1;
-    w.streams = should_stream(&w, items);
+    w.form = varying_form(&w, items);
     team->run(walk_task, &w, w.tasks);
     return found_zero;
 }
