@@ -129,10 +129,11 @@ KERNEL bool continue_unshifted(const plane *p, pass_shape s, head_block b, int64
     real_t part[LANES * MOST_PASSED_VECTORS * LANES];
     running_softmax later = {splat(0), splat(1)};
     vec factors[2];
-    if (!attend_unshifted(p, s, b, row, 1, span, (so_array){part, .is_accumulator = true}, &later.peak))
+    if (!attend_unshifted(p, s, b, row, 1, span, (so_array){part, .is_accumulator = true}, &later))
         return false;
     join_softmax(softmax, later, factors);
     scale_sums(p->width, sums, b, &factors[0]);
+    factors[1] *= later.total; /* The part has been divided by it. */
     scale_sums(p->width, part, first_block(b.size), &factors[1]);
     add_reals(sums + b.first * p->width, part, b.size * p->width);
     return true;

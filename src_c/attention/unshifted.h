@@ -182,10 +182,10 @@ STAGE bool run_pass_of(const row_pass *p, int vectors, int dots, vec *totals) {
 }
 
 /* Writes a block of heads for the rows from `first` on, whose entries `indptr[rows + 1]` bounds. `out` begins
- * at the first item of those. False if the result is spoilt. Unless it is NULL, `log_totals` gets the
- * logarithm of the last row's sum of exp(score), for each head. */
+ * at the first item of those. False if the result is spoilt. Unless it is NULL, `last` gets the last
+ * row's softmax. */
 KERNEL bool attend_unshifted(const plane *whole, pass_shape s, head_block b, int64_t first, int64_t rows,
-                             const index_t *indptr, so_array out, vec *log_totals) {
+                             const index_t *indptr, so_array out, running_softmax *last) {
     if (VECTOR_BYTES == 16)
         return false;
     const int64_t row_bytes = s.vectors * LANES * (int64_t)sizeof(stored_t), heads = s.dots << s.are_halves;
@@ -212,9 +212,12 @@ KERNEL bool attend_unshifted(const plane *whole, pass_shape s, head_block b, int
               : s.vectors == 4 ? run_pass_of(&p, 4, s.dots, &totals)
                                : run_pass_of(&p, 2, s.dots, &totals)))
             return false;
-        for (int i = 0; log_totals && i < heads; i++)
-            (*log_totals)[head + i] =
-                (real_t)log(totals[s.are_halves ? i / 2 + i % 2 * (LANES / 2) : i] * 0x1p-64);
+        for (int i = 0; last && i < heads; i++) {
+            /* The peak is a whole number, so that no rounding of a logarithm reaches the weights. */
+            const double total = totals[s.are_halves ? i / 2 + i % 2 * (LANES / 2) : i] * 0x1p-64;
+            const double peak = floor(log(total));
+            last->peak[head + i] = (real_t)peak, last->total[head + i] = (real_t)(total * exp(-peak));
+        }
     }
     return true;
 }

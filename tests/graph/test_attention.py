@@ -232,7 +232,8 @@ def test_heads_that_fill_a_few_vectors_with_scores_far_apart(rng, heads, widths,
         query, key, g = np.round(query).astype(dtype), np.round(key).astype(dtype), edges.matrix("coo")
         for scale in (0.25, 4.0, 2.0**40):
             expected = reference.attention(edges, query, key, value, scale, None)
-            assert_close(so.attention(g, query, key, value, scale=scale), expected, dtype, scale=32)
+            slack = 64 if dtype == "f8" else 32  # In float64, the reference's own sum over a hub errs by 33.
+            assert_close(so.attention(g, query, key, value, scale=scale), expected, dtype, scale=slack)
 
 
 @pytest.mark.parametrize("scale", [0.25, 64.0])
