@@ -3,7 +3,7 @@
 #pragma once
 
 #include "result.h"
-#include "sorted_row.h"
+#include "short_rows.h"
 
 /* A row's share in the overlap that chooses the next rows' methods. More follows a change sooner. */
 #define OVERLAP_STEP 0.5f
@@ -26,6 +26,16 @@ static void draft_task(const void *job_, workspace *w, int64_t task) {
     int64_t at = first;
     w->drafted = part;
     for (int64_t row = p->cut->first_row[task], end = p->cut->first_row[task + 1]; row < end; row++) {
+        if (w->votes > 0) {
+            tiled_rows rows;
+            multiply_short_rows(&job->rules, w, row, end,
+                                (target_row){indices + at, values + at * PARTS, limit - at, 0}, &rows);
+            for (int64_t r = 0; r < rows.count; r++)
+                indptr[++row] = rows.starts[r + 1] - rows.starts[r];
+            at += rows.starts[rows.count];
+            if (row == end)
+                break;
+        }
         if (at == limit)
             return;
         start_row(p, &w->tile, row);
@@ -79,6 +89,18 @@ static void multiply_task(const void *job_, workspace *w, int64_t task) {
     stored_t *values = job->out.values;
     int64_t at = p->cut->first_entry[task];
     for (int64_t row = p->cut->first_row[task], end = p->cut->first_row[task + 1]; row < end; row++) {
+        if (w->votes > 0) {
+            tiled_rows rows;
+            multiply_short_rows(
+                &job->rules, w, row, end,
+                (target_row){indices + at, values + at * PARTS, p->cut->first_entry[task + 1] - at, 0},
+                &rows);
+            for (int64_t r = 0; r < rows.count; r++)
+                indptr[++row] = (index_t)(at + rows.starts[r + 1]);
+            at += rows.starts[rows.count];
+            if (row == end)
+                break;
+        }
         const int64_t count = indptr[row + 1];
         if (count)
             start_row(p, &w->tile, row), next_terms(p, &w->tile);

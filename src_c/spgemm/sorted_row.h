@@ -3,11 +3,12 @@
  * - Already in order: they are copied.
  * - In the columns of an earlier row, shifted: they are summed by column.
  * - Many for the width: they are summed by column, and a scan of all columns finds them in order.
- * - Few, of which few share a column: the terms themselves are sorted. This needs no array of the width.
+ * - Few, of which few share a column: the terms themselves are sorted.
  * - Otherwise they are summed by column, or in a hash table if the width is too large, and the distinct
  *   columns are sorted. */
 #pragma once
 
+#include "sorted_terms.h"
 #include "stamps.h"
 #include "table.h"
 
@@ -16,7 +17,19 @@ enum {
     SCANNED_COLUMNS = 20,
     /* Up to this many terms for each 10 entries, sorting the terms costs less than summing them first. */
     SORTED_TERMS = 14,
+    /* Up to this many terms are sorted in registers, and their rows may go together: see short_rows.h. */
+    SHORT_ROW_TERMS = SORT_BLOCK * INDEX_LANES,
+    /* Bounds the votes of the latest rows, so that a change is soon followed. */
+    MOST_VOTES = 8,
 };
+
+/* A row's vote on taking the next ones together, which is done while the votes add up to more than 0. */
+typedef enum { REGULAR_ROW = -2, OTHER_ROW = -1, IRREGULAR_SHORT_ROW = 1 } row_kind;
+
+STAGE void note_row(workspace *w, row_kind kind) {
+    if (kind > 0 ? w->votes < MOST_VOTES : w->votes > -MOST_VOTES)
+        w->votes += kind;
+}
 
 typedef struct {
     const so_product *p;
@@ -84,62 +97,49 @@ KERNEL int64_t sum_by_hash(const so_product *p, workspace *w, target_row out) {
     return h.count;
 }
 
-/* The bits that number a tile's terms. */
-STAGE int position_bits(const tile *t) { return 64 - __builtin_clzll((uint64_t)(t->count - 1) | 1); }
-
-/* For a row of one tile. A key is a term's column above its position, so a column's terms stay in order. */
-KERNEL int64_t sum_sorted_terms(const tile *t, const target_row *target) {
-    const target_row out = *target;
-    key_vec key_room[TILE_TERMS / INDEX_LANES];
-    sort_key *keys = (sort_key *)key_room;
-    const int bits = position_bits(t);
-    const sort_key positions = ((sort_key)1 << bits) - 1;
-    const int64_t count = t->count;
-    for (int64_t i = 0; i < count; i += INDEX_LANES)
-        *(key_vec *)(keys + i) = (key_vec)load_indices(t->columns + i) << bits | (KEY_LANES + (sort_key)i);
-    sort_keys(keys, count);
-    number unrounded[IS_HALF ? TILE_TERMS : 1], *sums = IS_HALF ? unrounded : (number *)out.values;
-    memset(sums, 0, (size_t)out.room * sizeof *sums);
-    sort_key before = keys[0] >> bits;
-    int64_t at = 0;
-    for (int64_t i = 0; i < count; i++) {
-        const sort_key key = keys[i], column = key >> bits;
-        at += before < column, before = column;
-        out.columns[at] = (index_t)column;
-        add_number(sums + at, t->terms[key & positions]);
-    }
-    if (IS_HALF)
-        store_quotients(out.values, (real_t *)sums, at + 1, 1);
-    return at + 1;
-}
-
 STAGE int64_t sum_row(const row_rules *rules, workspace *w, const target_row *out) {
     const so_product *p = rules->p;
     const tile *t = &w->tile;
     const int64_t columns = p->b.columns, expected = out->expected;
     const bool has_width =
         rules->affords_width || outgrows_width((double)expected, columns, STAMPED_SUM_BYTES);
-    const bool fits_keys = row_is_done(t) && (uint64_t)columns - 1 <= ~(sort_key)0 >> position_bits(t);
-    const bool suits_sort = columns / SCANNED_COLUMNS > expected && 10 * t->count <= SORTED_TERMS * expected;
-    if (fits_keys && (suits_sort || !has_width))
-        return sum_sorted_terms(t, out);
+    const bool fits_keys = row_is_done(t) && t->count <= most_sorted_terms(p);
+    const bool scans = has_width && columns / SCANNED_COLUMNS <= expected;
+    if (fits_keys && t->count <= SHORT_ROW_TERMS)
+        note_row(w, scans || t->count > 2 * expected ? OTHER_ROW : IRREGULAR_SHORT_ROW);
+    if (fits_keys && !scans && (10 * t->count <= SORTED_TERMS * expected || !has_width)) {
+        tiled_rows one;
+        one.count = 1, one.starts[0] = 0, one.starts[1] = (int32_t)t->count;
+        sum_sorted_terms(p, t, &one, out->columns, out->values, out->room);
+        return one.starts[1];
+    }
     return has_width ? sum_by_column(p, w, out) : sum_by_hash(p, w, *out);
 }
 
-/* Returns how many of the row's entries are left. */
-KERNEL int64_t without_zeros(index_t *columns, stored_t *values, int64_t count) {
+STAGE bool may_hold_zero(const stored_t *values, int64_t count) {
     ivec zeros = {0};
-    int64_t at = 0, kept = 0;
+    int64_t at = 0;
     for (; at + LANES <= count * PARTS; at += LANES)
         zeros |= load(values + at) == 0;
-    kept = at = any_lane((u8v)zeros) ? 0 : at / PARTS;
-    for (; at < count; at++) {
-        const number x = load_number(values, at);
-        columns[kept] = columns[at];
-        store_number(values, kept, x);
-        kept += !is_zero(x);
+    if (at < count * PARTS)
+        zeros |= (load_first(values + at, count * PARTS - at) == 0) &
+                 (LANE_NUMBERS < (lane_int)(count * PARTS - at));
+    return any_lane((u8v)zeros);
+}
+
+/* Moves those of the entries [from, end) that are not zero down to `to`, and returns where they end. */
+KERNEL int64_t keep_nonzeros(target_row out, int64_t from, int64_t end, int64_t to) {
+    for (; from < end; from++) {
+        const number x = load_number(out.values, from);
+        out.columns[to] = out.columns[from];
+        store_number(out.values, to, x);
+        to += !is_zero(x);
     }
-    return kept;
+    return to;
+}
+
+STAGE int64_t kept_entries(const row_rules *rules, target_row out, int64_t count) {
+    return rules->drop_zeros && may_hold_zero(out.values, count) ? keep_nonzeros(out, 0, count, 0) : count;
 }
 
 /* Begins with the row's first tile, which is not empty. Returns how many entries it wrote. */
@@ -148,13 +148,16 @@ STAGE int64_t multiply_row(const row_rules *rules, workspace *w, int64_t row, ta
     if (out.room == w->tile.count && is_in_order(p, &w->tile, row)) {
         for (int64_t i = 0; i < out.room; i++)
             write_term(out, i, w->tile.columns[i], w->tile.terms[i]);
-        return rules->drop_zeros ? without_zeros(out.columns, out.values, out.room) : out.room;
+        note_row(w, OTHER_ROW);
+        return kept_entries(rules, out, out.room);
     }
     index_t shift = 0;
     known_row *like = look_up_row(&w->known, p, &w->tile, row, &shift);
-    const int64_t count = like->count && rules->affords_width ? sum_in_known_columns(p, w, like, shift, &out)
-                                                              : sum_row(rules, w, &out);
-    const int64_t kept = rules->drop_zeros ? without_zeros(out.columns, out.values, count) : count;
+    const bool is_known = like->count && rules->affords_width;
+    if (is_known)
+        note_row(w, REGULAR_ROW);
+    const int64_t count = is_known ? sum_in_known_columns(p, w, like, shift, &out) : sum_row(rules, w, &out);
+    const int64_t kept = kept_entries(rules, out, count);
     if (!like->count && kept == count)
         like->columns = out.columns, like->count = count;
     return kept;

@@ -90,8 +90,8 @@ STAGE void prefetch_row(const so_rows *b, const index_t *coming, contents what) 
                        PREFETCHED_ENTRIES * PARTS + 1);
 }
 
-/* Takes entries of a while their rows of b fit the tile, and whole steps stay within b. */
-STAGE void take_whole_rows(const so_product *p, tile *t, contents what, bool prefetches) {
+/* Takes entries of a while the tile then has no more than `room` terms, and whole steps stay within b. */
+STAGE void take_whole_rows(const so_product *p, tile *t, int64_t room, contents what, bool prefetches) {
     const so_rows a = p->a, b = p->b;
     const index_t *inner = a.indices, *indptr = b.indptr;
     const int64_t end = t->end, last_step = b.nnz - STEP;
@@ -101,7 +101,7 @@ STAGE void take_whole_rows(const so_product *p, tile *t, contents what, bool pre
             prefetch_row(&b, inner + entry, what);
         int64_t from = indptr[inner[entry]], at = count;
         const int64_t stop = (indptr + 1)[inner[entry]];
-        if (UNLIKELY(count + stop - from > TILE_TERMS || stop > last_step))
+        if (UNLIKELY(count + stop - from > room || stop > last_step))
             break;
         const number weight = weight_of(a.values, entry, what);
         count += stop - from;
@@ -148,16 +148,20 @@ STAGE bool take_part_of_row(const so_product *p, tile *t, contents what) {
     return count == left;
 }
 
+STAGE void take_rows_that_fit(const so_product *p, tile *t, int64_t room, contents what) {
+    if (p->cut->prefetches && t->end + 2 * ROWS_AHEAD <= p->a.nnz)
+        take_whole_rows(p, t, room, what, true);
+    else if (p->cut->has_short_rows && (what == COLUMNS || p->a.values) &&
+             t->count + (t->end - t->entry) * SHORT_STEP <= room)
+        take_short_rows(p, t, what);
+    else
+        take_whole_rows(p, t, room, what, false);
+}
+
 STAGE void expand(const so_product *p, tile *t, contents what) {
     t->count = 0;
     for (bool in_part = t->taken; !in_part || take_part_of_row(p, t, what); in_part = true) {
-        if (p->cut->prefetches && t->end + 2 * ROWS_AHEAD <= p->a.nnz)
-            take_whole_rows(p, t, what, true);
-        else if (p->cut->has_short_rows && (what == COLUMNS || p->a.values) &&
-                 t->count + (t->end - t->entry) * SHORT_STEP <= TILE_TERMS)
-            take_short_rows(p, t, what);
-        else
-            take_whole_rows(p, t, what, false);
+        take_rows_that_fit(p, t, TILE_TERMS, what);
         if (row_is_done(t))
             break;
     }

@@ -31,6 +31,7 @@ typedef struct {
     int64_t tiles;   /* The full tiles of that row so far. */
     int64_t slot;    /* The workspace's number. */
     int64_t drafted; /* The entries in its part of a draft. */
+    int votes;       /* For taking short rows together: see sorted_row.h. */
     /* In the rows that it has lately drafted: the share of terms that met another, by the bits in their
      * number. */
     float overlaps[WORD_BITS];

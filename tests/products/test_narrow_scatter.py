@@ -16,9 +16,7 @@ def in_columns(rng, rows, length, nnz, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "int64"])
 @pytest.mark.parametrize("format", ["csc", "coo"])
 @pytest.mark.parametrize(("rows", "length"), [(3, 1), (3, 30), (5000, 3), (5000, 30), (20_000, 1500)])
-def test_it_is_right_and_the_same_with_any_threads(
-    rng, same_bits_with_any_threads, rows, length, format, dtype
-):
+def test_it_is_right_and_the_same_with_any_threads(rng, same_bits_with_any_threads, rows, length, format, dtype):
     a = in_columns(rng, rows, length, 30_000, dtype).asformat(format)
     for width in (2, 3, 8, 21):
         x = (9 * rng.random((a.shape[1], width))).astype(dtype)

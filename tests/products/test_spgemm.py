@@ -250,6 +250,24 @@ def test_rows_have_the_same_bits_drafted_or_counted(rng, monkeypatch, same_bits_
     np.testing.assert_array_equal(same_bits_with_any_threads(arrays), drafted)
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8", "c16", "i8"])
+@pytest.mark.parametrize("width", [3000, 2**22, 2**27 + 1, 2**31 - 1, 2**62])
+@pytest.mark.parametrize("draft_bytes", [0, 30_000, 1 << 20])
+def test_short_irregular_rows_that_are_taken_together(rng, monkeypatch, draft_bytes, width, dtype):
+    """Among them are empty and long rows, neighbours that end and begin in one column, and sums that cancel."""
+    monkeypatch.setattr(spgemm_plans, "_DRAFT_BYTES", draft_bytes)
+    monkeypatch.setattr(spgemm_plans, "_spare_scratch", [])
+    row, col, _ = uniform(rng, 1500, 700, 3000)
+    row[:200] = rng.choice([400, 401, 1499], 200)
+    a = Edges(row, col, (1500, 700)).matrix("coo", rng.choice([-1, 1], 3000).astype(dtype)).tocsr()
+    columns = rng.choice([0, width - 1, *rng.integers(width, size=8)], 1800)
+    b = so.COO(rng.integers(700, size=1800), columns, np.ones(1800, dtype), shape=(700, width))
+    rows, columns, sums = product_of(a, b)
+    assert_entries(a @ b, (rows, columns, sums), dtype)
+    kept = so.CSR(*nonzeros_of_product(a, b, dtype), shape=(1500, width))
+    assert_entries(kept, (rows[sums != 0], columns[sums != 0], sums[sums != 0]), dtype)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int64, np.complex128, np.float16])
 @pytest.mark.parametrize(
     ("rows", "nnz"),
