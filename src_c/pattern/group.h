@@ -22,7 +22,7 @@ enum {
     WANTED_BUCKETS = 256,
     MAX_BUCKET_BITS = 16,
     /* Entries between prefetching a place and writing to it. */
-    PLACE_AHEAD = 16,
+    PLACE_AHEAD = 48,
     /* Rows and positions are made up, and counts are added up, in tiles of this many, which stay in L1. */
     GROUP_TILE = 1024,
 };

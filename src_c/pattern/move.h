@@ -1,8 +1,11 @@
 /* Moves items of any dtype: by an order, or as they lie. */
 #pragma once
 
-#include "common/rows.h"
+#include "common/locality.h"
 #include "items.h"
+
+/* Items between a prefetch and its use. A move takes so few cycles that it needs many to cover a miss. */
+enum { TAKE_AHEAD = 128 };
 
 typedef struct {
     const char *source;
@@ -14,7 +17,13 @@ typedef struct {
 
 STAGE void take_items(take_job job, int64_t task, int size) {
     const int64_t end = part_start(job.count, job.tasks, task + 1);
-    for (int64_t i = part_start(job.count, job.tasks, task); i < end; i++)
+    const int64_t prefetched_end = job.count * size > CACHED_BYTES ? smaller(end, job.count - TAKE_AHEAD) : 0;
+    int64_t i = part_start(job.count, job.tasks, task);
+    for (; i < prefetched_end; i++) {
+        __builtin_prefetch(job.source + (int64_t)job.order[i + TAKE_AHEAD] * size);
+        move_item(job.target, i, job.source, job.order[i], size);
+    }
+    for (; i < end; i++)
         move_item(job.target, i, job.source, job.order[i], size);
 }
 
