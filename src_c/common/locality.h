@@ -6,6 +6,9 @@
 enum {
     /* Entries between a prefetch and its use: enough to cover memory latency, few enough to stay in L1. */
     PREFETCH_AHEAD = 12,
+    /* The same for a gather of less than WIDE_GATHER_BYTES from each row, whose entries pass sooner. */
+    MOST_AHEAD = 24,
+    WIDE_GATHER_BYTES = 512,
     /* The same for an array that is read in order. */
     STREAM_AHEAD_BYTES = 4096,
     /* An operand up to this size stays in L2, from where out-of-order execution hides the latency. */
@@ -18,6 +21,10 @@ enum {
     LOCALITY_WINDOWS = 4,
     LOCALITY_WINDOW = 256,
 };
+
+STAGE int64_t gather_ahead(int64_t row_bytes) {
+    return llabs(row_bytes) < WIDE_GATHER_BYTES ? MOST_AHEAD : PREFETCH_AHEAD;
+}
 
 /* Prefetches take load slots. They pay when the operand is large and ids jump about, as in a social graph; in
  * a mesh, most ids are near a recent one, and the hardware follows by itself. */

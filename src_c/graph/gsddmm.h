@@ -74,7 +74,7 @@ STAGE void write_vectors(const so_messages *m, so_message op, int64_t e, int64_t
     const so_side jumping = m->lhs.prefetch ? m->lhs : m->rhs;
     _Pragma("GCC unroll 2") for (; e < end; e++, out += LANES) {
         if (prefetch)
-            __builtin_prefetch(row_ahead(&jumping, e));
+            prefetch_coming(&jumping, e, 0, 1);
         const vec value =
             combine(op, load(lhs + lhs_ids[e] * m->lhs.row), load(rhs + rhs_ids[e] * m->rhs.row));
         streams ? stream_bytes(out, (u8v)value) : store(out, value);

@@ -97,7 +97,7 @@ STAGE stored_t *store_dots(stored_t *out, const vec *dots, int count, bool strea
 /* If the ids of only one side jump about, that is the rhs. */
 STAGE void fold_edges(const head_dots_job job, int edges, int n, int64_t e, int64_t end) {
     const int64_t width = job.heads * job.depth, lanes = smaller(job.depth, LANES);
-    const int64_t ahead = smaller(2 * PREFETCH_AHEAD, job.nnz - end);
+    const int64_t ahead = smaller(MOST_AHEAD, job.nnz - end);
     const dot_side lhs = dot_side_of(&job.lhs, ahead), rhs = dot_side_of(&job.rhs, ahead);
     stored_t *out = job.out + e * job.heads;
     for (int64_t column = 0; e < end;) {

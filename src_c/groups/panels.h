@@ -45,7 +45,8 @@ STAGE void prefetch_row_panel(const segment_job *job, segment_kind kind, int64_t
 
 STAGE void prefetch_panel(const segment_job *job, segment_kind kind, int64_t position, int64_t column,
                           int vectors) {
-    const int64_t row = id_at(job->view.indices, smaller(position + PREFETCH_AHEAD, job->view.nnz - 1));
+    const int64_t later = position + gather_ahead(vectors * LANES * (int64_t)sizeof(stored_t));
+    const int64_t row = id_at(job->view.indices, smaller(later, job->view.nnz - 1));
     job->far ? prefetch_row_panel(job, kind, row, column, vectors, true)
              : prefetch_row_panel(job, kind, row, column, vectors, false);
 }

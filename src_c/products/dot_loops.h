@@ -110,9 +110,9 @@ STAGE void dot_edges(const so_dots d, int n, bool holds, int64_t e, int64_t end,
         prefetch_ids(&d.rhs, e);
         for (int64_t i = 0; i < count; i++, e++) {
             if (d.lhs.prefetch)
-                prefetch_items(row_ahead(&d.lhs, e), most, items);
+                prefetch_coming(&d.lhs, e, most, items);
             if (d.rhs.prefetch)
-                prefetch_items(row_ahead(&d.rhs, e), most, items);
+                prefetch_coming(&d.rhs, e, most, items);
             const int64_t id = side_id(&d.lhs, e);
             const stored_t *a = (const stored_t *)d.lhs.data + id * d.lhs.row, *b = side_row(&d.rhs, e);
             if (holds && id != holding) {
@@ -146,7 +146,7 @@ STAGE void dot_batches(const so_dots d, int n, int64_t e, int64_t end, void *out
         vec batch[BATCH];
         if (d.rhs.prefetch) {
             UNROLL for (int i = 0; i < BATCH; i++) {
-                prefetch_items(row_ahead(&d.rhs, e + i), n == 2 ? 2 * LANES : 1, d.depth);
+                prefetch_coming(&d.rhs, e + i, n == 2 ? 2 * LANES : 1, d.depth);
                 batch[i] = run_product(&shape, n, lhs + lhs_ids[i] * d.lhs.row, rhs + rhs_ids[i] * d.rhs.row);
             }
         } else if (are_all_equal(lhs_ids)) {
@@ -237,7 +237,7 @@ STAGE void dot_held_heads(const so_dots d, int n, int64_t e, int64_t end, void *
         const int64_t count = smaller(BATCH / GROUP_STEP, end - e);
         for (int64_t i = 0; i < count; i++, e++) {
             if (d.rhs.prefetch)
-                prefetch_items(row_ahead(&d.rhs, e), items, items);
+                prefetch_coming(&d.rhs, e, items, items);
             if (lhs_ids[e] != holding) {
                 const stored_t *a = (const stored_t *)d.lhs.data + (holding = lhs_ids[e]) * d.lhs.row;
                 UNROLL for (int v = 0; v < GROUP_STEP * n; v++) held[v] = load(a + v * LANES);

@@ -97,7 +97,7 @@ static void gather_rows(const so_gather *g) {
         .mean = g->reduce == SO_MEAN,
         .add_to_out = g->add_to_out,
         .streams = g->streams && !g->out.is_accumulator,
-        .prefetch = g->prefetch && (int64_t)indptr[g->view.rows] + PREFETCH_AHEAD <= g->view.nnz,
+        .prefetch = g->prefetch && (int64_t)indptr[g->view.rows] + MOST_AHEAD <= g->view.nnz,
         .has_long_sums = (g->reduce == SO_SUM || g->reduce == SO_MEAN) &&
                          next_long_row(indptr, 0, g->view.rows, LONGEST_CHAIN) < g->view.rows,
     };

@@ -82,13 +82,13 @@ STAGE void take_entry(const panel *p, panel_shape s, int64_t e, vec *sums) {
     const int64_t at = weighted ? (p->order ? p->order[e] : e) * p->weights.row : 0;
     const int64_t last = has_heads || n == 1 ? (n - 1) * LANES : p->dense_last;
     if (p->prefetch) {
-        const stored_t *next = dense + p->indices[e + PREFETCH_AHEAD] * p->dense.row;
+        const int64_t later = e + gather_ahead(n * LANES * (int64_t)sizeof *dense);
+        const stored_t *next = dense + p->indices[later] * p->dense.row;
         UNROLL for (int i = 0; i < vectors_in(n); i += CACHE_LINE / (LANES * sizeof *next))
             __builtin_prefetch(next + vector_start(s, i, last));
         __builtin_prefetch(next + (n ? last + LANES : p->last) + shift_of(p, s) - 1);
         if (weighted && p->order)
-            __builtin_prefetch((const stored_t *)p->weights.data +
-                               p->order[e + PREFETCH_AHEAD] * p->weights.row);
+            __builtin_prefetch((const stored_t *)p->weights.data + p->order[later] * p->weights.row);
     }
     const vec weight = kind == SCALED_SUM ? load_weight(p, at) : (vec){0};
     const vec turn =

@@ -36,16 +36,18 @@ static inline void choose_prefetch(so_side *side, int64_t nnz) {
 
 /* A range that ends with the ids has none to look ahead at. */
 STAGE void stop_prefetch_at_end(so_side *lhs, so_side *rhs, int64_t end, int64_t nnz) {
-    if (end + PREFETCH_AHEAD > nnz)
+    if (end + MOST_AHEAD > nnz)
         lhs->prefetch = rhs->prefetch = false;
 }
 
-STAGE const stored_t *row_ahead(const so_side *side, int64_t e) {
-    return (const stored_t *)side->data + ((const index_t *)side->ids)[e + PREFETCH_AHEAD] * side->row;
+/* Asks for `count` items of the row that is needed some edges after e. `most` is as for `prefetch_items`. */
+STAGE void prefetch_coming(const so_side *side, int64_t e, int64_t most, int64_t count) {
+    const index_t row = ((const index_t *)side->ids)[e + gather_ahead(most * (int64_t)sizeof(stored_t))];
+    prefetch_items((const stored_t *)side->data + row * side->row, most, count);
 }
 
-/* Asks for the first `items` of the row that is needed PREFETCH_AHEAD edges after e. */
+/* `prefetch_coming` for the first `items` of a row, or as many of them as pay. */
 STAGE void prefetch_row(const so_side *side, int64_t e, int64_t items) {
     items = smaller(items, PREFETCH_ITEMS);
-    prefetch_items(row_ahead(side, e), items, items);
+    prefetch_coming(side, e, items, items);
 }
