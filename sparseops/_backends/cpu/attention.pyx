@@ -110,7 +110,7 @@ cdef int64_t plane_count(cnp.ndarray operand) noexcept:
 
 
 cdef so_planes planes_of(cnp.ndarray operand, list tables) except *:
-    """The caller keeps `tables` alive."""
+    """An operand as a stack of matrices. Where each begins is added to `tables`, which the caller keeps alive."""
     if operand is None:
         return so_planes(NULL, NULL, 0)
     if operand.ndim == 2:
@@ -127,7 +127,10 @@ cdef so_planes planes_of(cnp.ndarray operand, list tables) except *:
 
 
 cdef class Call:
-    """What both passes take. There is at least one plane and one head; `bias` is (entries, heads or 1)."""
+    """The operands of attention's forward and backward passes.
+
+    There is at least one plane and one head. `bias` is (entries, heads or 1).
+    """
 
     cdef so_attend job
     cdef const so_attention_kernels *kernels

@@ -58,7 +58,7 @@ def attention_gradients(
 
 
 def _tiles_for(graph: Graph, bias: HostArray | None) -> TiledMask | None:
-    """Tiles do not know their entries' numbers, by which a bias is looked up."""
+    """The graph's tiles, or None if it goes by rows, as it must with a bias: tiles do not number their entries."""
     return tiled_graph(graph) if bias is None else None
 
 
@@ -78,7 +78,7 @@ def _graph_call(
 
 
 def _as_planes(array: HostArray, tiled: TiledMask | None) -> HostArray:
-    """Tiles take a head at a time. Rows take all heads together, and so visit each node's memory once."""
+    """A (nodes, heads, width) operand as a plane for each head if `tiled`, or else as one with all the heads."""
     nodes, heads, width = array.shape
     return array.transpose(1, 0, 2) if tiled else array.reshape(nodes, heads * width)
 

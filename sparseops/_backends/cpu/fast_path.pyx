@@ -49,7 +49,7 @@ cdef class Replay:
     cdef bint runs_in_place  # Whether `out` may be an operand.
 
     cdef bint adopt(self, left, right) except -1:
-        """Whether the call can be made again from these, the operands as the general path was given them."""
+        """Whether the call can be made again from the operands as the general path was given them."""
         return True
 
     cdef bint run(self, left, right, cnp.ndarray out, bint keep_out) except -1:
@@ -59,7 +59,7 @@ cdef class Replay:
 
 @cython.final
 cdef class ProductReplay(Replay):
-    """A product of a matrix with `x`, as the kernel was given that."""
+    """A product of a matrix with a dense operand, which has the layout of the kernel's own `x`."""
 
     cdef Gather gather
     cdef cnp.ndarray x
@@ -330,7 +330,7 @@ def replay(operation, patterns, operands, options, out, library):
 
 
 cdef object replay_layer(operation, pattern, operands, options, library):
-    """The values are an operand like the others, so the calls are kept with the pattern."""
+    """Replay a layer's call. Its values are an operand like the others, so the calls are kept with the pattern."""
     cdef dict home = home_of(pattern)
     cdef Replays replays = None if home is None else home.get(operation)
     if replays is None:

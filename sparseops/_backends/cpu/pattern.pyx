@@ -155,7 +155,7 @@ cdef int run_grouping(
     cnp.ndarray keys, cnp.ndarray others, bint are_compressed, cnp.ndarray values, cnp.ndarray indptr,
     cnp.ndarray grouped_others, cnp.ndarray grouped_values
 ) except -1:
-    """Returns the kernel's outcome. Without `values`, the entries' positions are their values."""
+    """Group entries by key, and return the kernel's outcome. Without `values`, their positions are their values."""
     cdef so_grouping grouping = so_grouping(
         keys.shape[0], indptr.shape[0] - 1, address(keys), address(None if are_compressed else others),
         address(others), others.shape[0] - 1, address(values), cnp.PyArray_ITEMSIZE(grouped_values), address(indptr),
@@ -187,7 +187,7 @@ def group(cnp.ndarray keys, cnp.ndarray others, int64_t rows, bint is_kept):
 
 
 cdef so_rows as_rows(cnp.ndarray indptr, cnp.ndarray indices, cnp.ndarray values):
-    """For contiguous arrays, with a checked indptr of the indices' dtype."""
+    """Compressed rows as the kernels take them, from contiguous arrays and a checked indptr of the indices' dtype."""
     return so_rows(
         indptr.shape[0] - 1, address(indptr), address(indices), address(values), cnp.PyArray_ITEMSIZE(indices) == 8,
         cnp.PyArray_ITEMSIZE(values), ord(values.dtype.kind))

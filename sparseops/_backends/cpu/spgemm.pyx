@@ -79,7 +79,7 @@ cdef class Product:
         require_memory(done)
 
     def set_operands(self, a, b):
-        """The same patterns again, with other values or another index type."""
+        """Set the matrices. Later ones have the first ones' patterns, with other values or another index type."""
         self.a, self.b = a, b
         self.product = so_product(rows_of(a), rows_of(b), &self.cut)
         self.build = build_for(a[0])
@@ -106,7 +106,7 @@ cdef class Product:
         require_memory(done)
 
     def draft(self, bint drop_zeros, cnp.ndarray indptr, cnp.ndarray indices, cnp.ndarray values):
-        """`indices` and `values` are scratch, which the product keeps until it is dropped."""
+        """Work out the rows that fit the scratch `indices` and `values`, which the product keeps alive."""
         cdef const so_spgemm_kernels *kernels = self.kernels(values)
         cdef bint done
         self.drafted, self.draft_arrays = so_draft(address(indices), address(values), len(values)), (indices, values)

@@ -49,7 +49,7 @@ class _Way(NamedTuple):
 
 
 def multiply_masked(a: _Operand, b: _Operand, mask: _Pattern, out: HostArray) -> None:
-    """Each way's multiplications are known only once it is prepared, so ways are tried while that may pay."""
+    """a @ b at a mask's entries. A way's cost is known only once it is prepared, so ways are tried while that pays."""
     ways = [_Way(axis, *pair, mask, dots) for axis, pair in enumerate([(a, b), (b, a)]) for dots in (False, True)]
     least = math.inf
     for way in sorted(ways, key=_Way.grouping_cost):

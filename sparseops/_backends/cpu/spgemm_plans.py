@@ -63,7 +63,7 @@ def _without_empty_rows(a: _Operand, b: _Operand, dtype: DType) -> "tuple[Produc
 
 
 def _finished(result: CompressedRows[HostArray], repeats: HostArray | None, columns: int) -> CompressedRows[HostArray]:
-    """With its empty rows again. An operand may need 64-bit indices where the result does not."""
+    """The result with its empty rows again, and with 32-bit indices if only an operand needed more."""
     indptr, indices, values = result
     indptr = indptr if repeats is None else np.repeat(indptr, repeats)
     if indptr.dtype == INT32 or max(indptr.size - 1, columns, values.size) >= _WIDE_FROM:
@@ -153,7 +153,7 @@ def _refuse_hopeless(product: "Product[Rows]", dtype: DType, k: int, bar: HostAr
 
 
 def _as_item(threshold: float | None, dtype: DType) -> HostArray | None:
-    """None if every entry is above it."""
+    """A threshold as one item of the dtype, or None if every entry is above it."""
     if threshold is None:
         return None
     if dtype == INT64:

@@ -25,7 +25,7 @@ cdef frozenset PLAIN_DTYPES = frozenset(map(np.dtype, ("float32", "float64", "co
 
 
 cdef bint is_plain(object array, cnp.dtype dtype, int ndim) noexcept:
-    """Whether it is a contiguous NumPy array of that dtype and rank, which a kernel can read as it is."""
+    """Whether an object is a contiguous NumPy array of that dtype and rank, which a kernel can read as it is."""
     return (
         type(array) is cnp.ndarray and cnp.PyArray_NDIM(array) == ndim and cnp.PyArray_ISCARRAY_RO(array)
         and cnp.PyArray_EquivTypes(<cnp.dtype>cnp.PyArray_DESCR(array), dtype)
@@ -39,7 +39,7 @@ cdef tuple product_shape(int64_t rows, cnp.ndarray x):
 
 
 cdef bint is_integer_vector(object array) noexcept:
-    """Whether it is a plain vector of bool or of any integers, which in a product count as int64."""
+    """Whether an object is a plain vector of bool or of any integers, which in a product count as int64."""
     if type(array) is not cnp.ndarray or cnp.PyArray_NDIM(array) != 1 or not cnp.PyArray_ISCARRAY_RO(array):
         return False
     return cnp.PyArray_ISINTEGER(array) or cnp.PyArray_ISBOOL(array)
@@ -57,7 +57,7 @@ def matmul(a, cnp.ndarray x, out):
 
 
 def rmatmul(cnp.ndarray x, a, out):
-    """x @ a is the transpose of a.T @ x.T."""
+    """x @ a, as the transpose of a.T @ x.T."""
     format = structured_format(type(a))
     if format is None or not (out is None or type(out) is cnp.ndarray):
         return None
@@ -119,7 +119,7 @@ def matmul_unprepared(major, minor, data, shape, axis, cnp.ndarray x, cnp.ndarra
 
 
 cdef cnp.dtype structured_dtype(data, int rank, tuple shape, cnp.ndarray x, out):
-    """That of the product with a DIA or BSR matrix, whose `data` has that rank; None if it is for the general path."""
+    """The dtype of a product with a DIA or BSR matrix, whose `data` has that rank; None for the general path."""
     if not (
         type(data) is cnp.ndarray and data.ndim == rank and len(shape) == 2 and shape[0] > 0
         and 1 <= x.ndim <= 2 and x.shape[0] == shape[1] and cnp.PyArray_SIZE(x)
@@ -139,7 +139,7 @@ cdef cnp.ndarray made_plain(array, cnp.dtype dtype):
 
 
 cdef cnp.ndarray plain_values(cnp.ndarray data, cnp.dtype dtype, cnp.ndarray x):
-    """Times a vector, the kernels widen integers as they go."""
+    """A matrix's values as a kernel reads them. Times a vector, integers keep their dtype: it widens them."""
     return made_plain(data, data.dtype if x.ndim == 1 and dtype == INT64 else dtype)
 
 
