@@ -23,7 +23,10 @@ class Record:
             delattr(cls, name)  # Python reads an attribute more slowly if the class has one of the same name.
 
     def __init__(self, *values: Any, **named: Any) -> None:
-        fields = self._defaults | dict(zip(self._defaults, values, strict=False), **named)
+        positional = dict(zip(list(self._defaults)[: len(values)], values, strict=True))
+        if repeated := positional.keys() & named.keys():
+            raise TypeError(f"{type(self).__name__} got the field {repeated.pop()} twice")
+        fields = self._defaults | positional | named
         for name, value in fields.items():
             if value is _REQUIRED or name not in self._defaults:
                 raise TypeError(f"{type(self).__name__} {'needs the' if value is _REQUIRED else 'has no'} field {name}")

@@ -52,6 +52,12 @@ class Report(Record):
     remarks: tuple[str, ...]
     seconds: float
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Report) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.rows, self.remarks, self.seconds))
+
     def __repr__(self) -> str:
         return "\n".join([*self._table(), *self.remarks, *self._verdict()])
 

@@ -93,3 +93,8 @@ def test_calls_that_overlap_in_threads_are_explained():
     rows = (Row("SciPy", "sparse @ x", "taken", 8, 2.0),)
     assert "threads overlapped" in str(Report(rows, (), 1.0))
     assert "threads overlapped" not in str(Report(rows, (), 2.0))
+
+
+def test_reports_are_equal_if_they_say_the_same():
+    rows = (Row("SciPy", "sparse @ x", decision.TAKEN, 1, 0.5),)
+    assert len({Report(rows, (), 1.0), Report(rows, (), seconds=1.0), Report(rows, (), 2.0)}) == 2
