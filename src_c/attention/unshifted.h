@@ -1,4 +1,4 @@
-/* The forward pass for the shapes that graph networks use most: heads of a half to eight whole vectors.
+/* The forward pass for the shapes that graph networks use most: heads of 1/2, 1, 2, 4 or 8 vectors.
  *
  * Its softmax subtracts no peak. A weight is 2^64 exp(score), which needs nothing from the rest of its row.
  * So entries are scored, weighed and added at once, while their row's query and sums stay in registers. Most
@@ -161,8 +161,10 @@ STAGE bool run_pass(const row_pass p, pass_shape s, vec *last_totals) {
             const vec result = state.sums[v] * repeated_lane(inverses, s.dots, v * s.dots / s.vectors);
             const int64_t at = r * p.out.row + v * LANES;
             probe += result * 0;
-            !IS_HALF &&p.streams ? stream_bytes((stored_t *)p.out.data + at, (u8v)result)
-                                 : store_as(p.out.data, at, result, LANES, p.out.is_accumulator);
+            if (!IS_HALF && p.streams)
+                stream_bytes((stored_t *)p.out.data + at, (u8v)result);
+            else
+                store_as(p.out.data, at, result, LANES, p.out.is_accumulator);
         }
         zeros += probe;
     }

@@ -23,7 +23,7 @@ enum {
 };
 
 STAGE int64_t gather_ahead(int64_t row_bytes) {
-    return llabs(row_bytes) < WIDE_GATHER_BYTES ? MOST_AHEAD : PREFETCH_AHEAD;
+    return row_bytes < WIDE_GATHER_BYTES ? MOST_AHEAD : PREFETCH_AHEAD;
 }
 
 /* Prefetches take load slots. They pay when the operand is large and ids jump about, as in a social graph; in

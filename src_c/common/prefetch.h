@@ -2,7 +2,7 @@
  *
  * L1 can wait for far fewer lines at once than L2 can. While they come from L3 that hardly matters, and the
  * second hop would cost more. When many come from memory, it is what limits a gather on Intel's processors.
- * AMD's L1 can wait for enough of them. */
+ * On AMD's the second hop costs more even then, and others have not been measured. */
 #pragma once
 
 #include "element.h"

@@ -1,4 +1,4 @@
-/* A template: the `so_loop` called OPERATION_loop, in its three forms, from `vec OPERATION(vec x, vec y)`.
+/* A template: the `so_loop` called OPERATION_loop, in each `so_form`, from `vec OPERATION(vec x, vec y)`.
  *
  * With DIVIDES defined, the loop also watches for a zero in y. BY_CONSTANT(x, y, out, count), if defined,
  * takes the place of the form with a constant y. IS_CHEAP says that memory is all that it waits for. */

@@ -13,7 +13,7 @@ enum {
     /* Every task reads every id, so more of them than this would gain nothing. */
     MOST_SHARES = 16,
     LISTED_POSITIONS = 512,
-    /* Those of a whole list must stay in L2. */
+    /* The most that is prefetched of each update, so that all those of a list stay in L2. */
     PREFETCHED_UPDATE_BYTES = 256,
 };
 

@@ -37,3 +37,13 @@ def test_a_long_product_with_a_vector(rng, same_bits_with_any_threads):
     """It has enough entries for more copies than its density alone would give."""
     a, x = in_columns(rng, 60_001, 30, 600_000, "f4"), rng.random(20_000, np.float32)
     np.testing.assert_allclose(same_bits_with_any_threads(lambda: so.mv(a, x)), a.astype("f8") @ x, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "c16"])
+@pytest.mark.parametrize(("rows", "width", "nnz"), [(40_000, 3, 30_000), (30_000, 5, 150_000), (300_001, 1, 60_000)])
+def test_addmm_rounds_alike_wherever_a_range_of_rows_ends(rng, same_bits_with_any_threads, rows, width, nnz, dtype):
+    a = in_columns(rng, rows, 30, nnz, dtype)
+    x, term = (rng.random((n, width)).astype(dtype) for n in a.shape[::-1])
+    alpha, beta = (0.3 + 0.1j, 0.7 - 0.2j) if dtype[0] == "c" else (0.3, 0.7)
+    result = same_bits_with_any_threads(lambda: so.addmm(term, a, x, alpha=alpha, beta=beta))
+    np.testing.assert_allclose(result, beta * term + alpha * (a @ x), rtol=1e-5)

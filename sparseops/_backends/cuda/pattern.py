@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sparseops._backends.cuda.launch import WARP, divisor, indices, launch, launch_steps
-from sparseops._backends.cuda.memory import copy, take, to_host
+from sparseops._backends.cuda.memory import copy_of, take, to_host
 from sparseops._backends.cuda.scan import spans_of
 from sparseops._backends.cuda.verdicts import new_verdict, read_verdict
 from sparseops._backends.interface import CheckedPattern, Plans, RowGroups
@@ -41,9 +41,8 @@ def first_outside(values: DeviceArray, limit: int) -> int:
 
 
 def copy_in_range(values: DeviceArray, limit: int, dtype: DType) -> DeviceArray | None:
-    checked = empty(values.shape, dtype, values)
-    copy(values, checked)
-    return checked if first_outside(checked, limit) < 0 else None
+    copy = copy_of(values, dtype)
+    return copy if first_outside(copy, limit) < 0 else None
 
 
 def first_decrease(indptr: DeviceArray) -> int:
