@@ -9,7 +9,7 @@
 #pragma once
 
 #include "common/carries.h"
-#include "common/scratch.h"
+#include "common/reduction.h"
 #include "scatter_rows.h"
 #include "scatter_vector.h"
 #include "unrounded.h"
@@ -44,6 +44,7 @@ typedef struct {
     real_t *parts; /* [part_count - 1][rows][width] */
     char *carried; /* Room for the rows that each task draws, one task after another: see carries.h. */
     int64_t bounds[MAX_RANGES + 1];
+    int64_t part_starts[MAX_PARTS + 1], longest_part; /* In entries. */
     scatter_loop *add;
     bool prefetch;
 } scatter_job;
@@ -82,8 +83,7 @@ static void add_share(const scatter_job *job, scatter_share share, int64_t first
 static int64_t drawn_before(const scatter_job *job, int64_t range) {
     int64_t drawn = 0;
     for (int64_t earlier = 0; earlier < range; earlier++)
-        drawn += most_drawn(ceil_div(job->s.nnz, job->part_count),
-                            job->bounds[earlier + 1] - job->bounds[earlier]);
+        drawn += most_drawn(job->longest_part, job->bounds[earlier + 1] - job->bounds[earlier]);
     return drawn;
 }
 
@@ -102,8 +102,7 @@ static void share_task(const void *job_, int64_t task) {
     const int64_t low = job->bounds[range], high = job->bounds[range + 1];
     real_t *table = part ? job->parts + (part - 1) * s->rows * s->width : job->sums;
     real_t *sums = table + (low - job->first) * s->width;
-    const int64_t begin = part_start(s->nnz, job->part_count, part),
-                  end = part_start(s->nnz, job->part_count, part + 1);
+    const int64_t begin = job->part_starts[part], end = job->part_starts[part + 1];
     memset(sums, 0, (size_t)((high - low) * s->width) * sizeof *sums);
     const scatter_share share = {
         begin, end, low, high, sums, job->prefetch, job->part_count > 1 && job->ranges == 1, 0};
@@ -132,6 +131,18 @@ static void merge_task(const void *job_, int64_t task) {
     if (at < end * width)
         store_real_first(job->sums + at, merged_parts(job, at, end * width - at), end * width - at);
     finish_rows(job, first, end);
+}
+
+/* Columns count as well as entries, since a power-law matrix has most of its columns in its last parts. */
+static void choose_parts(scatter_job *job, int64_t parts) {
+    const so_scatter *s = &job->s;
+    job->part_count = parts;
+    for (int64_t part = 1; part <= parts; part++) {
+        job->part_starts[part] = s->compressed && part < parts
+                                     ? cut_rows(s->sources, s->columns, parts, part).entry
+                                     : part_start(s->nnz, parts, part);
+        job->longest_part = larger(job->longest_part, job->part_starts[part] - job->part_starts[part - 1]);
+    }
 }
 
 /* Each result row sums its entries in stored order, so these bounds may depend on the number of threads. */
@@ -180,7 +191,7 @@ static bool scatter_by_parts(const so_team *team, const so_scatter *s, int64_t r
     const int64_t fitting = 1 + (room - own) / size;
     scatter_job job = {.team = team, .s = *s, .end = s->rows, .out_row = s->width};
     /* An even number, so that two threads tie. */
-    job.part_count = smaller(smaller(useful_tasks(s), parts), smaller(larger(fitting & -2, 1), MAX_PARTS));
+    choose_parts(&job, smaller(smaller(useful_tasks(s), parts), smaller(larger(fitting & -2, 1), MAX_PARTS)));
     /* With a real vector, picking an entry out would cost more than adding it. */
     const int64_t threads = is_real_vector(s) ? 1 : smaller(useful_tasks(s), team->size());
     job.ranges = larger(smaller(threads / job.part_count, MAX_RANGES), 1);
@@ -205,7 +216,8 @@ static bool scatter_by_ranges(const so_team *team, const so_scatter *s, int64_t 
     const bool halves = IS_HALF && s->rows * s->width > room;
     const int64_t rows = halves && s->rows >= s->width ? ceil_div(s->rows, 2) : s->rows;
     const int64_t width = halves && s->rows < s->width ? ceil_div(s->width, 2) : s->width;
-    scatter_job job = {.team = team, .s = *s, .part_count = 1, .out_row = s->width, .add = add_picked};
+    scatter_job job = {.team = team, .s = *s, .out_row = s->width, .add = add_picked};
+    choose_parts(&job, 1);
     job.ranges = smaller(useful_tasks(s), smaller(team->size(), MAX_RANGES));
     real_t *scratch = allocate_scratch(&job, needs_buffer(s->epilogue) ? rows * width : 0,
                                        smaller(job.ranges * most_drawn(s->nnz, rows), rows));
