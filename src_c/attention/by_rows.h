@@ -46,11 +46,9 @@ static bool forward_by_rows(const attention_call *call) {
     const so_view *view = &p.queries.view;
     const double head_bytes = (double)p.heads * REAL_BYTES, rows = (double)view->rows;
     p.far = is_far(view->columns, p.heads * (p.depth + p.width) * (int64_t)sizeof(stored_t));
-    p.streams =
-        (p.width % LANES == 0 || unshifted_shape(&p).vectors) &&
-        streaming_pays(p.out.data, rows * (double)p.width * head_bytes,
-                       (rows * (double)p.depth + (double)view->columns * (double)(p.depth + p.width)) *
-                           head_bytes);
+    p.streams = streaming_pays(
+        p.out.data, rows * (double)p.width * head_bytes,
+        (rows * (double)p.depth + (double)view->columns * (double)(p.depth + p.width)) * head_bytes);
     const row_reduction reduction = {
         .job = &p,
         .indptr = view->indptr,

@@ -241,16 +241,14 @@ static void attend_rows(const plane *p, int64_t row, int64_t end, real_t *sums) 
     const index_t *indptr = p->queries.view.indptr;
     pass_shape s = unshifted_shape(p);
     for (entry_batch e; (row = attend_short_rows(p, &s, row, end)) < end; row += larger(e.t.rows, 1)) {
-        const bool fits = cover_rows(&e.t, indptr, row, end);
-        if (fits)
+        if (cover_rows(&e.t, indptr, row, end)) {
             list_entries(&e, &p->queries);
-        else
-            memset(sums, 0, (size_t)(p->heads * p->width) * sizeof *sums);
-        for (head_block b = first_block(p->heads); b.size; b = next_block(b, p->heads)) {
-            if (fits) {
+            for (head_block b = first_block(p->heads); b.size; b = next_block(b, p->heads))
                 attend_batch(p, &e, b);
-                continue;
-            }
+            continue;
+        }
+        memset(sums, 0, (size_t)(p->heads * p->width) * sizeof *sums);
+        for (head_block b = first_block(p->heads); b.size; b = next_block(b, p->heads)) {
             running_softmax softmax = FRESH_SOFTMAX;
             continue_row(p, row, indptr + row, b, &softmax, (so_array){sums, 0, p->width, true});
             finish_row(p, row, b, &softmax, sums);

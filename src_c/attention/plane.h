@@ -26,7 +26,8 @@ typedef struct {
     int64_t heads, depth, width;
     real_t scale;
     dropout dropout;
-    bool far, streams; /* `far` is as in prefetch.h, for the keys and values. */
+    bool far;     /* As in prefetch.h, for the keys and values. */
+    bool streams; /* Whether a loop that stores whole vectors of the result should write past the cache. */
 } plane;
 
 STAGE so_array plane_of(so_planes planes, int64_t number, int64_t head_items, bool is_accumulator) {

@@ -74,8 +74,7 @@ KERNEL int64_t sum_in_known_columns(const so_product *p, workspace *w, const kno
     return like->count;
 }
 
-KERNEL int64_t sum_by_column(const so_product *p, workspace *w, const target_row *out) {
-    const bool scans = p->b.columns / SCANNED_COLUMNS <= out->expected;
+KERNEL int64_t sum_by_column(const so_product *p, workspace *w, bool scans, const target_row *out) {
     const int64_t count = scans ? sum_and_scan(p, w, out->room) : sum_and_list(p, w);
     if (count && !scans)
         sort_keys(w->list.data, count);
@@ -113,7 +112,7 @@ STAGE int64_t sum_row(const row_rules *rules, workspace *w, const target_row *ou
         sum_sorted_terms(p, t, &one, out->columns, out->values, out->room);
         return one.starts[1];
     }
-    return has_width ? sum_by_column(p, w, out) : sum_by_hash(p, w, *out);
+    return has_width ? sum_by_column(p, w, scans, out) : sum_by_hash(p, w, *out);
 }
 
 STAGE bool may_hold_zero(const stored_t *values, int64_t count) {
